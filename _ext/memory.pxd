@@ -1,0 +1,29 @@
+ctypedef struct Allocator:
+    # Each returns NULL on failure. `reallocate` is only given blocks from the same allocator.
+    void* (*allocate)(size_t size) noexcept nogil
+    void* (*allocate_zeroed)(size_t count, size_t size) noexcept nogil
+    void* (*reallocate)(void* block, size_t size) noexcept nogil
+    void (*release)(void* block) noexcept nogil
+
+ctypedef struct Buffer:  # grows at its end; all zeros is an empty one
+    char* data
+    size_t size
+    size_t capacity
+
+cdef int set_allocator(const Allocator* replacement) except -1
+
+cdef void* try_allocate(size_t size) noexcept
+cdef void* allocate(size_t size) except NULL
+cdef void* allocate_zeroed(size_t size) except NULL
+cdef void* reallocate(void* block, size_t old_size, size_t size) except NULL
+cdef void release(void* block, size_t size) noexcept
+
+cdef int buffer_grow(Buffer* buffer, size_t extra) except -1
+cdef void buffer_release(Buffer* buffer) noexcept
+
+
+cdef inline char* buffer_room(Buffer* buffer, size_t extra) except NULL:
+    """Return the end of the buffer, with at least `extra` writable bytes after it."""
+    if extra >= buffer.capacity - buffer.size:
+        buffer_grow(buffer, extra)
+    return buffer.data + buffer.size

@@ -1,0 +1,132 @@
+"""The one allocator behind every kernel.
+
+A host replaces it so that its own accounting sees our memory: inside Redis, `maxmemory` cannot
+see malloc. Blocks are released with their size, which keeps `allocated()` exact without headers.
+"""
+
+from libc.stdint cimport int64_t
+from libc.stdlib cimport calloc, free, malloc, realloc
+
+
+cdef extern from "atomics.h" nogil:
+    """
+    #if defined(__linux__)
+    #include <sys/mman.h>
+    #endif
+
+    /* Filters and tables are read at random, so small pages cost a TLB miss per item. */
+    static void advise_huge_pages(void *block, size_t size) {
+    #if defined(MADV_HUGEPAGE)
+        uintptr_t start = (uintptr_t)block & ~(uintptr_t)4095;
+        if (size >= (size_t)4 << 20)
+            madvise((void *)start, (uintptr_t)block + size - start, MADV_HUGEPAGE);
+    #endif
+    }
+    """
+    void advise_huge_pages(void* block, size_t size)
+    int64_t atomic_add64(int64_t* word, int64_t amount)
+
+
+cdef Allocator allocator = Allocator(malloc, calloc, realloc, free)
+cdef int64_t bytes_in_use = 0
+
+
+cdef int set_allocator(const Allocator* replacement) except -1:
+    global allocator
+    if bytes_in_use:
+        raise RuntimeError("the allocator can only be replaced before any structure exists")
+    allocator = replacement[0]
+    return 0
+
+
+cdef inline void* counted(void* block, size_t size) noexcept:
+    if block:
+        atomic_add64(&bytes_in_use, <int64_t>size)
+        advise_huge_pages(block, size)
+    return block
+
+
+cdef inline void* required(void* block, size_t size) except NULL:
+    if not block:
+        raise MemoryError(f"cannot allocate {size:,} bytes")
+    return block
+
+
+cdef void* try_allocate(size_t size) noexcept:
+    """For work that can wait, such as shrinking: NULL instead of an exception."""
+    return counted(allocator.allocate(size or 1), size)
+
+
+cdef void* allocate(size_t size) except NULL:
+    return required(try_allocate(size), size)
+
+
+cdef void* allocate_zeroed(size_t size) except NULL:
+    return required(counted(allocator.allocate_zeroed(1, size or 1), size), size)
+
+
+cdef void* reallocate(void* block, size_t old_size, size_t size) except NULL:
+    if not block:
+        return allocate(size)
+    block = required(counted(allocator.reallocate(block, size or 1), size), size)
+    atomic_add64(&bytes_in_use, -<int64_t>old_size)
+    return block
+
+
+cdef void release(void* block, size_t size) noexcept:
+    if block:
+        allocator.release(block)
+        atomic_add64(&bytes_in_use, -<int64_t>size)
+
+
+cdef int buffer_grow(Buffer* buffer, size_t extra) except -1:
+    cdef size_t capacity = max(buffer.size + extra + 8, buffer.capacity + buffer.capacity // 4)
+    buffer.data = <char*>reallocate(buffer.data, buffer.capacity, capacity)
+    buffer.capacity = capacity
+    return 0
+
+
+cdef void buffer_release(Buffer* buffer) noexcept:
+    release(buffer.data, buffer.capacity)
+    buffer[0] = Buffer(NULL, 0, 0)
+
+
+def allocated():
+    """Return the bytes that all kernels in this process hold."""
+    return atomic_add64(&bytes_in_use, 0)
+
+
+cdef int64_t successes_left = 0
+
+
+cdef inline bint due_to_fail() noexcept nogil:
+    return atomic_add64(&successes_left, -1) == -1
+
+
+cdef void* failing_malloc(size_t size) noexcept nogil:
+    return NULL if due_to_fail() else malloc(size)
+
+
+cdef void* failing_calloc(size_t count, size_t size) noexcept nogil:
+    return NULL if due_to_fail() else calloc(count, size)
+
+
+cdef void* failing_realloc(void* block, size_t size) noexcept nogil:
+    return NULL if due_to_fail() else realloc(block, size)
+
+
+def fail_after(successes):
+    """For tests: fail one allocation after that many more, or none if `successes` is None.
+
+    Returns whether the failure that was last asked for has happened.
+    """
+    global allocator, successes_left
+    if allocator.release != free:
+        raise RuntimeError("a host has replaced the allocator")
+    cdef bint happened = successes_left < 0
+    successes_left = successes or 0
+    if successes is None:
+        allocator = Allocator(malloc, calloc, realloc, free)
+    else:
+        allocator = Allocator(failing_malloc, failing_calloc, failing_realloc, free)
+    return happened

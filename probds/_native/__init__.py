@@ -1,0 +1,1 @@
+"""Compiled kernels, built from _ext/. Private: use the classes that `probds` exports."""

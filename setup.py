@@ -1,0 +1,61 @@
+"""Compiles _ext/*.pyx into probds/_native/. All other settings are in pyproject.toml.
+
+PROBDS_CHECKED=1 builds with bounds checks, assertions and signatures that stubtest can read.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+CHECKED = os.environ.get("PROBDS_CHECKED") == "1"
+SOURCES = Path("_ext")
+BUILD = Path("build", "checked" if CHECKED else "release")
+
+DIRECTIVES = {
+    "language_level": 3,
+    "binding": CHECKED,
+    "boundscheck": CHECKED,
+    "initializedcheck": CHECKED,
+    "wraparound": False,
+    "cdivision": True,
+    "auto_pickle": False,
+    "annotation_typing": False,
+    "embedsignature": not CHECKED,
+    "embedsignature.format": "clinic",
+    "freethreading_compatible": True,
+}
+
+# Fused multiply-adds round differently, and scores and estimates must equal Redis's.
+FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-fno-math-errno"]
+if sys.platform != "win32" and not CHECKED:
+    FLAGS.append("-g0")
+
+
+def staged_kernels() -> list[Path]:
+    """Copy the sources into a package-shaped tree, which is where `cimport` looks for them."""
+    package = BUILD / "probds" / "_native"
+    shutil.copytree(SOURCES, package, dirs_exist_ok=True)
+    for directory in (package, package.parent):
+        (directory / "__init__.py").touch()
+    return [package / source.name for source in sorted(SOURCES.glob("*.pyx"))]
+
+
+extensions = [
+    Extension(
+        f"probds._native.{source.stem}",
+        [source.as_posix()],
+        extra_compile_args=FLAGS,
+        depends=[header.as_posix() for header in sorted(SOURCES.glob("*.h"))],
+        undef_macros=["NDEBUG"] if CHECKED else [],
+    )
+    for source in staged_kernels()
+]
+
+setup(
+    ext_modules=cythonize(extensions, include_path=[str(BUILD)], compiler_directives=DIRECTIVES),
+    options={"build": {"build_base": str(BUILD), "parallel": os.cpu_count()}},
+)

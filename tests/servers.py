@@ -1,0 +1,73 @@
+"""Real Redis and Valkey servers for tests, on loopback ports of their own.
+
+A server is found through PROBDS_REDIS, PROBDS_REDIS7 or PROBDS_VALKEY (the path of its
+executable), or else on PATH. Without one its tests skip, except in CI, where they fail.
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+import redis
+
+PROGRAMS = {"redis": "redis-server", "redis7": None, "valkey": "valkey-server"}
+
+
+def executable(flavour):
+    variable = f"PROBDS_{flavour.upper()}"
+    program = os.environ.get(variable) or PROGRAMS[flavour]
+    if program and (found := shutil.which(program)):
+        return found
+    give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+    return give_up(f"no {flavour} server: set {variable} to its executable")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class RealServer:
+    """One server process. It can be stopped and started again on the same port and directory."""
+
+    def __init__(self, flavour, directory, *options):
+        self.port = free_port()
+        self.log = directory / f"{self.port}.log"
+        self.command = [
+            executable(flavour),
+            *("--port", str(self.port), "--bind", "127.0.0.1", "--save", ""),
+            *("--dir", str(directory), "--logfile", str(self.log)),
+            *options,
+        ]
+        self.process = None
+
+    def client(self, **options):
+        return redis.Redis("127.0.0.1", self.port, **options)
+
+    def start(self):
+        self.process = subprocess.Popen(self.command)
+        deadline = time.monotonic() + 30
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                with self.client(retry=None) as client:
+                    client.ping()
+            except redis.ConnectionError:
+                time.sleep(0.01)
+            else:
+                return self
+        self.stop()
+        raise RuntimeError(f"the server did not start:\n{self.log.read_text()}")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.stop()
