@@ -1,0 +1,13 @@
+"""State shared between processes, through your own redis-py client, blocking or asyncio.
+
+With a `redis.asyncio` client, every call that reaches the server is awaited.
+"""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("redis") is None:
+    raise ModuleNotFoundError('probds.remote needs redis-py: pip install "probds[redis]"')
+
+from probds.remote.lock import Lock, LockNotHeld, NoQuorum, Redlock
+
+__all__ = ["Lock", "LockNotHeld", "NoQuorum", "Redlock"]

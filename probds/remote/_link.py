@@ -1,0 +1,260 @@
+"""A caller's client, with the differences between clients and between servers taken out.
+
+Replies are never decoded, whatever `decode_responses` says. What a server lacks (scripts, RL.*,
+BF.*) is learned from its refusal, which needs no permission and no extra round trip.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import random
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+from redis import exceptions
+from redis.client import NEVER_DECODE
+
+from probds.remote._runtime import Client, Future, Steps, runtime_of
+
+T = TypeVar("T")
+Argument: TypeAlias = bytes | memoryview | str | int | float
+Command: TypeAlias = Sequence[Argument]
+
+_UNDECODED: dict[str, Any] = {NEVER_DECODE: True}
+_POOL_PATIENCE = 10.0  # seconds to wait for a free connection
+_STALL_RECHECK = 0.5  # seconds between calls to a server that has stopped answering
+
+REDIS_ERRORS = (exceptions.RedisError, exceptions.RedisClusterException)
+_OUTAGES = (
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ClusterError,
+    exceptions.RedisClusterException,
+    exceptions.TryAgainError,
+    exceptions.ReadOnlyError,
+    exceptions.OutOfMemoryError,
+)
+
+
+def is_outage(error: BaseException) -> bool:
+    """Whether the server cannot serve just now. A wrong password or key type is no outage."""
+    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
+        return False
+    if isinstance(error, _OUTAGES):
+        return True
+    return isinstance(error, exceptions.ResponseError) and str(error).startswith(
+        ("BUSY ", "MISCONF ", "NOREPLICAS ")
+    )
+
+
+def is_unsupported(error: BaseException) -> bool:
+    """Whether the server lacks the command or this user may not run it."""
+    signs = ("unknown command", "doesn't exist in Redis commands", "no permissions to run")
+    return isinstance(error, exceptions.RedisError) and any(sign in str(error) for sign in signs)
+
+
+def _is_pool_full(error: BaseException) -> bool:
+    return isinstance(error, exceptions.MaxConnectionsError) or str(error) == "Too many connections"
+
+
+def pauses(first: float, longest: float) -> Iterator[float]:
+    """Waits that double up to `longest`, jittered so that rivals drift apart."""
+    while True:
+        yield first * random.uniform(0.5, 1)
+        first = min(2 * first, longest)
+
+
+class Script:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+
+
+_REPLACE_IF = Script("""
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+redis.call('SET', KEYS[1], unpack(ARGV, 2))
+return 1
+""")
+_DELETE_IF = Script("""
+if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+return redis.call('DEL', KEYS[1])
+""")
+
+
+@dataclass
+class _Knowledge:
+    """What calls through one client have shown, kept for every object that uses the client."""
+
+    lacks: set[str] = field(default_factory=set)
+    overdue: Future[Any] | None = None  # the latest call that someone stopped waiting for
+    overdue_since: float = 0.0
+    recheck_at: float = 0.0
+
+
+_knowledge: weakref.WeakKeyDictionary[Any, _Knowledge] = weakref.WeakKeyDictionary()
+
+
+class Link:
+    def __init__(self, client: Client) -> None:
+        self.runtime = runtime_of(client)
+        self.is_cluster = hasattr(client, "get_primaries")
+        self._client: Any = client
+        self._known = _knowledge.setdefault(client, _Knowledge())
+
+    async def call(self, *command: Argument) -> Any:
+        return await self._send(self._client.execute_command, *command, **_UNDECODED)
+
+    async def pipeline(self, *commands: Command) -> list[Any]:
+        """Send together. Commands on one slot run in order; they are not atomic."""
+
+        def execute() -> Any:
+            pipeline = self._client.pipeline(transaction=False)
+            for command in commands:
+                pipeline.execute_command(*command, **_UNDECODED)
+            return pipeline.execute()
+
+        return list(await self._send(execute))
+
+    async def _send(self, send: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        # redis-py refuses a call when its pool is empty. Waiting instead keeps a burst of
+        # requests from passing for an outage, which would switch a fail-open limiter off.
+        waited, waits = 0.0, None
+        while True:
+            try:
+                reply = send(*args, **options)
+                return reply if self.runtime.blocking else await reply
+            except exceptions.ConnectionError as error:
+                if not _is_pool_full(error) or waited > _POOL_PATIENCE:
+                    raise
+            waits = waits or pauses(0.002, 0.1)
+            await self.runtime.sleep(pause := next(waits))
+            waited += pause
+
+    async def run(self, script: Script, keys: Sequence[bytes], *args: Argument) -> Any:
+        try:
+            return await self.call("EVALSHA", script.digest, len(keys), *keys, *args)
+        except exceptions.NoScriptError:  # EVAL caches it, on just the node that needs it
+            return await self.call("EVAL", script.source, len(keys), *keys, *args)
+
+    async def first_supported(self, ways: Mapping[str, Callable[[], Steps[T]]]) -> T:
+        """Take the first way that the server has; each is named by the command it needs.
+
+        Ways that failed before are tried last, so a failover to another kind of server heals.
+        """
+        lacks = self._known.lacks
+        for needs in sorted(ways, key=lacks.__contains__):
+            try:
+                result = await ways[needs]()
+            except exceptions.RedisError as error:
+                if not is_unsupported(error):
+                    raise
+                lacks.add(needs)
+                refusal = error
+            else:
+                lacks.discard(needs)
+                return result
+        raise exceptions.ResponseError(
+            f"the server must allow {' or '.join(ways)}, but said: {refusal}"
+        ) from refusal
+
+    async def replace_if(
+        self, key: bytes, expected: bytes | None, value: bytes, ttl_ms: int | None = None
+    ) -> bool:
+        """Compare and set. `expected` is None for a key that must not exist."""
+        expiry = () if ttl_ms is None else ("PX", ttl_ms)
+        if expected is None:
+            return bool(await self.call("SET", key, value, "NX", *expiry))
+        ways = {
+            "EVALSHA": lambda: self.run(_REPLACE_IF, [key], expected, value, *expiry),
+            "SET IFEQ": lambda: self.call("SET", key, value, "IFEQ", expected, *expiry),
+        }
+        return bool(await self.first_supported(ways))
+
+    async def delete_if(self, key: bytes, expected: bytes) -> bool:
+        ways = {
+            "EVALSHA": lambda: self.run(_DELETE_IF, [key], expected),
+            "DELEX": lambda: self.call("DELEX", key, "IFEQ", expected),
+        }
+        return bool(await self.first_supported(ways))
+
+    @contextlib.asynccontextmanager
+    async def watch(self, *keys: bytes) -> AsyncIterator[Watch]:
+        pipeline = self._client.pipeline(transaction=True)
+        try:
+            await self._send(pipeline.watch, *keys)
+            yield Watch(self, pipeline)
+        finally:
+            await self.runtime.resolve(pipeline.reset())
+
+    async def within(self, timeout: float | None, work: Callable[[Link], Steps[T]]) -> T:
+        """The result of `work`, or redis.TimeoutError, whatever the client's own settings."""
+        if timeout is None:
+            return await work(self)
+        (outcome,) = await ask_all([self], timeout, work)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _is_stalled(self, timeout: float, now: float) -> bool:
+        """Whether an earlier call has gone unanswered for longer than this one would wait.
+
+        Failing at once then spares the caller the wait and keeps late calls from piling up.
+        """
+        known, overdue = self._known, self._known.overdue
+        if overdue is None or overdue.done() or now - known.overdue_since < timeout:
+            return False
+        if now < known.recheck_at:
+            return True
+        known.recheck_at = now + timeout + _STALL_RECHECK
+        return False
+
+    def _outcome(self, job: Future[T] | None, timeout: float, began: float) -> T | Exception:
+        known = self._known
+        if job is not None and job.done():
+            try:
+                result = job.result()
+            except REDIS_ERRORS as error:
+                return error
+            known.overdue = None
+            return result
+        if job is not None:
+            known.overdue, known.overdue_since = job, began
+            known.recheck_at = time.monotonic() + _STALL_RECHECK
+        return exceptions.TimeoutError(f"the server did not answer within {timeout:g} s")
+
+
+async def ask_all(
+    links: Sequence[Link], timeout: float, work: Callable[[Link], Steps[T]]
+) -> list[T | Exception]:
+    """Do `work` on every link at once. Work that is late carries on in the background."""
+    runtime, began = links[0].runtime, time.monotonic()
+    jobs = {
+        link: runtime.start(work(link)) for link in links if not link._is_stalled(timeout, began)
+    }
+    await runtime.wait(jobs.values(), timeout)
+    return [link._outcome(jobs.get(link), timeout, began) for link in links]
+
+
+class Watch:
+    """A connection that is watching some keys."""
+
+    def __init__(self, link: Link, pipeline: Any) -> None:
+        self._runtime = link.runtime
+        self._pipeline = pipeline
+
+    async def call(self, *command: Argument) -> Any:
+        return await self._runtime.resolve(self._pipeline.execute_command(*command, **_UNDECODED))
+
+    async def commit(self, *commands: Command) -> list[Any] | None:
+        """Run the commands as one. None if a watched key changed, and then none of them ran."""
+        self._pipeline.multi()
+        for command in commands:
+            self._pipeline.execute_command(*command)
+        try:
+            return list(await self._runtime.resolve(self._pipeline.execute()))
+        except exceptions.WatchError:
+            return None

@@ -1,0 +1,399 @@
+"""Leases on one server (Lock) and on a majority of independent servers (Redlock).
+
+Keys   `name` holds the owner's random token and expires with the lease. A counter in the same
+       slot gives fencing tokens. It starts from the clock, in microseconds, so it can expire when
+       idle, or be lost in a restart, and still go on from a higher number.
+Time   A lease is counted from before it was asked for, less an allowance for clock drift, so the
+       holder gives it up before any server does.
+Fence  A holder takes the highest counter among the servers that granted the lease, and makes
+       sure a majority stand at least there. The next majority shares a server with that one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import math
+import secrets
+import time
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from redis import exceptions
+
+from probds.remote._durations import milliseconds, seconds, wait_limit
+from probds.remote._keys import key_bytes, sibling
+from probds.remote._link import REDIS_ERRORS, Link, ask_all, pauses
+from probds.remote._runtime import ClientT, Driven, Future, Steps, driven
+
+T = TypeVar("T")
+LockT = TypeVar("LockT", bound="_LeaseLock[Any]")
+
+_log = logging.getLogger("probds")
+
+_DRIFT = 0.01  # of the lease, for clocks that run at different speeds
+_EXPIRY_PRECISION = 0.002
+_SHORTEST_TTL = 0.01
+_FENCE_IDLE_MS = 24 * 3600 * 1000
+_QUORUM_PATIENCE = 2.0  # seconds for which a waiting acquire rides out a missing majority
+
+
+class LockNotHeld(exceptions.LockNotOwnedError):
+    """The lock was never acquired, was already released, or its lease was lost."""
+
+
+class NoQuorum(exceptions.ConnectionError):
+    """Too few of a Redlock's servers answered to tell whether the lock is free."""
+
+
+@dataclass(eq=False)
+class _Lease:
+    ended: Future[None]
+    token: bytes = field(default_factory=lambda: secrets.token_hex(16).encode())
+    valid_until: float = -math.inf
+    fence: int = 0
+    lost: bool = False
+
+    @property
+    def remaining(self) -> float:
+        if self.lost or self.ended.done():
+            return 0.0
+        return max(self.valid_until - time.monotonic(), 0.0)
+
+    def end(self) -> None:
+        if not self.ended.done():
+            self.ended.set_result(None)
+
+
+def _valid_until(ttl: float) -> float:
+    return time.monotonic() + ttl * (1 - _DRIFT) - _EXPIRY_PRECISION
+
+
+def _checked_ttl(ttl: float | timedelta) -> float:
+    return seconds(ttl, "ttl", least=_SHORTEST_TTL)
+
+
+class _LeaseLock(Driven[ClientT]):
+    """What Lock and Redlock share: a Lock is a majority of one."""
+
+    _server_timeout: float | None = None
+
+    def __init__(
+        self,
+        links: Sequence[Link],
+        name: str | bytes,
+        ttl: float | timedelta,
+        timeout: float | timedelta | None,
+        renew: bool,
+        on_lost: Callable[[], object] | None,
+    ) -> None:
+        self._name = name
+        self._key = key_bytes(name, "name")
+        self._fence_key = sibling(self._key, b"fence")
+        self._ttl = _checked_ttl(ttl)
+        self._timeout = wait_limit(timeout)
+        self._renew = renew
+        self._on_lost = on_lost
+        self._links = links
+        self._runtime = links[0].runtime
+        self._quorum = len(links) // 2 + 1
+        # Threads and tasks may share this object. One whose lease ran out must find its own
+        # dead lease here, not its successor's live one.
+        self._leases: weakref.WeakKeyDictionary[Any, _Lease] = weakref.WeakKeyDictionary()
+        self._latest: _Lease | None = None
+
+    @property
+    def held(self) -> bool:
+        """Whether the lease still stands, as far as this process knows. Asks no server."""
+        return self.remaining > 0
+
+    @property
+    def remaining(self) -> float:
+        """Seconds for which the lease is still good; 0 if it is not held."""
+        lease = self._own_lease()
+        return lease.remaining if lease else 0.0
+
+    @property
+    def fence(self) -> int:
+        """A number above that of every earlier holder. Send it with each protected write."""
+        return self._acquired_lease().fence
+
+    @driven
+    async def acquire(self, timeout: float | timedelta | None = None) -> bool:
+        """Take the lock, or return False if someone else held it for all of `timeout`.
+
+        0 tries once. None uses the lock's own timeout, which by default has no end.
+        """
+        return await self._acquire(self._timeout if timeout is None else wait_limit(timeout))
+
+    @driven
+    async def release(self) -> None:
+        """Give the lock up. Raises LockNotHeld, and frees nobody else's, if it was lost."""
+        await self._release()
+
+    @driven
+    async def extend(self, ttl: float | timedelta | None = None) -> None:
+        """Make the lease last `ttl` from now. Raises LockNotHeld if it was lost."""
+        ttl = self._ttl if ttl is None else _checked_ttl(ttl)
+        await self._extend(self._acquired_lease(), ttl, self._server_timeout)
+
+    def __enter__(self: LockT) -> LockT:
+        self._require(blocking=True, instead="`async with`")
+        self._runtime.drive(self._enter())
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._runtime.drive(self._exit(error))
+
+    async def __aenter__(self: LockT) -> LockT:
+        self._require(blocking=False, instead="`with`")
+        await self._enter()
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._exit(error)
+
+    async def _enter(self) -> None:
+        if not await self._acquire(self._timeout):
+            raise TimeoutError(f"lock {self._name!r} was still held after {self._timeout:g} s")
+
+    async def _exit(self, error: BaseException | None) -> None:
+        with contextlib.suppress(*(REDIS_ERRORS if error else ())):  # the body's error comes first
+            await self._release()
+
+    def _own_lease(self) -> _Lease | None:
+        return self._leases.get(self._runtime.caller(), self._latest)
+
+    def _acquired_lease(self) -> _Lease:
+        lease = self._own_lease()
+        if lease is None or lease.ended.done():
+            raise LockNotHeld(f"lock {self._name!r} has not been acquired")
+        return lease
+
+    def _loss(self, lease: _Lease) -> LockNotHeld:
+        lease.lost = True
+        return LockNotHeld(f"lock {self._name!r} was lost: someone else may have held it since")
+
+    async def _ask(
+        self, work: Callable[[Link], Steps[T]], timeout: float | None
+    ) -> list[T | Exception]:
+        if timeout is None:
+            return [await work(link) for link in self._links]
+        return await ask_all(self._links, timeout, work)
+
+    def _no_quorum(self, answers: Sequence[object]) -> NoQuorum:
+        errors = [answer for answer in answers if isinstance(answer, Exception)]
+        failure = NoQuorum(
+            f"lock {self._name!r} needs {self._quorum} of its {len(answers)} servers, "
+            f"and {len(errors)} failed; the first: {errors[0]}"
+        )
+        failure.__cause__ = errors[0]
+        return failure
+
+    async def _acquire(self, timeout: float) -> bool:
+        answered_at = time.monotonic()
+        deadline = answered_at + timeout
+        waits = pauses(0.005, 0.1)
+        while True:
+            pause = next(waits)
+            try:
+                lease = await self._attempt()
+            except NoQuorum:
+                next_answer = time.monotonic() + pause + (self._server_timeout or 0)
+                if next_answer > min(deadline, answered_at + _QUORUM_PATIENCE):
+                    raise
+            else:
+                if lease:
+                    break
+                answered_at = time.monotonic()
+                if answered_at >= deadline:
+                    return False
+            await self._runtime.sleep(max(min(pause, deadline - time.monotonic()), 0))
+        self._latest = self._leases[self._runtime.caller()] = lease
+        if self._renew or self._on_lost:
+            self._runtime.start(self._keep(lease))
+        return True
+
+    async def _attempt(self) -> _Lease | None:
+        lease = _Lease(self._runtime.future(), valid_until=_valid_until(self._ttl))
+        seed = time.time_ns() // 1000
+        answers: list[int | Exception | None] = []
+        try:
+            answers = await self._ask(
+                lambda link: self._claim(link, lease, seed), self._server_timeout
+            )
+            if sum(not isinstance(answer, Exception) for answer in answers) < self._quorum:
+                raise self._no_quorum(answers)
+            counters = {
+                link: answer
+                for link, answer in zip(self._links, answers, strict=True)
+                if isinstance(answer, int)
+            }
+            if len(counters) >= self._quorum:
+                await self._agree_on_fence(lease, counters)
+                if lease.remaining:
+                    return lease
+        except BaseException as error:
+            # A Lock whose one server failed would only wait for it to fail again.
+            if answers or not isinstance(error, REDIS_ERRORS):
+                await self._withdraw(lease)
+            raise
+        if any(answer is not None for answer in answers):
+            await self._withdraw(lease)
+        return None
+
+    async def _claim(self, link: Link, lease: _Lease, seed: int) -> int | None:
+        """Ask one server for the lease. Returns its fence counter if it grants it."""
+        ttl_ms = milliseconds(self._ttl)
+        taken, _, counter, _, owner = await link.pipeline(
+            ("SET", self._key, lease.token, "NX", "PX", ttl_ms),
+            ("SET", self._fence_key, seed, "NX", "PX", _FENCE_IDLE_MS),
+            ("INCR", self._fence_key),
+            ("PEXPIRE", self._fence_key, ttl_ms + _FENCE_IDLE_MS),
+            ("GET", self._key),  # a client that lost a reply sends the SET again, and is refused
+        )
+        if not taken and owner != lease.token:
+            return None
+        if lease.ended.done():  # granted after the attempt was given up
+            await link.delete_if(self._key, lease.token)
+        return int(counter)
+
+    async def _agree_on_fence(self, lease: _Lease, counters: dict[Link, int]) -> None:
+        lease.fence = max(counters.values())
+        if sum(counter == lease.fence for counter in counters.values()) >= self._quorum:
+            return
+
+        async def catch_up(link: Link) -> bool:
+            if link not in counters:
+                return False
+            _, owner = await link.pipeline(
+                ("INCRBY", self._fence_key, lease.fence - counters[link]), ("GET", self._key)
+            )
+            return bool(owner == lease.token)
+
+        answers = await self._ask(catch_up, self._server_timeout)
+        lease.lost = answers.count(True) < self._quorum
+
+    async def _withdraw(self, lease: _Lease) -> None:
+        with contextlib.suppress(*REDIS_ERRORS):
+            await self._remove(lease)
+
+    async def _remove(self, lease: _Lease) -> list[bool | Exception]:
+        lease.end()
+        return await self._ask(
+            lambda link: link.delete_if(self._key, lease.token), self._server_timeout
+        )
+
+    async def _release(self) -> None:
+        lease = self._acquired_lease()
+        self._leases.pop(self._runtime.caller(), None)
+        was_lost = lease.lost
+        answers = await self._remove(lease)
+        if was_lost:
+            raise self._loss(lease)
+        self._require_majority(lease, answers)
+
+    async def _extend(self, lease: _Lease, ttl: float, timeout: float | None) -> None:
+        if lease.lost:
+            raise self._loss(lease)
+        valid_until = _valid_until(ttl)
+        lease.valid_until = min(lease.valid_until, valid_until)  # a shorter ttl may half succeed
+        answers = await self._ask(
+            lambda link: link.replace_if(self._key, lease.token, lease.token, milliseconds(ttl)),
+            timeout,
+        )
+        self._require_majority(lease, answers)
+        lease.valid_until = valid_until
+
+    def _require_majority(self, lease: _Lease, answers: Sequence[bool | Exception]) -> None:
+        if len(answers) - answers.count(False) < self._quorum:
+            raise self._loss(lease)
+        if answers.count(True) < self._quorum:
+            raise self._no_quorum(answers)
+
+    async def _keep(self, lease: _Lease) -> None:
+        """Renew the lease, if asked to, until it is released; report its loss."""
+        margin = self._ttl * 2 / 3 if self._renew else 0
+        while remaining := lease.remaining:
+            if remaining > margin:
+                await self._runtime.wait([lease.ended], min(remaining - margin, self._ttl / 3))
+                continue
+            try:
+                await self._extend(lease, self._ttl, min(self._server_timeout or margin, remaining))
+            except REDIS_ERRORS:
+                await self._runtime.wait([lease.ended], min(self._ttl / 10, lease.remaining))
+        if lease.ended.done():
+            return
+        lease.lost = True
+        _log.warning("lock %r was lost", self._name)
+        if self._on_lost:
+            try:
+                await self._runtime.resolve(self._on_lost())
+            except Exception:
+                _log.exception("on_lost of lock %r failed", self._name)
+
+
+class Lock(_LeaseLock[ClientT]):
+    """A lease on `name` in one Redis or cluster, which ends by itself after `ttl` seconds.
+
+        with Lock(client, "report", ttl=30, renew=True) as lock:
+            storage.write(report, fence=lock.fence)
+
+    `timeout` is how long `with` and `acquire()` wait; `with` then raises TimeoutError. `renew`
+    extends the lease in the background until it is released. `on_lost` is called there if the
+    lease ends first. The lock is not reentrant.
+
+    A lease cannot stop a holder that was paused past its end. Only storage that checks `fence` can.
+    """
+
+    def __init__(
+        self,
+        client: ClientT,
+        name: str | bytes,
+        ttl: float | timedelta,
+        *,
+        timeout: float | timedelta | None = None,
+        renew: bool = False,
+        on_lost: Callable[[], object] | None = None,
+    ) -> None:
+        super().__init__([Link(client)], name, ttl, timeout, renew, on_lost)
+
+
+class Redlock(_LeaseLock[ClientT]):
+    """A Lock that is held on a majority of independent servers, so a minority may fail.
+
+    All servers are asked at once and each gets `server_timeout` seconds: by default a quarter of
+    `ttl`, and 0.25 at most. If too few answer, NoQuorum is raised; False always means "held".
+    """
+
+    def __init__(
+        self,
+        clients: Iterable[ClientT],
+        name: str | bytes,
+        ttl: float | timedelta,
+        *,
+        timeout: float | timedelta | None = None,
+        renew: bool = False,
+        on_lost: Callable[[], object] | None = None,
+        server_timeout: float | timedelta | None = None,
+    ) -> None:
+        if hasattr(clients, "execute_command"):
+            raise TypeError("clients must be a list, one for each server; use Lock for one server")
+        clients = list(clients)
+        if not clients or len(set(map(id, clients))) < len(clients):
+            raise ValueError("clients must hold one client for each server, and none twice")
+        links = [Link(client) for client in clients]
+        if len({link.runtime for link in links}) > 1:
+            raise TypeError("clients must be all blocking or all asyncio")
+        super().__init__(links, name, ttl, timeout, renew, on_lost)
+        if server_timeout is None:
+            server_timeout = min(self._ttl / 4, 0.25)
+        self._server_timeout = seconds(server_timeout, "server_timeout")
+        if self._server_timeout >= self._ttl / 2:
+            raise ValueError(
+                f"server_timeout must be under half of ttl ({self._ttl:g} s), "
+                f"not {self._server_timeout:g}: waiting for a dead server uses up the lease"
+            )

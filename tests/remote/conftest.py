@@ -1,0 +1,69 @@
+"""`site` runs a test on every kind of server, each with another style of client.
+
+Set PROBDS_EVERY_CLIENT=1 to cross every server with every style.
+"""
+
+import contextlib
+import itertools
+import os
+
+import pytest
+
+from tests.cluster import RealCluster
+from tests.remote.sites import Clients, Site, Style
+from tests.servers import RealServer
+
+SITES = [
+    ("redis", Style()),
+    ("redis7", Style(is_async=True, protocol=3, decodes=True)),
+    ("valkey", Style(protocol=3, decodes=True)),
+    ("redis7-cluster", Style(protocol=2, decodes=True)),
+    ("valkey-cluster", Style(is_async=True, protocol=3)),
+]
+if os.environ.get("PROBDS_EVERY_CLIENT"):
+    names = sorted({name for name, _ in SITES} | {"redis-cluster"})
+    styles = itertools.starmap(Style, itertools.product((False, True), (2, 3), (False, True)))
+    SITES = list(itertools.product(names, styles))
+
+
+@pytest.fixture(scope="session")
+def server_named(tmp_path_factory):
+    servers = {}
+
+    def named(name):
+        if name not in servers:
+            flavour, _, shape = name.partition("-")
+            kind = RealCluster if shape == "cluster" else RealServer
+            servers[name] = running.enter_context(kind(flavour, tmp_path_factory.mktemp(name)))
+        return servers[name]
+
+    with contextlib.ExitStack() as running:
+        yield named
+
+
+@pytest.fixture(params=SITES, ids=lambda pair: f"{pair[0]}-{pair[1]}")
+def site(request, server_named):
+    name, style = request.param
+    with contextlib.closing(Site(name, server_named(name), style)) as site:
+        yield site
+
+
+@pytest.fixture(params=[Style(), Style(is_async=True, protocol=3, decodes=True)], ids=str)
+def style(request):
+    return request.param
+
+
+@pytest.fixture
+def clients(style):
+    with contextlib.closing(Clients(style)) as clients:
+        yield clients
+
+
+@pytest.fixture
+def own_site(style, tmp_path):
+    """One real server that the test may stop, pause or reconfigure."""
+    with (
+        RealServer("redis", tmp_path) as server,
+        contextlib.closing(Site("redis", server, style)) as site,
+    ):
+        yield site
