@@ -30,9 +30,8 @@ DIRECTIVES = {
 }
 
 # Fused multiply-adds round differently, and scores and estimates must equal Redis's.
-FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-ffp-contract=off", "-fno-math-errno"]
-if sys.platform != "win32" and not CHECKED:
-    FLAGS.append("-g0")
+EXACT_AND_FAST = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+FLAGS = [] if sys.platform == "win32" else [*EXACT_AND_FAST, "-Wno-sign-compare", f"-g{CHECKED:d}"]
 
 
 def staged_kernels() -> list[Path]:

@@ -10,6 +10,15 @@ ctypedef struct Buffer:  # grows at its end; all zeros is an empty one
     size_t size
     size_t capacity
 
+
+cdef class Block:
+    cdef void* allocation
+    cdef char* data
+    cdef size_t size
+    cdef int fill(self, size_t size) except -1
+
+
+cdef Block new_block(size_t size)
 cdef int set_allocator(const Allocator* replacement) except -1
 
 cdef void* try_allocate(size_t size) noexcept

@@ -4,6 +4,8 @@ A host replaces it so that its own accounting sees our memory: inside Redis, `ma
 see malloc. Blocks are released with their size, which keeps `allocated()` exact without headers.
 """
 
+cimport cython
+from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 
@@ -89,6 +91,38 @@ cdef int buffer_grow(Buffer* buffer, size_t extra) except -1:
 cdef void buffer_release(Buffer* buffer) noexcept:
     release(buffer.data, buffer.capacity)
     buffer[0] = Buffer(NULL, 0, 0)
+
+
+@cython.final
+cdef class Block:
+    """A writable buffer of zeros that starts on a cache line."""
+
+    def __init__(self, size_t size):
+        if self.allocation:
+            raise RuntimeError("a block cannot change its size")
+        self.fill(size)
+
+    cdef int fill(self, size_t size) except -1:
+        self.allocation = allocate_zeroed(min(size, <size_t>1 << 62) + 63)
+        self.data = <char*>self.allocation + (-<size_t>self.allocation & 63)
+        self.size = size
+        return 0
+
+    def __dealloc__(self):
+        release(self.allocation, self.size + 63)
+
+    def __len__(self):
+        return self.size
+
+    def __getbuffer__(self, Py_buffer* view, int flags):
+        PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
+
+
+cdef Block new_block(size_t size):
+    """Like Block(size), but it cannot start a garbage collection, so it is safe inside a gate."""
+    cdef Block block = Block.__new__(Block)
+    block.fill(size)
+    return block
 
 
 def allocated():

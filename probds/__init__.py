@@ -1,3 +1,27 @@
 """Redis's sketches and indexes, in your own process."""
 
+from probds import geohash
+from probds.bloom import BloomFilter, ScalableBloomFilter
+from probds.geo import GeoIndex
+from probds.hyperloglog import HyperLogLog
+from probds.limiter import GCRALimiter, SlidingWindowLimiter
+from probds.rates import Decision, RateLimitExceeded
+from probds.sortedset import SortedSet
+from probds.storage import FormatError, load
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "BloomFilter",
+    "Decision",
+    "FormatError",
+    "GCRALimiter",
+    "GeoIndex",
+    "HyperLogLog",
+    "RateLimitExceeded",
+    "ScalableBloomFilter",
+    "SlidingWindowLimiter",
+    "SortedSet",
+    "geohash",
+    "load",
+]

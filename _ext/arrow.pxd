@@ -1,0 +1,4 @@
+from .column cimport Columns
+
+
+cdef Columns arrow_columns(object source)

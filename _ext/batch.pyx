@@ -1,0 +1,327 @@
+"""The one reader of batches: iterables, numpy arrays and Arrow columns.
+
+A structure that keeps items reads `next_spans`. A sketch reads `next_column`, whose rows it can
+hash and apply without the GIL.
+
+Promise  A bad item in a list, tuple or array raises before `next_column` yields anything, at the
+         price of holding a digest for each. An iterator is read in constant memory, and every
+         item before the bad one is yielded first.
+"""
+
+import sys
+from itertools import chain
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_RECORDS_RO,
+    PyBuffer_Release,
+    PyObject_CheckBuffer,
+    PyObject_GetBuffer,
+)
+from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
+from libc.stdint cimport uint64_t
+from libc.string cimport memset
+
+from .arrow cimport arrow_columns
+from .column cimport DIGESTS, INTEGERS, PADDED, column_spans, digest_spans
+from .compat cimport Span, prefetch
+from .hashes cimport HASH_HLL
+from .items cimport (
+    BYTES,
+    INTEGER,
+    TEXT,
+    ItemType,
+    PyUnicode_CheckExact,
+    plain_item,
+    read_plain,
+    span_in_place,
+)
+from .memory cimport buffer_release, buffer_room
+from .runtime cimport FREE_THREADED, MAX_WORKERS, breathe, run_together, workers_for
+
+
+cdef enum:
+    GATHER = 4096  # objects taken from an iterator at a time
+    AHEAD = 24     # objects are scattered over the heap, so each is prefetched this far ahead
+
+
+@cython.final
+@cython.internal
+cdef class ArrayColumns(Columns):
+    """A one-dimensional buffer of integers or zero-padded bytes."""
+
+    cdef Py_buffer view
+    cdef bint is_read
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.view)
+
+    cdef bint advance(self) except -1:
+        self.is_read, was_read = True, self.is_read
+        return not was_read
+
+
+cdef Columns array_columns(source):
+    """Return the column in a buffer, or None if its elements have to be read as objects."""
+    cdef ArrayColumns array = ArrayColumns.__new__(ArrayColumns)
+    PyObject_GetBuffer(source, &array.view, PyBUF_RECORDS_RO)
+    if array.view.ndim != 1:
+        raise ValueError(f"a batch has one dimension, not {array.view.ndim}; pass array.ravel()")
+    cdef bytes code = array.view.format
+    cdef Column* column = &array.column
+    column.values, column.length = <const char*>array.view.buf, array.view.shape[0]
+    column.width = array.view.itemsize
+    column.stride = array.view.strides[0] if array.view.strides else array.view.itemsize
+    column.is_swapped = code.startswith((b">", b"!"))
+    code = code.lstrip(b"@=<>!0123456789")
+    if code == b"s":
+        column.layout, column.type = PADDED, BYTES
+    elif len(code) == 1 and code in b"bhilqnBHILQN":
+        column.layout, column.type, column.is_signed = INTEGERS, INTEGER, code.islower()
+    else:
+        return None
+    return array
+
+
+def slices_as_objects(array):
+    # tolist makes plain objects several times faster than iterating makes numpy scalars.
+    return chain.from_iterable(
+        array[start:start + GATHER].tolist() for start in range(0, len(array), GATHER)
+    )
+
+
+cdef Columns columns_of(source):
+    if isinstance(source, Columns):
+        return source
+    if hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__"):
+        if not type(source).__module__.startswith("pandas") or source.ndim != 1:
+            return arrow_columns(source)
+        try:
+            return arrow_columns(source)
+        except (ImportError, TypeError, ValueError, OverflowError):
+            return None  # pandas needs pyarrow for this, and a column of one type
+    return array_columns(source) if PyObject_CheckBuffer(source) else None
+
+
+cdef Batch open_batch(object source):
+    cdef Batch batch = Batch.__new__(Batch)
+    batch.objects, batch.is_whole = (), True
+    if type(source) is list or type(source) is tuple:
+        # Without the GIL nothing stops another thread from freeing the list's items.
+        batch.objects = tuple(source) if FREE_THREADED else source
+        batch.length_hint = len(source)
+        return batch
+    if isinstance(source, (str, bytes, bytearray)) or (
+        isinstance(source, memoryview) and source.itemsize == 1
+    ):
+        raise TypeError(
+            f"a batch is a collection of items, not one {type(source).__name__}; "
+            "put it in a list, or add it by itself"
+        )
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(source, numpy.ndarray):
+        if source.ndim != 1:
+            raise ValueError(f"a batch has one dimension, not {source.ndim}; pass array.ravel()")
+        if source.dtype.kind not in "iuSUTO" and source.size:
+            raise TypeError(
+                f"a numpy batch must hold integers, strings or objects, not {source.dtype}; "
+                "convert it with astype"
+            )
+        if source.dtype.kind in "iuS" and not hasattr(source, "mask"):
+            batch.columns = array_columns(source)
+        else:
+            batch.more = slices_as_objects(source)
+    else:
+        batch.columns = columns_of(source)
+        if batch.columns is None:
+            batch.more = iter(source)
+            batch.is_whole = isinstance(source, (list, tuple, set, frozenset, dict)) or (
+                hasattr(source, "dtype")
+            )
+    if batch.is_whole and hasattr(source, "__len__"):
+        batch.length_hint = len(source)
+    return batch
+
+
+ctypedef struct Share:  # one thread's part of a list
+    PyObject** objects
+    size_t count
+    HashKind kind
+    uint64_t* a
+    uint64_t* b
+    size_t done
+
+
+cdef inline size_t spans_in_place(
+    PyObject** objects, size_t count, size_t available, Span* spans
+) noexcept nogil:
+    """Read leading ASCII str and bytes objects, and return how many there were."""
+    cdef size_t i
+    for i in range(count):
+        if i + AHEAD < available:
+            prefetch(objects[i + AHEAD])
+            prefetch(<char*>objects[i + AHEAD] + 80)
+        if not span_in_place(objects[i], &spans[i].data, &spans[i].size):
+            return i
+    return count
+
+
+cdef void hash_share(void* argument) noexcept nogil:
+    cdef Share* share = <Share*>argument
+    cdef Span spans[64]
+    cdef size_t wanted, count, done = 0
+    while done < share.count:
+        wanted = min(<size_t>64, share.count - done)
+        count = spans_in_place(share.objects + done, wanted, share.count - done, spans)
+        digest_spans(spans, count, share.kind, share.a + done, share.b + done)
+        done += count
+        if count < wanted:
+            break
+    share.done = done
+
+
+cdef size_t hash_in_place(
+    PyObject** objects, size_t count, HashKind kind, uint64_t* a, uint64_t* b
+) noexcept:
+    """Hash leading ASCII str and bytes objects on all cores, and return how many there were.
+
+    This thread keeps the GIL, so the objects stay as they are while the others read them.
+    """
+    cdef Share shares[MAX_WORKERS]
+    cdef int i, workers = workers_for(count)
+    cdef size_t start, stop, done = 0
+    for i in range(workers):
+        start, stop = count * i // workers, count * (i + 1) // workers
+        shares[i] = Share(objects + start, stop - start, kind, a + start, b + start, 0)
+    run_together(hash_share, shares, sizeof(Share), workers)
+    for i in range(workers):
+        done += shares[i].done
+        if shares[i].done < shares[i].count:
+            break
+    return done
+
+
+@cython.final
+cdef class Batch:
+    def __dealloc__(self):
+        buffer_release(&self.halves[0])
+        buffer_release(&self.halves[1])
+
+    cdef int pause(self, size_t items) except -1:
+        """Note that more items are done, and now and then let threads and signal handlers run."""
+        self.since_pause += items
+        if self.since_pause >= STRETCH // 8:
+            self.since_pause = 0
+            breathe()
+        return 0
+
+    cdef bint gather(self) except -1:
+        """Make sure that `objects` has unread items, or return False at the end."""
+        if self.position < <size_t>PySequence_Fast_GET_SIZE(self.objects):
+            return True
+        cdef list gathered = []
+        if self.more is not None:
+            try:
+                for item in self.more:
+                    gathered.append(plain_item(item))  # at once: a source may reuse its buffer
+                    if len(gathered) == GATHER:
+                        break
+                else:
+                    self.more = None
+            except BaseException as error:
+                if self.is_whole:
+                    raise
+                self.more, self.failure = None, error
+        self.objects, self.position = gathered, 0
+        if not gathered and self.failure is not None:
+            try:
+                raise self.failure
+            finally:
+                self.failure = None
+        return len(gathered) > 0
+
+    cdef bint read_plain_objects(self, objects, size_t start, size_t count) except -1:
+        cdef PyObject** items = PySequence_Fast_ITEMS(objects) + start
+        cdef size_t i, available = PySequence_Fast_GET_SIZE(objects) - start
+        cdef size_t in_place = spans_in_place(items, count, available, self.spans.items)
+        cdef ItemType type
+        for i in range(in_place):
+            self.types[i] = TEXT if PyUnicode_CheckExact(items[i]) else BYTES
+        for i in range(in_place, count):
+            if i + AHEAD < available:
+                prefetch(items[i + AHEAD])
+            if not read_plain(items[i], &self.spans.items[i], &type, self.spans.room[i]):
+                return False
+            self.types[i] = type
+        self.spans.count = count
+        return True
+
+    cdef int read_objects(self) except -1:
+        cdef size_t start = self.position
+        cdef size_t count = min(<size_t>BLOCK, PySequence_Fast_GET_SIZE(self.objects) - start)
+        self.position += count
+        if not self.read_plain_objects(self.objects, start, count):
+            self.held = [plain_item(item) for item in self.objects[start:start + count]]
+            self.read_plain_objects(self.held, 0, len(self.held))
+        return 0
+
+    cdef bint next_spans(self) except -1:
+        """Fill `spans` and `types` with the next items, or return False at the end.
+
+        They are borrowed: run no Python code and keep the GIL while they are in use.
+        """
+        cdef size_t count
+        self.pause(BLOCK)
+        if self.columns is None:
+            if not self.gather():
+                return False
+            self.read_objects()
+            return True
+        while not self.has_column or self.position >= self.columns.column.length:
+            if not self.columns.advance():
+                return False
+            self.has_column, self.position = True, 0
+        count = min(<size_t>BLOCK, self.columns.column.length - self.position)
+        column_spans(&self.columns.column, self.position, count, &self.spans)
+        memset(self.types, self.columns.column.type, count)
+        self.position += count
+        return True
+
+    cdef Py_ssize_t hash_objects(self, HashKind kind) except -1:
+        """Append the digests of the next stretch of `objects` to `halves`, and count them."""
+        cdef size_t count = min(
+            <size_t>STRETCH, PySequence_Fast_GET_SIZE(self.objects) - self.position
+        )
+        cdef size_t expected = count if self.hashed.length else max(count, self.length_hint)
+        cdef size_t room = 8 * (expected + BLOCK)
+        cdef uint64_t* a = <uint64_t*>buffer_room(&self.halves[0], room)
+        cdef uint64_t* b = a if kind == HASH_HLL else <uint64_t*>buffer_room(&self.halves[1], room)
+        cdef size_t done = hash_in_place(
+            PySequence_Fast_ITEMS(self.objects) + self.position, count, kind, a, b
+        )
+        self.position += done
+        while done < count and self.position < <size_t>PySequence_Fast_GET_SIZE(self.objects):
+            self.read_objects()
+            digest_spans(self.spans.items, self.spans.count, kind, a + done, b + done)
+            done += self.spans.count
+        self.hashed.length += done
+        self.halves[0].size += 8 * done
+        if kind != HASH_HLL:
+            self.halves[1].size += 8 * done
+        return done
+
+    cdef const Column* next_column(self, HashKind kind) except? NULL:
+        """Return the next rows to hash with `kind`, or NULL at the end."""
+        if self.columns is not None:
+            return &self.columns.column if self.columns.advance() else NULL
+        self.hashed.length = self.halves[0].size = self.halves[1].size = 0
+        while self.gather():
+            count = self.hash_objects(kind)
+            if not self.is_whole:
+                break
+            self.pause(count)
+        self.hashed.layout, self.hashed.values = DIGESTS, self.halves[0].data
+        self.second_halves = self.halves[0 if kind == HASH_HLL else 1].data
+        self.hashed.buffers = &self.second_halves
+        return &self.hashed if self.hashed.length else NULL

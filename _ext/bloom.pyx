@@ -1,0 +1,519 @@
+"""Bloom filters, fixed and scalable: a chain of layers (layers.pyx) and their bits (probes.h).
+
+Promise  An added item is always found, also while another thread rebuilds the filter.
+Bits     A layer's bits belong to a Python object, so a view of them outlives growth and rebuild.
+         Bits that came as `bytes` are copied on the first write; mapped ones refuse it.
+Rebuild  While one runs, every added digest also goes to `journal`, which the new layers replay
+         just before they take over.
+Threads  `gate` guards the chain. A batch holds it for one stretch at a time, without the GIL.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+from cpython.exc cimport PyErr_WarnEx
+from cpython.object cimport PyObject
+from cpython.pystate cimport PyThreadState
+from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uint8_t, uint64_t
+from libc.string cimport memcmp, memcpy, memset
+
+from .batch cimport STRETCH, Batch, open_batch
+from .column cimport BLOCK, DIGESTS, Column, Digests, column_digests
+from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, Digest, HashKind, digest_of
+from .items cimport Item, read_item
+from .layers cimport (
+    Chain,
+    Layer,
+    chain_add,
+    chain_has,
+    chain_probe_many,
+    estimated_count,
+    measured_error_rate,
+    plan_first,
+    plan_next,
+)
+from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
+from .runtime cimport (
+    MAX_WORKERS,
+    Gate,
+    attach,
+    detach,
+    gate_enter,
+    gate_enter_both,
+    gate_hold,
+    gate_leave,
+    gate_release,
+    run_together,
+    vector_level,
+    workers_for,
+)
+
+
+cdef enum:
+    MAX_PROBES = 2048  # the smallest double needs 1,075
+
+
+ctypedef struct Share:  # one thread's rows
+    const Chain* chain
+    const Column* column
+    size_t start  # moves up to `stop`, or to a row that needs another layer
+    size_t stop
+    bint add
+    uint8_t* answers  # by row, or NULL
+
+
+cdef inline HashKind hash_kind(const Chain* chain) noexcept nogil:
+    return HASH_MURMUR3 if chain.is_blocked else HASH_REDIS_BLOOM
+
+
+cdef void probe_share(void* argument) noexcept nogil:
+    cdef Share* share = <Share*>argument
+    cdef Digests digests
+    cdef uint8_t unwanted[BLOCK]
+    cdef size_t count = 0, done = 0
+    while share.start < share.stop and done == count:
+        count = min(<size_t>BLOCK, share.stop - share.start)
+        column_digests(share.column, share.start, count, hash_kind(share.chain), &digests)
+        done = chain_probe_many(
+            vector_level, share.chain, digests.a, digests.b, digests.present, count, share.add,
+            share.answers + share.start if share.answers else unwanted,
+        )
+        share.start += done
+
+
+cdef int append_digests(
+    Buffer* halves, HashKind kind, const Column* column, size_t start, size_t stop
+) except -1:
+    cdef uint64_t* a = <uint64_t*>buffer_room(&halves[0], 8 * (stop - start))
+    cdef uint64_t* b = <uint64_t*>buffer_room(&halves[1], 8 * (stop - start))
+    cdef Digests digests
+    cdef size_t i, count, kept = 0
+    while start < stop:
+        count = min(<size_t>BLOCK, stop - start)
+        column_digests(column, start, count, kind, &digests)
+        for i in range(count):
+            a[kept], b[kept] = digests.a[i], digests.b[i]
+            kept += not digests.present or digests.present[i] != 0
+        start += count
+    halves[0].size += 8 * kept
+    halves[1].size += 8 * kept
+    return 0
+
+
+cdef Column digest_column(const char* a, const char** b, size_t length) noexcept:
+    cdef Column column
+    memset(&column, 0, sizeof(column))
+    column.layout, column.values, column.buffers, column.length = DIGESTS, a, b, length
+    return column
+
+
+cdef class Filter:
+    cdef Gate gate
+    cdef Chain chain
+    cdef readonly uint64_t _growth  # kept even by a fixed filter, for Redis's header
+    cdef readonly uint64_t _least_capacity
+    cdef readonly double error_rate
+    cdef bint is_writable  # it is set up, and no layer is borrowed
+    cdef bint has_warned
+    cdef size_t rebuilds
+    cdef Buffer journal[2]
+
+    def __dealloc__(self):
+        cdef size_t i
+        for i in range(self.chain.length):
+            Py_XDECREF(<PyObject*>self.chain.layers[i].owner)
+        release(self.chain.layers, self.chain.length * sizeof(Layer))
+        buffer_release(&self.journal[0])
+        buffer_release(&self.journal[1])
+
+    def _set_up(
+        self, bint is_blocked, bint grows, uint64_t growth, uint64_t capacity, double error_rate,
+        layers=None,
+    ):
+        """Make the first layer, or take over `layers`, which are as `_layers` returns them."""
+        cdef Filter made = Filter.__new__(Filter)
+        cdef Py_buffer view
+        cdef Layer layer
+        made.chain.is_blocked, made.chain.grows, made.is_writable = is_blocked, grows, True
+        made._growth, made._least_capacity, made.error_rate = growth, capacity, error_rate
+        if not 0 < error_rate < 1 or (grows and not growth) or (layers is not None and not layers):
+            raise ValueError("its settings are out of range")
+        if layers is None:
+            made.append_empty(plan_first(is_blocked, grows, capacity, error_rate))
+        for bits, *fields in layers or ():
+            layer.capacity, layer.count, layer.probes, layer.error_rate, layer.bits_per_item = fields
+            bits = bits if type(bits) in (Block, bytes) else memoryview(bits)
+            PyObject_GetBuffer(bits, &view, PyBUF_SIMPLE)
+            layer.bits, layer.size = <uint8_t*>view.buf, view.len
+            PyBuffer_Release(&view)  # none of those three types moves while it is alive
+            if not layer.size or layer.size % (64 if is_blocked else 8):
+                raise ValueError(f"a layer cannot have {layer.size:,} bytes")
+            if not 1 <= layer.probes <= MAX_PROBES or not 0 < layer.error_rate < 1:
+                raise ValueError("a layer's settings are out of range")
+            made.append(layer, bits)
+            made.is_writable &= type(bits) is Block
+        gate_enter(&self.gate)
+        cdef bint is_new = not self.chain.length
+        if is_new:
+            self.take_over(made)
+        gate_leave(&self.gate)
+        if not is_new:
+            raise RuntimeError("a filter can be set up only once; make another, or rebuild it")
+
+    @cython.final
+    cdef void take_over(self, Filter other) noexcept:
+        self.chain, other.chain = other.chain, self.chain
+        self._growth, self._least_capacity = other._growth, other._least_capacity
+        self.error_rate, self.is_writable = other.error_rate, other.is_writable
+        self.has_warned, other.is_writable = other.has_warned, False
+
+    @cython.final
+    cdef int append(self, Layer layer, owner) except -1:
+        cdef size_t size = self.chain.length * sizeof(Layer)
+        self.chain.layers = <Layer*>reallocate(self.chain.layers, size, size + sizeof(Layer))
+        Py_INCREF(owner)
+        layer.owner = <PyObject*>owner
+        self.chain.layers[self.chain.length] = layer
+        self.chain.length += 1
+        return 0
+
+    @cython.final
+    cdef int append_empty(self, Layer layer) except -1:
+        cdef Block block = new_block(layer.size)
+        layer.bits = <uint8_t*>block.data
+        return self.append(layer, block)
+
+    @cython.final
+    cdef inline int require_layers(self) except -1:
+        if not self.chain.length:
+            raise RuntimeError("the filter was never initialised")
+        return 0
+
+    @cython.final
+    cdef int make_writable(self) except -1:
+        cdef Layer* layer
+        cdef Block block
+        cdef size_t i
+        self.require_layers()
+        for i in range(self.chain.length):
+            layer = &self.chain.layers[i]
+            if type(<object>layer.owner) is memoryview:
+                raise TypeError("a filter loaded with mmap=True is read-only; change a copy()")
+            if type(<object>layer.owner) is bytes:
+                block = new_block(layer.size)
+                layer.bits = <uint8_t*>memcpy(block.data, layer.bits, layer.size)
+                Py_INCREF(block)
+                Py_XDECREF(<PyObject*>layer.owner)
+                layer.owner = <PyObject*>block
+        self.is_writable = True
+        return 0
+
+    @cython.final
+    cdef inline bint newly_overfull(self) noexcept:
+        cdef const Layer* last = &self.chain.layers[self.chain.length - 1]
+        if last.count <= last.capacity or self.has_warned or self.chain.grows:
+            return False
+        self.has_warned = True
+        return True
+
+    @cython.final
+    cdef int warn_overfull(self) except -1:
+        message = (
+            f"the Bloom filter is past its capacity of {self.capacity:,} items, so its error rate "
+            "is rising; rebuild it, or use ScalableBloomFilter"
+        )
+        return PyErr_WarnEx(RuntimeWarning, message.encode(), 1)
+
+    def add(self, item, /):
+        """Add an item. Return True if it was new, and False if it was, or seemed, present."""
+        cdef Item read
+        item = read_item(item, &read)
+        cdef Digest digest = digest_of(hash_kind(&self.chain), read.span.data, read.span.size)
+        cdef const char* second_half = <const char*>&digest.b
+        cdef Column column
+        cdef int answer
+        gate_enter(&self.gate)
+        try:
+            if not self.is_writable:
+                self.make_writable()
+            if self.rebuilds:
+                column = digest_column(<const char*>&digest.a, &second_half, 1)
+                append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
+            while (answer := chain_add(vector_level, &self.chain, digest)) < 0:
+                self.append_empty(plan_next(&self.chain, self._growth))
+            overfull = self.newly_overfull()
+        finally:
+            gate_leave(&self.gate)
+        if overfull:
+            self.warn_overfull()
+        return answer > 0
+
+    def __contains__(self, item):
+        cdef Item read
+        item = read_item(item, &read)
+        cdef Digest digest = digest_of(hash_kind(&self.chain), read.span.data, read.span.size)
+        gate_enter(&self.gate)
+        cdef bint found = chain_has(vector_level, &self.chain, digest)
+        gate_leave(&self.gate)
+        return found
+
+    @cython.final
+    cdef int add_rows(
+        self, const Column* column, size_t start, size_t stop, uint8_t* answers
+    ) except -1:
+        cdef Share share = Share(&self.chain, column, start, stop, True, answers)
+        cdef PyThreadState* state
+        if not self.is_writable:
+            self.make_writable()
+        if self.rebuilds:
+            append_digests(self.journal, hash_kind(&self.chain), column, start, stop)
+        while True:
+            state = detach(stop - share.start)
+            probe_share(&share)
+            attach(state)
+            if share.start == stop:
+                return 0
+            self.append_empty(plan_next(&self.chain, self._growth))
+
+    @cython.final
+    cdef void find_rows(
+        self, const Column* column, size_t start, size_t stop, uint8_t* answers
+    ) noexcept:
+        cdef Share shares[MAX_WORKERS]
+        cdef size_t i, count = stop - start, workers = workers_for(count)
+        for i in range(workers):
+            shares[i] = Share(
+                &self.chain, column,
+                start + count * i // workers, start + count * (i + 1) // workers, False, answers,
+            )
+        cdef PyThreadState* state = detach(count)
+        run_together(probe_share, shares, sizeof(Share), workers)
+        attach(state)
+
+    @cython.final
+    cdef int probe_batch(self, batch, bint add, bytearray answers) except -1:
+        cdef Batch reader = open_batch(batch)
+        cdef const Column* column
+        cdef uint8_t* rows = NULL
+        cdef size_t start, stop
+        cdef bint overfull = False
+        self.require_layers()
+        while (column := reader.next_column(hash_kind(&self.chain))) != NULL:
+            if answers is not None:
+                PyByteArray_Resize(answers, len(answers) + column.length)
+                rows = <uint8_t*>PyByteArray_AS_STRING(answers) + len(answers) - column.length
+            start = 0
+            while start < column.length:
+                stop = min(start + STRETCH, column.length)
+                gate_hold(&self.gate)
+                try:
+                    if add:
+                        self.add_rows(column, start, stop, rows)
+                        overfull |= self.newly_overfull()
+                    else:
+                        self.find_rows(column, start, stop, rows)
+                finally:
+                    gate_release(&self.gate)
+                reader.pause(stop - start)
+                start = stop
+        return self.warn_overfull() if overfull else 0
+
+    def update(self, batch, /):
+        """Add every item of an iterable, a numpy array or an Arrow column."""
+        self.probe_batch(batch, True, None)
+
+    def _answers(self, batch, bint add, /):
+        """Return a byte for each item: what `add`, or else `in`, says of it."""
+        answers = bytearray()
+        self.probe_batch(batch, add, answers)
+        return answers
+
+    def _hash(self, batch, sink, /):
+        """Call `sink(first_halves, second_halves)` with the digests of a batch, part by part."""
+        cdef Batch reader = open_batch(batch)
+        cdef Filter scratch = Filter.__new__(Filter)  # for its journal, which it frees
+        cdef Buffer* halves = scratch.journal
+        cdef const Column* column
+        cdef size_t start, stop
+        while (column := reader.next_column(hash_kind(&self.chain))) != NULL:
+            start = 0
+            while start < column.length:
+                stop = min(start + STRETCH // 16, column.length)
+                halves[0].size = halves[1].size = 0
+                append_digests(halves, hash_kind(&self.chain), column, start, stop)
+                sink(halves[0].data[:halves[0].size], halves[1].data[:halves[1].size])
+                start = stop
+
+    def _add_digests(self, bytes first_halves not None, bytes second_halves not None, /):
+        cdef const char* b = second_halves
+        cdef size_t length = min(len(first_halves), len(second_halves)) // 8
+        cdef Column column = digest_column(first_halves, &b, length)
+        gate_hold(&self.gate)
+        try:
+            self.add_rows(&column, 0, length, NULL)
+        finally:
+            gate_release(&self.gate)
+
+    def _begin_rebuild(self):
+        """Start the journal, and return the mark from which this rebuild must replay it."""
+        self.require_layers()
+        gate_enter(&self.gate)
+        self.rebuilds += 1
+        cdef size_t mark = self.journal[0].size // 8
+        gate_leave(&self.gate)
+        return mark
+
+    def _end_rebuild(self, size_t mark, Filter fresh, uint64_t least_capacity, /):
+        """Swap in the layers of `fresh`, a filter that nobody else has; or with None, give up."""
+        cdef const char* b
+        cdef Column column
+        gate_hold(&self.gate)
+        try:
+            if fresh is not None:
+                b = self.journal[1].data
+                column = digest_column(self.journal[0].data, &b, self.journal[0].size // 8)
+                fresh.add_rows(&column, min(mark, column.length), column.length, NULL)
+                self.take_over(fresh)
+                self._least_capacity = least_capacity
+        finally:
+            self.rebuilds -= self.rebuilds > 0
+            if not self.rebuilds:
+                buffer_release(&self.journal[0])
+                buffer_release(&self.journal[1])
+            gate_release(&self.gate)
+
+    @cython.final
+    cdef bint has_shape_of(self, Filter other) noexcept:
+        cdef size_t i
+        if self.chain.is_blocked != other.chain.is_blocked or self.chain.length != other.chain.length:
+            return False
+        for i in range(self.chain.length):
+            if self.chain.layers[i].size != other.chain.layers[i].size:
+                return False
+            if self.chain.layers[i].probes != other.chain.layers[i].probes:
+                return False
+        return True
+
+    def _combine(self, Filter other not None, bint intersect, /):
+        """Take the union or intersection with a one-layer filter. False if its shape differs."""
+        cdef uint8_t* ours
+        cdef const uint8_t* theirs
+        cdef size_t i, size
+        if other is self:
+            return True
+        gate_enter_both(&self.gate, &other.gate)
+        try:
+            if self.chain.length != 1 or not self.has_shape_of(other):
+                return False
+            if self.rebuilds:
+                raise RuntimeError("cannot merge into a filter while it is being rebuilt")
+            self.make_writable()
+            ours, size = self.chain.layers[0].bits, self.chain.layers[0].size
+            theirs = other.chain.layers[0].bits
+            for i in range(size):
+                ours[i] = ours[i] & theirs[i] if intersect else ours[i] | theirs[i]
+            self.chain.layers[0].count = estimated_count(self.chain.layers, self.chain.is_blocked)
+            return True
+        finally:
+            gate_leave(&self.gate)
+            gate_leave(&other.gate)
+
+    def _has_bits_of(self, Filter other not None, /):
+        cdef size_t i
+        if other is self:
+            return True
+        gate_enter_both(&self.gate, &other.gate)
+        cdef bint same = self.has_shape_of(other)
+        for i in range(self.chain.length):
+            same = same and not memcmp(
+                self.chain.layers[i].bits, other.chain.layers[i].bits, self.chain.layers[i].size
+            )
+        gate_leave(&self.gate)
+        gate_leave(&other.gate)
+        return same
+
+    def _layers(self, bint writable=False):
+        """Return (bits, capacity, count, probes, error rate, bits per item) for each layer."""
+        cdef list fields = []  # flat: making a tuple could start a collection inside the gate
+        cdef const Layer* layer
+        cdef size_t i
+        self.require_layers()
+        gate_enter(&self.gate)
+        try:
+            if writable:
+                self.make_writable()
+            for i in range(self.chain.length):
+                layer = &self.chain.layers[i]
+                fields.append(<object>layer.owner)
+                fields.append(layer.capacity)
+                fields.append(layer.count)
+                fields.append(layer.probes)
+                fields.append(layer.error_rate)
+                fields.append(layer.bits_per_item)
+        finally:
+            gate_leave(&self.gate)
+        return [tuple(fields[at:at + 6]) for at in range(0, len(fields), 6)]
+
+    def _growth_size(self):
+        """Return the bytes that one more new item would allocate: 0 unless the filter is full.
+
+        A full fixed filter gives -1, and one that can add no layer raises as `add` would.
+        """
+        cdef const Layer* last
+        self.require_layers()
+        gate_enter(&self.gate)
+        try:
+            last = &self.chain.layers[self.chain.length - 1]
+            if last.count < last.capacity:
+                return 0
+            return plan_next(&self.chain, self._growth).size if self.chain.grows else -1
+        finally:
+            gate_leave(&self.gate)
+
+    @cython.final
+    cdef Layer totals(self) noexcept:
+        cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL)
+        cdef size_t i
+        gate_enter(&self.gate)
+        for i in range(self.chain.length):
+            total.size += self.chain.layers[i].size
+            total.capacity += self.chain.layers[i].capacity
+            total.count += self.chain.layers[i].count
+        gate_leave(&self.gate)
+        return total
+
+    def count(self):
+        """Return how many added items were new. After a union or intersection it is an estimate."""
+        return self.totals().count
+
+    @property
+    def capacity(self):
+        """How many items fit before the filter has to grow or, if it is fixed, gets worse."""
+        return self.totals().capacity
+
+    @property
+    def nbytes(self):
+        """The memory that the bits take."""
+        return self.totals().size
+
+    @property
+    def layout(self):
+        """Either "blocked" or "redis"."""
+        return "blocked" if self.chain.is_blocked else "redis"
+
+    @property
+    def estimated_error_rate(self):
+        """The chance that an absent item is found now, measured from the bits."""
+        cdef double rate = 0
+        cdef size_t i
+        gate_enter(&self.gate)
+        for i in range(self.chain.length):
+            rate += (1 - rate) * measured_error_rate(&self.chain.layers[i], self.chain.is_blocked)
+        gate_leave(&self.gate)
+        return rate
+
+
+def planned_size(bint is_blocked, bint grows, uint64_t capacity, double error_rate, /):
+    """Return the bytes that a new filter would take."""
+    return plan_first(is_blocked, grows, capacity, error_rate).size

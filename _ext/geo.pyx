@@ -1,0 +1,277 @@
+"""The geo index's Python face, and its results. geosearch.pyx does the searching.
+
+A search copies the members' bytes and the scores out of the set, already in order. Python objects
+are made only for the hits that are looked at, and later changes to the index do not show.
+"""
+
+cimport cython
+from cpython.ref cimport Py_INCREF
+from libc.stdint cimport INT64_MAX, uint64_t
+from libc.string cimport memcpy
+
+from .arguments cimport Words, real, whole, words_of
+from .compat cimport load32, load64
+from .geohash cimport (
+    MAX_LATITUDE,
+    check_position,
+    checked_score,
+    latitude_of,
+    longitude_of,
+    metres_between,
+    metres_in,
+    score_of_position,
+)
+from .geosearch cimport Search, Shape, search_release, search_shape
+from .items cimport ItemType, item_object
+from .members cimport Ref, padded_key_size, record_key, record_type
+from .memory cimport allocate, release
+from .runtime cimport breathe, gate_enter, gate_leave
+from .sortedset cimport ScoredMembers, put
+
+
+cdef extern from "Python.h":
+    """
+    static PyStructSequence_Field hit_fields[] = {
+        {"member", NULL}, {"distance", "in the unit of the search"}, {"lon", NULL}, {"lat", NULL},
+        {NULL, NULL}};
+    static PyStructSequence_Desc hit_description = {
+        "probds.geo.Hit", "A member that a search found.", hit_fields, 4};
+    #define new_hit_type() ((PyObject *)PyStructSequence_NewType(&hit_description))
+    #define new_hit(type) PyStructSequence_New((PyTypeObject *)(type))
+    """
+    object new_hit_type()
+    object new_hit(object type)
+    void PyStructSequence_SetItem(object hit, Py_ssize_t index, object value)
+
+
+cdef object hit_type = new_hit_type()
+Hit = hit_type
+
+cdef size_t KEPT_WORK = 1 << 20  # working memory past this is given back after a search
+
+
+cdef inline void set_field(hit, Py_ssize_t index, value) noexcept:
+    Py_INCREF(value)
+    PyStructSequence_SetItem(hit, index, value)
+
+
+@cython.final
+@cython.collection_type("sequence")
+cdef class Hits:
+    """What a search found, nearest first: a sequence of Hit that also gives whole columns."""
+
+    cdef char* block  # the scores, then the Refs, then the records that those point into
+    cdef size_t size
+    cdef size_t count
+    cdef double lon, lat, unit
+
+    def __dealloc__(self):
+        release(self.block, self.size)
+
+    cdef int fill(self, const Search* search, const char* records) except -1:
+        cdef const uint64_t* scores = <const uint64_t*>search.scores.data
+        cdef const Ref* refs = <const Ref*>search.refs.data
+        cdef size_t i, words, count = search.count, at = (12 * count + 7) // 8
+        cdef size_t size = 8 * at
+        cdef const char* record
+        for i in range(count):
+            size += padded_key_size(record_key(records, refs[search.found[i].value]).size)
+        if size >> 35:
+            raise MemoryError("the hits of one search can take at most 32 GiB")
+        cdef uint64_t* block = <uint64_t*>allocate(size)
+        cdef Ref* own_refs = <Ref*>(block + count)
+        for i in range(count):
+            record = records + 8 * <size_t>refs[search.found[i].value]
+            block[i], own_refs[i] = scores[search.found[i].value], at
+            words = padded_key_size(load32(record) >> 2) // 8
+            block[at], block[at + words - 1] = load64(record), load64(record + 8 * (words - 1))
+            if words > 2:
+                memcpy(block + at, record, 8 * words)
+            at += words
+        self.block, self.size, self.count = <char*>block, size, count
+        return 0
+
+    cdef inline uint64_t score(self, size_t index) noexcept:
+        return (<const uint64_t*>self.block)[index]
+
+    cdef inline object member(self, size_t index):
+        cdef Ref ref = (<const Ref*>(self.block + 8 * self.count))[index]
+        return item_object(record_key(self.block, ref), <ItemType>record_type(self.block, ref))
+
+    cdef inline double distance(self, size_t index) noexcept:
+        cdef uint64_t score = self.score(index)
+        return metres_between(self.lon, self.lat, longitude_of(score), latitude_of(score)) / self.unit
+
+    cdef object hit(self, size_t index):
+        member, distance = self.member(index), <object>self.distance(index)
+        lon, lat = <object>longitude_of(self.score(index)), <object>latitude_of(self.score(index))
+        hit = new_hit(hit_type)
+        set_field(hit, 0, member)
+        set_field(hit, 1, distance)
+        set_field(hit, 2, lon)
+        set_field(hit, 3, lat)
+        return hit
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, index):
+        positions = range(self.count)[index]
+        if isinstance(positions, int):
+            return self.hit(positions)
+        return [self.hit(position) for position in positions]
+
+    def __iter__(self):
+        cdef size_t index
+        for index in range(self.count):
+            yield self.hit(index)
+
+    def __eq__(self, other):
+        return list(self) == list(other) if isinstance(other, (Hits, list)) else NotImplemented
+
+    def __reduce__(self):
+        return list, (list(self),)
+
+    def __repr__(self):
+        return repr(list(self))
+
+    @property
+    def members(self):
+        """The members, as a list."""
+        cdef size_t index
+        return [self.member(index) for index in range(self.count)]
+
+    cdef object column(self, int field):
+        import numpy
+
+        array = numpy.empty(self.count)
+        cdef Words words = words_of(array, True)
+        cdef size_t i
+        for i in range(self.count):
+            (<double*>words.data)[i] = (
+                self.distance(i) if field == 1
+                else longitude_of(self.score(i)) if field == 2
+                else latitude_of(self.score(i))
+            )
+        return array
+
+    @property
+    def distances(self):
+        """The distances, as a numpy array."""
+        return self.column(1)
+
+    @property
+    def lons(self):
+        """The longitudes, as a numpy array."""
+        return self.column(2)
+
+    @property
+    def lats(self):
+        """The latitudes, as a numpy array."""
+        return self.column(3)
+
+
+cdef inline double length_of(value, str name, double unit) except -1:
+    cdef double length = real(value, name)
+    if not length >= 0:
+        raise ValueError(f"{name} must be at least 0, not {length}")
+    return length * unit
+
+
+cdef inline Shape shape_of(radius, width, height, double unit) except *:
+    if radius is not None and width is None and height is None:
+        return Shape(0, 0, False, length_of(radius, "radius", unit), 0, 0)
+    if radius is not None or width is None or height is None:
+        raise TypeError("a search needs either radius, or width and height")
+    return Shape(
+        0, 0, True, 0, length_of(width, "width", unit) / 2, length_of(height, "height", unit) / 2
+    )
+
+
+cdef inline size_t most_of(count) except? 0:
+    return INT64_MAX if count is None else whole(count, "count", 0, INT64_MAX)
+
+
+@cython.no_gc_clear  # so that `places` is never None once it is set
+cdef class Searcher:
+    cdef ScoredMembers places
+    cdef Search working  # guarded by the gate of `places`
+
+    def __dealloc__(self):
+        search_release(&self.working)
+
+    def _attach(self, ScoredMembers places not None, /):
+        if self.places is not None:
+            raise RuntimeError("a geo index can be initialised only once")
+        self.places = places
+
+    @cython.final
+    cdef inline ScoredMembers attached(self):
+        if self.places is None:
+            raise RuntimeError("the geo index was never initialised")
+        return self.places
+
+    @property
+    def sorted_set(self):
+        """The sorted set of 52-bit scores that is the whole index. Changes to it show at once."""
+        return self.attached()
+
+    def add(self, member, *, lon, lat):
+        """Add a member or move it, and return True if it is new."""
+        cdef double x = real(lon, "lon"), y = real(lat, "lat")
+        check_position(x, y, MAX_LATITUDE)
+        return put(self.attached(), member, score_of_position(x, y))
+
+    @cython.final
+    cdef Hits find(self, Shape shape, double unit, size_t most):
+        cdef ScoredMembers places = self.attached()
+        cdef Hits hits = Hits.__new__(Hits)
+        check_position(shape.lon, shape.lat, 90)
+        hits.lon, hits.lat, hits.unit = shape.lon, shape.lat, unit
+        gate_enter(&places.gate)
+        try:
+            search_shape(&self.working, &places.scored.entries, shape, most)
+            hits.fill(&self.working, places.scored.members.records.data)
+        finally:
+            if self.working.work.capacity > KEPT_WORK:
+                search_release(&self.working)
+            gate_leave(&places.gate)
+        return hits
+
+    def search(
+        self, *, lon=None, lat=None, radius=None, unit="m", count=None, member=None, width=None,
+        height=None,
+    ):
+        """Return the members within a circle or a box, edge included, nearest first.
+
+        The centre is `lon` and `lat`, or a `member`. The shape is a `radius`, or a `width` and a
+        `height`. Lengths and distances are in `unit`: m, km, ft or mi. `count` keeps the nearest.
+        """
+        cdef double metres = metres_in(unit)
+        cdef Shape shape = shape_of(radius, width, height, metres)
+        cdef uint64_t score
+        if member is None and lon is not None and lat is not None:
+            shape.lon, shape.lat = real(lon, "lon"), real(lat, "lat")
+        elif member is not None and lon is None and lat is None:
+            score = checked_score(self.attached()[member])
+            shape.lon, shape.lat = longitude_of(score), latitude_of(score)
+        else:
+            raise TypeError("a search needs either lon and lat, or member")
+        return self.find(shape, metres, most_of(count))
+
+    def _search_many(self, lon, lat, radius, width, height, unit, count, /):
+        cdef Words x = words_of(lon), y = words_of(lat)
+        cdef double metres = metres_in(unit)
+        cdef Shape shape = shape_of(radius, width, height, metres)
+        cdef size_t i, work = 0, most = most_of(count)
+        cdef Hits hits
+        if x.length != y.length:
+            raise ValueError(f"lon has {x.length:,} values but lat has {y.length:,}")
+        results = []
+        for i in range(x.length):
+            shape.lon, shape.lat = (<const double*>x.data)[i], (<const double*>y.data)[i]
+            results.append(hits := self.find(shape, metres, most))
+            work += 32 + hits.count
+            if work > 1 << 18:
+                work = breathe()
+        return results

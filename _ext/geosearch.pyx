@@ -1,0 +1,267 @@
+"""Finding the entries of a skiplist of geohash scores that lie in a circle or a box.
+
+Promise  The result equals a full scan with Redis's formulas, nearest first, ties by score.
+Gather   The shape's bounding box, in cells, runs through the scores from its lowest corner to its
+         highest. While that stretch holds many entries and much that is outside the box, it is
+         split where the two corners' scores first differ (Tropf and Herzog, 1981). So the number
+         of seeks follows the density of the data, and not a fixed grid.
+Order    A vectorised haversine filters and sorts the candidates. The exact distance is worked out
+         only at the rim and for near ties.
+"""
+
+from libc.math cimport asin, cos, fabs, sin
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from .compat cimport leading_zeros
+from .geohash cimport (
+    CELLS,
+    DEGREE,
+    EARTH_RADIUS,
+    HALF_TURN,
+    LATITUDE_BITS,
+    LONGITUDE_BITS,
+    MAX_LATITUDE,
+    cell_of,
+    even_bits,
+    haversines,
+    interleave,
+    latitude_of,
+    longitude_of,
+    metres_between,
+    score_of_position,
+)
+from .memory cimport buffer_release, buffer_room
+from .ordering cimport key_of_double, sort_keyed
+from .runtime cimport vector_level
+from .skiplist cimport (
+    Cursor,
+    Leaf,
+    Path,
+    cursor_at,
+    cursor_at_rank,
+    links_of,
+    score_at,
+    scores_below,
+    scores_of,
+    seek_score,
+    step_forward,
+    tags_of,
+)
+
+
+cdef enum:
+    FEW = 48                  # scanning this many entries costs less than another split
+    LAST_CELL = (1 << 27) - 1  # every cell from 2^26 on decodes to the top edge
+
+cdef double DOUBT = 1e-9  # far above the relative error of a haversine
+
+
+cdef void search_release(Search* search) noexcept:
+    buffer_release(&search.scores)
+    buffer_release(&search.refs)
+    buffer_release(&search.work)
+
+
+cdef inline void skip_to(const Skiplist* entries, Cursor* cursor, double score) noexcept:
+    """Move forward to the first entry with at least that score."""
+    cdef Path path
+    cdef const double* scores = scores_of(cursor.leaf)
+    if scores[cursor.leaf.count - 1] >= score:
+        cursor.index += scores_below(scores + cursor.index, cursor.leaf.count - cursor.index, score)
+    else:
+        seek_score(entries, score, False, &path)
+        cursor[0] = cursor_at(&path)
+
+
+cdef inline bint few_remain(Cursor cursor, double end) noexcept:
+    cdef size_t index = cursor.index + FEW
+    if index < cursor.leaf.count:
+        return scores_of(cursor.leaf)[index] >= end
+    cdef Leaf* following = links_of(cursor.leaf).next
+    if links_of(cursor.leaf).fence >= end:
+        return True
+    return scores_of(following)[min(index - cursor.leaf.count, following.count - 1)] >= end
+
+
+cdef int scan(Search* search, Cursor* cursor, uint64_t low, uint64_t high, double end) except -1:
+    """Keep the entries up to `end` that are in the box with those corners."""
+    cdef uint64_t west = low & LONGITUDE_BITS, width = (high & LONGITUDE_BITS) - west
+    cdef uint64_t south = low & LATITUDE_BITS, height = (high & LATITUDE_BITS) - south
+    cdef uint64_t score
+    cdef uint64_t* kept_scores
+    cdef uint32_t* kept_refs
+    cdef const double* scores
+    cdef const uint32_t* refs
+    cdef size_t i, kept, count
+    while cursor.leaf:
+        scores, refs, count = scores_of(cursor.leaf), tags_of(cursor.leaf), cursor.leaf.count
+        kept_scores = <uint64_t*>buffer_room(&search.scores, 8 * count)
+        kept_refs = <uint32_t*>buffer_room(&search.refs, 4 * count)
+        i, kept = cursor.index, 0
+        while i < count and scores[i] < end:
+            score = <int64_t>scores[i]
+            kept_scores[kept], kept_refs[kept] = score, refs[i]
+            kept += (
+                ((score & LONGITUDE_BITS) - west <= width)
+                & ((score & LATITUDE_BITS) - south <= height)
+            )
+            i += 1
+        search.scores.size += 8 * kept
+        search.refs.size += 4 * kept
+        if i < count:
+            cursor.index = i
+            break
+        cursor[0] = Cursor(links_of(cursor.leaf).next, 0)
+    return 0
+
+
+cdef inline double not_below(uint64_t score) noexcept:
+    """The least double that is at least `score`: past 2^53 there are only even ones."""
+    return <double><int64_t>(score + (score >> 53 & score & 1))
+
+
+cdef int gather_box(
+    Search* search, const Skiplist* entries, Cursor* cursor, uint64_t low, uint64_t high
+) except -1:
+    cdef double end = not_below(high + 1)
+    if cursor.leaf and score_at(cursor[0]) < not_below(low):
+        skip_to(entries, cursor, not_below(low))
+    if not cursor.leaf or score_at(cursor[0]) >= end:
+        return 0
+    if few_remain(cursor[0], end):
+        return scan(search, cursor, low, high, end)
+    cdef double width = even_bits(high >> 1) - even_bits(low >> 1) + 1
+    cdef double height = even_bits(high) - even_bits(low) + 1
+    if 2 * width * height > <double>(high - low):
+        return scan(search, cursor, low, high, end)
+    cdef uint64_t bit = 1ULL << 63 - leading_zeros(low ^ high)
+    cdef uint64_t below = (bit - 1) & (LATITUDE_BITS if bit & LATITUDE_BITS else LONGITUDE_BITS)
+    gather_box(search, entries, cursor, low, (high ^ bit) | below)
+    return gather_box(search, entries, cursor, (low | bit) & ~below, high)
+
+
+cdef inline uint32_t cell_before(double degrees, double limit) noexcept:
+    return 0 if degrees <= -limit else max(1, cell_of(min(degrees, limit), limit)) - 1
+
+
+cdef inline uint32_t cell_after(double degrees, double limit) noexcept:
+    return LAST_CELL if degrees >= limit - 1e-5 else cell_of(max(degrees, -limit), limit) + 1
+
+
+cdef double longitude_reach(Shape shape, double angle) noexcept:
+    """How many degrees east and west the shape reaches, given the angle that it reaches north."""
+    cdef double top = fabs(shape.lat) * DEGREE + angle, sine
+    if shape.is_box:
+        sine = sin(min(shape.half_width / EARTH_RADIUS, HALF_TURN) / 2)
+        sine /= cos(min(top, MAX_LATITUDE * DEGREE))
+        return 2 * asin(sine) / DEGREE if sine < 0.9999 else 180
+    if top >= HALF_TURN / 2:
+        return 180
+    sine = angle / cos(shape.lat * DEGREE)
+    if sine < 0.1:  # then asin(sine) < sine * 1.002, and two calls are saved
+        return sine * 1.002 / DEGREE
+    sine = sin(angle) / cos(shape.lat * DEGREE)
+    return asin(sine) / DEGREE if sine < 0.9999 else 180
+
+
+cdef int gather(Search* search, const Skiplist* entries, Shape shape) except -1:
+    cdef double angle = (shape.half_height if shape.is_box else shape.radius) / EARTH_RADIUS
+    cdef uint32_t south = cell_before(shape.lat - angle / DEGREE, MAX_LATITUDE)
+    cdef uint32_t north = cell_after(shape.lat + angle / DEGREE, MAX_LATITUDE)
+    cdef double reach = longitude_reach(shape, angle) + 1e-7
+    cdef double west = shape.lon - reach, east = shape.lon + reach
+    cdef uint32_t first = cell_before(west + 360 if west < -180 else west, 180)
+    cdef uint32_t last = cell_after(east - 360 if east > 180 else east, 180)
+    cdef Cursor cursor = Cursor(entries.head, 0)
+    search.scores.size = search.refs.size = 0
+    if reach > 179:
+        first, last = 0, LAST_CELL
+    elif first > last:  # across the antimeridian
+        gather_box(search, entries, &cursor, interleave(0, south), interleave(last, north))
+        cursor, last = Cursor(entries.head, 0), LAST_CELL
+    return gather_box(search, entries, &cursor, interleave(first, south), interleave(last, north))
+
+
+cdef inline double metres_to(Shape shape, uint64_t score) noexcept:
+    return metres_between(shape.lon, shape.lat, longitude_of(score), latitude_of(score))
+
+
+cdef bint contains(Shape shape, uint64_t score) noexcept:
+    if not shape.is_box:
+        return metres_to(shape, score) <= shape.radius
+    cdef double lat = latitude_of(score)
+    return (
+        EARTH_RADIUS * fabs(lat * DEGREE - shape.lat * DEGREE) <= shape.half_height
+        and metres_between(longitude_of(score), lat, shape.lon, lat) <= shape.half_width
+    )
+
+
+cdef void settle_ties(Search* search, Shape shape, Keyed* spare, size_t most) noexcept:
+    """Sort each run of keys that are too close to trust by exact distance, then by score."""
+    cdef const uint64_t* scores = <const uint64_t*>search.scores.data
+    cdef Keyed* found = search.found
+    cdef size_t i, stop, start = 0
+    while start + 1 < search.count and start < most:
+        stop = start + 1
+        while stop < search.count and found[stop].key - found[stop - 1].key <= (
+            (found[stop].key >> 36) + 2
+        ):
+            stop += 1
+        if stop - start > 1:
+            for i in range(start, stop):
+                found[i].key = scores[found[i].value]
+            sort_keyed(found + start, spare, stop - start)
+            for i in range(start, stop):
+                found[i].key = key_of_double(metres_to(shape, found[i].key))
+            sort_keyed(found + start, spare, stop - start)
+        start = stop
+
+
+cdef int rank_candidates(Search* search, size_t count, Shape shape, size_t most) except -1:
+    cdef size_t i, kept = 0
+    cdef const uint64_t* scores = <const uint64_t*>search.scores.data
+    cdef Keyed* found = <Keyed*>buffer_room(&search.work, 2 * count * sizeof(Keyed))
+    cdef double* values = <double*>(found + count)  # later, the sort's spare room
+    cdef double rim = 1 if shape.is_box else sin(min(shape.radius / EARTH_RADIUS, HALF_TURN) / 2)
+    cdef double outer = rim * rim * (1 + DOUBT) + 1e-40
+    cdef double inner = -1 if shape.is_box else rim * rim * (1 - DOUBT) - 1e-40
+    cdef double scale = 2.0**62 / outer
+    haversines(vector_level, scores, count, shape.lon, shape.lat, cos(shape.lat * DEGREE), values)
+    for i in range(count):
+        found[kept] = Keyed(<int64_t>(min(values[i], outer) * scale), i)
+        if (values[i] > inner) & (values[i] <= outer):
+            kept += contains(shape, scores[i])
+        else:
+            kept += values[i] <= inner
+    sort_keyed(found, found + count, kept)
+    search.found, search.count = found, kept
+    settle_ties(search, shape, found + count, most)
+    search.count = min(kept, most)
+    return 0
+
+
+cdef int narrow(Search* search, const Skiplist* entries, Shape* shape, size_t most) except -1:
+    """Shrink a circle that need only hold `most` entries: its neighbours in score bound it."""
+    cdef Path path
+    cdef double lat = max(-MAX_LATITUDE, min(shape.lat, MAX_LATITUDE))
+    cdef size_t rank = seek_score(entries, score_of_position(shape.lon, lat), False, &path)
+    cdef size_t count = 0, reach = most + 8
+    cdef Cursor cursor = cursor_at_rank(entries, rank - min(rank, reach))
+    search.scores.size = 0
+    cdef uint64_t* scores = <uint64_t*>buffer_room(&search.scores, 16 * reach)
+    while cursor.leaf and count < 2 * reach and 0 <= score_at(cursor) < 4 * CELLS * CELLS:
+        scores[count] = <uint64_t>score_at(cursor)
+        count += 1
+        step_forward(&cursor)
+    rank_candidates(search, count, shape[0], most)
+    if search.count == most:
+        shape.radius = metres_to(shape[0], scores[search.found[most - 1].value])
+    return 0
+
+
+cdef int search_shape(Search* search, const Skiplist* entries, Shape shape, size_t most) except -1:
+    """Leave the `most` nearest entries within the shape in `search.found`."""
+    if not shape.is_box and 0 < most < entries.length // 4:
+        narrow(search, entries, &shape, most)
+    gather(search, entries, shape)
+    return rank_candidates(search, search.scores.size // 8, shape, most)

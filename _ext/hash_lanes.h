@@ -1,0 +1,223 @@
+/* The hashes of hashes.h for many items: eight at a time with AVX-512, else one by one.
+ *
+ * Lane i of vector w holds word w of item i. Items get there by masked loads, which read nothing
+ * outside them, and a transposition; integers are spelt in decimal inside the lanes. AVX2 has no
+ * 64-bit multiplication and gains nothing here.
+ */
+#ifndef PROBDS_HASH_LANES_H
+#define PROBDS_HASH_LANES_H
+
+#include "hashes.h"
+
+#ifdef HAVE_X86_VECTORS
+typedef uint64_t Lanes __attribute__((vector_size(64)));
+#define LANES AVX512 INLINE
+#define ALL(value) ((Lanes)_mm512_set1_epi64((long long)(value)))
+#define AT_LEAST(lanes, value) _mm512_cmpge_epu64_mask((__m512i)(lanes), (__m512i)ALL(value))
+#define CHOOSE(mask, yes, no) ((Lanes)_mm512_mask_mov_epi64((__m512i)(no), mask, (__m512i)(yes)))
+#define ROTATE(lanes, by) ((Lanes)_mm512_rol_epi64((__m512i)(lanes), by))
+#define TIMES32(lanes, value) ((Lanes)_mm512_mul_epu32((__m512i)(lanes), (__m512i)ALL(value)))
+/* Unlike << and >>, these are defined for counts past 63, where they give zero. */
+#define SHIFT_UP(lanes, by) ((Lanes)_mm512_sllv_epi64((__m512i)(lanes), (__m512i)(by)))
+#define SHIFT_DOWN(lanes, by) ((Lanes)_mm512_srlv_epi64((__m512i)(lanes), (__m512i)(by)))
+
+enum { LANE_BYTES = 256 }; /* a group with a longer item goes one by one */
+
+LANES Lanes murmur64a_lanes(const Lanes *words, size_t count, Lanes sizes, Lanes seed) {
+    Lanes h = seed ^ sizes * MURMUR2_M;
+    for (size_t w = 0; w < count; w++) {
+        __mmask8 whole = AT_LEAST(sizes, 8 * w + 8), any = AT_LEAST(sizes, 8 * w + 1);
+        Lanes word = words[w], mixed = word * MURMUR2_M;
+        word = CHOOSE(whole, (mixed ^ mixed >> 47) * MURMUR2_M, word);
+        h = CHOOSE(any, (h ^ word) * MURMUR2_M, h);
+    }
+    h = (h ^ h >> 47) * MURMUR2_M;
+    return h ^ h >> 47;
+}
+
+LANES Lanes murmur3_finish_lanes(Lanes h) {
+    h = (h ^ h >> 33) * MURMUR3_F1;
+    h = (h ^ h >> 33) * MURMUR3_F2;
+    return h ^ h >> 33;
+}
+
+/* Words past an item's end are zero and change nothing. With an odd count, one more is read. */
+LANES void murmur3_lanes(const Lanes *words, size_t count, Lanes sizes, Lanes *first,
+                         Lanes *second) {
+    Lanes a = ALL(0), b = ALL(0);
+    for (size_t w = 0; w < count; w += 2) {
+        __mmask8 whole = AT_LEAST(sizes, 8 * w + 16);
+        a ^= ROTATE(words[w] * MURMUR3_C1, 31) * MURMUR3_C2;
+        a = CHOOSE(whole, (ROTATE(a, 27) + b) * 5 + 0x52dce729, a);
+        b ^= ROTATE(words[w + 1] * MURMUR3_C2, 33) * MURMUR3_C1;
+        b = CHOOSE(whole, (ROTATE(b, 31) + a) * 5 + 0x38495ab5, b);
+    }
+    b ^= sizes;
+    a = (a ^ sizes) + b;
+    b = murmur3_finish_lanes(b + a);
+    *first = murmur3_finish_lanes(a) + b;
+    *second = *first + b;
+}
+
+LANES void digest_lanes(HashKind kind, const Lanes *words, size_t count, Lanes sizes, uint64_t *a,
+                        uint64_t *b) {
+    Lanes first, second;
+    if (kind == HASH_MURMUR3) {
+        murmur3_lanes(words, count, sizes, &first, &second);
+    } else {
+        first = murmur64a_lanes(words, count, sizes, ALL(kind == HASH_HLL ? HLL_SEED : MURMUR2_M));
+        second = kind == HASH_HLL ? first : murmur64a_lanes(words, count, sizes, first);
+    }
+    _mm512_storeu_si512(a, (__m512i)first);
+    if (kind != HASH_HLL) _mm512_storeu_si512(b, (__m512i)second);
+}
+
+/* Bytes `from` to `from` + 63 of eight items, zero-padded, as eight vectors of words. */
+LANES void load_words(const Span *spans, size_t from, Lanes *words) {
+    __m512i rows[8], pairs[8], quads[8];
+    for (int i = 0; i < 8; i++) {
+        size_t size = spans[i].size > from ? spans[i].size - from : 0;
+        rows[i] = _mm512_maskz_loadu_epi8(_bzhi_u64(~0ULL, size > 64 ? 64 : size),
+                                          (const void *)((uintptr_t)spans[i].data + from));
+    }
+    for (int i = 0; i < 4; i++) {
+        pairs[i] = _mm512_unpacklo_epi64(rows[2 * i], rows[2 * i + 1]);
+        pairs[i + 4] = _mm512_unpackhi_epi64(rows[2 * i], rows[2 * i + 1]);
+    }
+    for (int i = 0; i < 4; i++) {
+        quads[i] = _mm512_shuffle_i64x2(pairs[2 * i], pairs[2 * i + 1], 0x88);
+        quads[i + 4] = _mm512_shuffle_i64x2(pairs[2 * i], pairs[2 * i + 1], 0xdd);
+    }
+    for (int i = 0; i < 4; i++) {
+        words[i] = (Lanes)_mm512_shuffle_i64x2(quads[2 * i], quads[2 * i + 1], 0x88);
+        words[i + 4] = (Lanes)_mm512_shuffle_i64x2(quads[2 * i], quads[2 * i + 1], 0xdd);
+    }
+}
+
+/* Returns 0, having done nothing, if an item is too long. */
+LANES int hash_eight_spans(HashKind kind, const Span *spans, uint64_t *a, uint64_t *b) {
+    Lanes words[LANE_BYTES / 8];
+    Lanes sizes = (Lanes)_mm512_permutex2var_epi64(_mm512_loadu_si512(spans),
+                                                   (__m512i)(Lanes){1, 3, 5, 7, 9, 11, 13, 15},
+                                                   _mm512_loadu_si512(spans + 4));
+    if (!AT_LEAST(sizes, 65)) {
+        load_words(spans, 0, words);
+        if (AT_LEAST(sizes, 33)) digest_lanes(kind, words, 8, sizes, a, b);
+        else if (AT_LEAST(sizes, 17)) digest_lanes(kind, words, 4, sizes, a, b);
+        else digest_lanes(kind, words, 2, sizes, a, b);
+        return 1;
+    }
+    size_t longest = _mm512_reduce_max_epu64((__m512i)sizes);
+    if (longest > LANE_BYTES) return 0;
+    for (size_t from = 0; from < longest; from += 64) load_words(spans, from, words + from / 8);
+    digest_lanes(kind, words, (longest + 7) / 8, sizes, a, b);
+    return 1;
+}
+
+LANES Lanes eight_digits_lanes(Lanes values) {
+    Lanes high = TIMES32(values, 109951163) >> 40;
+    __m512i fours = (__m512i)(high | (values - TIMES32(high, 10000)) << 32);
+    __m512i hundreds = _mm512_srli_epi16(_mm512_mulhi_epu16(fours, _mm512_set1_epi16(5243)), 3);
+    __m512i rest = _mm512_sub_epi16(fours, _mm512_mullo_epi16(hundreds, _mm512_set1_epi16(100)));
+    __m512i twos = hundreds | _mm512_slli_epi32(rest, 16);
+    __m512i tens = _mm512_mulhi_epu16(twos, _mm512_set1_epi16(6554));
+    rest = _mm512_sub_epi16(twos, _mm512_mullo_epi16(tens, _mm512_set1_epi16(10)));
+    return (Lanes)(tens | _mm512_slli_epi16(rest, 8));
+}
+
+/* Divides by 1e8 and returns the remainder. Doubles give the quotient to within one. */
+LANES Lanes split_digits(Lanes *values) {
+    __m512d estimate = _mm512_cvtepu64_pd((__m512i)*values) * 1e-8 - 0.25;
+    Lanes quotient = (Lanes)_mm512_cvttpd_epi64(estimate), rest = *values - quotient * 100000000;
+    __mmask8 short_by_one = AT_LEAST(rest, 100000000);
+    *values = CHOOSE(short_by_one, quotient + 1, quotient);
+    return CHOOSE(short_by_one, rest - 100000000, rest);
+}
+
+/* The bits of leading zero digits in each word of digits: 64 where all are zero. */
+LANES Lanes zero_digit_bits(Lanes digits) {
+    return (64 - (Lanes)_mm512_lzcnt_epi64((__m512i)((digits - 1) & ~digits))) & 0x78;
+}
+
+LANES void hash_eight_integers(HashKind kind, const uint64_t *integers, int is_signed,
+                               uint64_t *a, uint64_t *b) {
+    const uint64_t ascii = 0x3030303030303030ULL;
+    Lanes values = (Lanes)_mm512_loadu_si512(integers), words[4] = {{0}};
+    if (!AT_LEAST(values, 100000000)) {
+        Lanes digits = eight_digits_lanes(values), skip = zero_digit_bits(digits | 1ULL << 56);
+        words[0] = SHIFT_DOWN(digits | ascii, skip);
+        digest_lanes(kind, words, 1, 8 - (skip >> 3), a, b);
+        return;
+    }
+    __mmask8 negative = is_signed ? AT_LEAST(values, 1ULL << 63) : 0;
+    values = CHOOSE(negative, -values, values);
+    Lanes low = eight_digits_lanes(split_digits(&values));
+    Lanes middle = eight_digits_lanes(split_digits(&values)), high = eight_digits_lanes(values);
+
+    /* Of the 24 digits, drop the leading zeros, but keep one to become a minus sign. */
+    Lanes skip = zero_digit_bits(low | 1ULL << 56) + 128;
+    skip = CHOOSE(AT_LEAST(middle, 1), zero_digit_bits(middle) + 64, skip);
+    skip = CHOOSE(AT_LEAST(high, 1), zero_digit_bits(high), skip);
+    skip = CHOOSE(negative, skip - 8, skip);
+    high |= ascii, middle |= ascii, low |= ascii;
+    words[0] = SHIFT_DOWN(high, skip) | SHIFT_UP(middle, 64 - skip) |
+               SHIFT_DOWN(middle, skip - 64) | SHIFT_UP(low, 128 - skip) |
+               SHIFT_DOWN(low, skip - 128);
+    words[0] = CHOOSE(negative, words[0] - ('0' - '-'), words[0]);
+    words[1] = SHIFT_DOWN(middle, skip) | SHIFT_UP(low, 64 - skip) | SHIFT_DOWN(low, skip - 64);
+    words[2] = SHIFT_DOWN(low, skip);
+    digest_lanes(kind, words, 3, 24 - (skip >> 3), a, b);
+}
+
+/* Both return how many of the leading items they hashed. */
+AVX512 static size_t hash_spans_avx512(HashKind kind, const Span *spans, size_t count,
+                                       uint64_t *a, uint64_t *b) {
+    size_t i = 0;
+    while (i + 8 <= count && hash_eight_spans(kind, spans + i, a + i, b + i)) i += 8;
+    return i;
+}
+
+AVX512 static size_t hash_integers_avx512(HashKind kind, const uint64_t *integers, int is_signed,
+                                          size_t count, uint64_t *a, uint64_t *b) {
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) hash_eight_integers(kind, integers + i, is_signed, a + i, b + i);
+    return i;
+}
+#else
+#define hash_spans_avx512(...) 0
+#define hash_integers_avx512(...) 0
+#endif
+
+/* Digest i goes to a[i] and b[i]. HASH_HLL leaves `b` alone. */
+static inline void hash_spans(int level, HashKind kind, const Span *spans, size_t count,
+                              uint64_t *a, uint64_t *b) {
+    for (size_t i = 0; i < count;) {
+        size_t stop = count;
+        if (level == VECTOR_AVX512) {
+            i += hash_spans_avx512(kind, spans + i, count - i, a + i, b + i);
+            if (i + 8 < count) stop = i + 8;
+        }
+        for (; i < stop; i++) {
+            Digest digest = digest_of(kind, spans[i].data ? spans[i].data : "", spans[i].size);
+            a[i] = digest.a;
+            if (kind != HASH_HLL) b[i] = digest.b;
+        }
+    }
+}
+
+static inline void hash_integers(int level, HashKind kind, const uint64_t *integers, int is_signed,
+                                 size_t count, uint64_t *a, uint64_t *b) {
+    /* All texts are written before any is read: a load that straddles two fresh stores stalls. */
+    char room[32][DECIMAL_ROOM];
+    Span spans[32];
+    size_t i = 0;
+    if (level == VECTOR_AVX512) i = hash_integers_avx512(kind, integers, is_signed, count, a, b);
+    for (size_t group; i < count; i += group) {
+        group = count - i < 32 ? count - i : 32;
+        for (size_t j = 0; j < group; j++)
+            spans[j] = decimal_text(integers[i + j], is_signed, room[j]);
+        hash_spans(VECTOR_PLAIN, kind, spans, group, a + i, b + i);
+    }
+}
+
+#endif

@@ -1,0 +1,22 @@
+from libc.stdint cimport uint64_t
+
+from .compat cimport Span
+
+
+cdef extern from "hashes.h" nogil:
+    enum:
+        DECIMAL_ROOM
+
+    ctypedef enum HashKind:
+        HASH_HLL
+        HASH_MURMUR3
+        HASH_REDIS_BLOOM
+
+    ctypedef struct Digest:
+        uint64_t a
+        uint64_t b
+
+    Digest digest_of(HashKind kind, const char* data, size_t size)
+    uint64_t keyed_hash(const char* data, size_t size, const uint64_t* secret)
+    uint64_t murmur3_finish(uint64_t word)
+    Span decimal_text(uint64_t bits, bint is_signed, char* room)

@@ -1,0 +1,51 @@
+from cpython.pystate cimport PyThreadState
+from libc.stdint cimport int32_t, uint64_t
+
+
+cdef extern from "atomics.h" nogil:
+    """
+    #ifdef Py_GIL_DISABLED
+    #define FREE_THREADED 1
+    #else
+    #define FREE_THREADED 0
+    #endif
+    """
+    const bint FREE_THREADED
+    void atomic_write32(int32_t* word, int32_t value)
+
+
+ctypedef struct Gate:  # see gate.h; all zeros is an open one
+    int32_t holder
+    int32_t wanted
+
+ctypedef void (*Task)(void* argument) noexcept nogil
+
+cdef enum:
+    MAX_WORKERS = 8
+
+cdef int vector_level
+cdef uint64_t secret[4]
+
+cdef void gate_wait(Gate* gate) noexcept
+cdef void gate_enter_both(Gate* one, Gate* other) noexcept
+cdef void gate_hold(Gate* gate) noexcept
+cdef PyThreadState* detach(size_t items) noexcept
+cdef void attach(PyThreadState* state) noexcept
+cdef int breathe() except -1
+
+cdef int workers_for(size_t items) noexcept nogil
+cdef void run_together(Task task, void* arguments, size_t argument_size, int count) noexcept nogil
+
+
+cdef inline void gate_release(Gate* gate) noexcept:
+    atomic_write32(&gate.holder, 0)
+
+
+cdef inline void gate_enter(Gate* gate) noexcept:
+    if FREE_THREADED or gate.holder:
+        gate_wait(gate)
+
+
+cdef inline void gate_leave(Gate* gate) noexcept:
+    if FREE_THREADED:
+        gate_release(gate)

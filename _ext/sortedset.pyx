@@ -1,0 +1,450 @@
+"""The sorted set's Python face: arguments in, objects out. scored.pyx does the work.
+
+Threads  `gate` guards the set. Nothing inside it may start a garbage collection, whose finalisers
+         could change the set, so results are gathered in a flat list and paired up outside.
+"""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
+from libc.math cimport isnan
+from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from .arguments cimport Words, real, words_of
+from .batch cimport Batch, open_batch
+from .column cimport BLOCK
+from .compat cimport Span, load32, prefetch
+from .items cimport Item, ItemType, check_stored, item_object, read_item
+from .members cimport (
+    Members,
+    Ref,
+    Slot,
+    member_hash,
+    members_find,
+    members_reserve,
+    members_scan,
+    members_size,
+    prefetch_home,
+    record_key,
+    record_type,
+)
+from .memory cimport Buffer, buffer_release
+from .runtime cimport gate_enter, gate_leave
+from .scored cimport (
+    score_of,
+    scored_absorb,
+    scored_check,
+    scored_clear,
+    scored_init,
+    scored_insert,
+    scored_move,
+    scored_order_staged,
+    scored_rank,
+    scored_rank_of_key,
+    scored_remove,
+    scored_remove_range,
+    scored_stage,
+)
+from .skiplist cimport Cursor, Path, cursor_at_rank, score_at, seek_score, step_forward, tag_at
+
+
+cdef extern from "Python.h":
+    Py_ssize_t PySlice_AdjustIndices(
+        Py_ssize_t length, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t step
+    )
+    const Py_ssize_t PY_SSIZE_T_MAX
+    Py_ssize_t clamped_index "PyNumber_AsSsize_t" (object number, void* overflow) except? -1
+
+
+cdef enum:
+    NX = 1
+    XX = 2
+    GT = 4
+    LT = 8
+
+cdef enum:  # what to do with a range
+    READ = 1
+    REMOVE = 2
+    REVERSE = 4
+
+
+cdef inline double score_from(value, str name) except? -1:
+    cdef double score = real(value, name)
+    if isnan(score):
+        raise ValueError(f"{name} must not be NaN")
+    return score
+
+
+cdef inline Slot* find(ScoredMembers target, const Item* item) noexcept:
+    cdef const Members* members = &target.scored.members
+    return members_find(members, item.span, member_hash(members, item.span))
+
+
+cdef inline bint look_up(ScoredMembers target, member, double* score) except -1:
+    cdef Item item
+    member = read_item(member, &item)
+    gate_enter(&target.gate)
+    cdef Slot* slot = find(target, &item)
+    if slot:
+        score[0] = score_of(&target.scored, slot.ref)
+    gate_leave(&target.gate)
+    return slot != NULL
+
+
+cdef bint put(ScoredMembers target, object member, double score, int conditions=0) except -1:
+    """Set a score, as far as the conditions allow, and return whether the member is new."""
+    cdef Item item
+    cdef uint32_t hash
+    cdef Slot* slot
+    cdef double old
+    member = read_item(member, &item)
+    gate_enter(&target.gate)
+    try:
+        hash = member_hash(&target.scored.members, item.span)
+        slot = members_find(&target.scored.members, item.span, hash)
+        if not slot:
+            if not conditions & XX:
+                scored_insert(&target.scored, item.span, item.type, hash, score)
+            return not conditions & XX
+        old = score_of(&target.scored, slot.ref)
+        if not conditions & (NX | (LT if score > old else GT)):
+            scored_move(&target.scored, slot.ref, score)
+        return False
+    finally:
+        gate_leave(&target.gate)
+
+
+cdef bint take(ScoredMembers target, member, double* score) except -1:
+    cdef Item item
+    member = read_item(member, &item)
+    gate_enter(&target.gate)
+    cdef Slot* slot = find(target, &item)
+    if slot:
+        score[0] = score_of(&target.scored, slot.ref)
+        scored_remove(&target.scored, slot)
+    gate_leave(&target.gate)
+    return slot != NULL
+
+
+cdef inline int append_entry(list flat, const char* records, Ref ref, double score) except -1:
+    flat.append(item_object(record_key(records, ref), <ItemType>record_type(records, ref)))
+    flat.append(score)
+    return 0
+
+
+cdef int use_range(Scored* scored, size_t start, size_t count, int actions, list flat) except -1:
+    cdef const char* records = scored.members.records.data
+    cdef Cursor cursor, ahead
+    cdef size_t i, fetched = 0
+    if actions & READ and count:
+        cursor = ahead = cursor_at_rank(&scored.entries, start)
+        for i in range(count):
+            while fetched < min(count, i + 16):
+                prefetch(records + 8 * <size_t>tag_at(ahead))
+                step_forward(&ahead)
+                fetched += 1
+            append_entry(flat, records, tag_at(cursor), score_at(cursor))
+            step_forward(&cursor)
+    if actions & REMOVE:
+        scored_remove_range(scored, start, count)
+    return 0
+
+
+cdef list paired(list flat, bint reverse):
+    cdef Py_ssize_t i, count = PyList_GET_SIZE(flat) // 2
+    cdef list pairs = [None] * count
+    for i in range(count):
+        pairs[count - 1 - i if reverse else i] = (
+            <object>PyList_GET_ITEM(flat, 2 * i), <object>PyList_GET_ITEM(flat, 2 * i + 1)
+        )
+    return pairs
+
+
+cdef use_slice(ScoredMembers target, start, stop, int actions):
+    cdef Py_ssize_t count, length, first = 0, last = PY_SSIZE_T_MAX
+    cdef list flat = []
+    if start is not None:
+        first = clamped_index(start, NULL)
+    if stop is not None:
+        last = clamped_index(stop, NULL)
+    gate_enter(&target.gate)
+    try:
+        length = target.scored.entries.length
+        count = PySlice_AdjustIndices(length, &first, &last, 1)
+        use_range(&target.scored, length - last if actions & REVERSE else first, count, actions, flat)
+    finally:
+        gate_leave(&target.gate)
+    return paired(flat, actions & REVERSE) if actions & READ else count
+
+
+cdef class ScoredMembers:
+    def __cinit__(self):
+        scored_init(&self.scored)
+
+    def __dealloc__(self):
+        scored_clear(&self.scored)
+
+    def __len__(self):
+        gate_enter(&self.gate)
+        cdef size_t length = self.scored.entries.length
+        gate_leave(&self.gate)
+        return length
+
+    def __contains__(self, member):
+        cdef double score
+        return look_up(self, member, &score)
+
+    def __getitem__(self, member):
+        cdef double score
+        if not look_up(self, member, &score):
+            raise KeyError(member)
+        return score
+
+    def get(self, member, default=None, /):
+        """Return the member's score, or `default`."""
+        cdef double score
+        return score if look_up(self, member, &score) else default
+
+    def __setitem__(self, member, score):
+        put(self, member, score_from(score, "score"))
+
+    def __delitem__(self, member):
+        cdef double score
+        if not take(self, member, &score):
+            raise KeyError(member)
+
+    def add(self, member, score, *, bint nx=False, bint xx=False, bint gt=False, bint lt=False):
+        """Set a member's score, and return True if the member is new. O(log n).
+
+        As in ZADD: `nx` only adds, `xx` only updates, and `gt` or `lt` updates only to a greater
+        or a lesser score.
+        """
+        if (nx and (xx or gt or lt)) or (gt and lt):
+            raise ValueError("nx excludes xx, gt and lt, and gt excludes lt")
+        return put(self, member, score_from(score, "score"), NX * nx | XX * xx | GT * gt | LT * lt)
+
+    def incr(self, member, by=1):
+        """Add `by` to a member's score, which starts at 0, and return the new score. O(log n)."""
+        cdef double score = score_from(by, "by")
+        cdef Item item
+        cdef Slot* slot
+        member = read_item(member, &item)
+        gate_enter(&self.gate)
+        try:
+            slot = find(self, &item)
+            if not slot:
+                hash = member_hash(&self.scored.members, item.span)
+                scored_insert(&self.scored, item.span, item.type, hash, score)
+            elif not isnan(score := score + score_of(&self.scored, slot.ref)):
+                scored_move(&self.scored, slot.ref, score)
+        finally:
+            gate_leave(&self.gate)
+        if isnan(score):
+            raise ValueError("the score would be NaN: infinities of opposite signs cannot be added")
+        return score
+
+    def discard(self, member, /):
+        """Remove a member, and return True if it was there. O(log n)."""
+        cdef double score
+        return take(self, member, &score)
+
+    def _take(self, member, /):
+        cdef double score
+        return score if take(self, member, &score) else None
+
+    def clear(self):
+        """Remove every member."""
+        gate_enter(&self.gate)
+        scored_clear(&self.scored)
+        gate_leave(&self.gate)
+
+    def rank(self, member, *, bint reverse=False, bint ties=False):
+        """Return how many members come before this one, or raise KeyError. O(log n).
+
+        `reverse` counts from the highest score. With `ties`, equal scores share the best rank.
+        """
+        cdef Item item
+        cdef Path path
+        cdef size_t rank = 0
+        member = read_item(member, &item)
+        gate_enter(&self.gate)
+        cdef Slot* slot = find(self, &item)
+        if slot and ties:
+            rank = seek_score(&self.scored.entries, score_of(&self.scored, slot.ref), reverse, &path)
+        elif slot:
+            rank = scored_rank(&self.scored, slot.ref) + reverse
+        if reverse:
+            rank = self.scored.entries.length - rank
+        gate_leave(&self.gate)
+        if not slot:
+            raise KeyError(item_object(item.span, item.type))
+        return rank
+
+    def range(self, start=0, stop=None, *, bint reverse=False):
+        """Return (member, score) for the ranks [start:stop], as a slice takes them. O(log n + k).
+
+        With `reverse`, rank 0 is the highest score.
+        """
+        return use_slice(self, start, stop, READ | REVERSE * reverse)
+
+    def remove_range(self, start=0, stop=None, *, bint reverse=False):
+        """Remove what `range` would return, and return how many members that was."""
+        return use_slice(self, start, stop, REMOVE | REVERSE * reverse)
+
+    def _pop(self, count, bint reverse, /):
+        return use_slice(self, 0, count, READ | REMOVE | REVERSE * reverse)
+
+    def _between(
+        self, bint by_member, low, high, bint with_low, bint with_high,
+        bint read=False, bint remove=False, bint reverse=False, size_t offset=0, count=None,
+    ):
+        """Use the members between two bounds: return them if `read`, else their number."""
+        cdef Item low_item, high_item
+        cdef double low_score = 0, high_score = 0
+        cdef size_t start = 0, stop, most = PY_SSIZE_T_MAX if count is None else count
+        cdef Path path
+        cdef list flat = []
+        if low is not None and by_member:
+            low = read_item(low, &low_item)
+        elif low is not None:
+            low_score = score_from(low, "low")
+        if high is not None and by_member:
+            high = read_item(high, &high_item)
+        elif high is not None:
+            high_score = score_from(high, "high")
+        gate_enter(&self.gate)
+        try:
+            stop = self.scored.entries.length
+            if low is not None and by_member:
+                start = scored_rank_of_key(&self.scored, low_item.span, not with_low)
+            elif low is not None:
+                start = seek_score(&self.scored.entries, low_score, not with_low, &path)
+            if high is not None and by_member:
+                stop = scored_rank_of_key(&self.scored, high_item.span, with_high)
+            elif high is not None:
+                stop = seek_score(&self.scored.entries, high_score, with_high, &path)
+            most = min(most, stop - start - offset) if stop > start and stop - start > offset else 0
+            start = stop - offset - most if reverse else start + offset
+            use_range(&self.scored, start, most, READ * read | REMOVE * remove, flat)
+        finally:
+            gate_leave(&self.gate)
+        return paired(flat, reverse) if read else most
+
+    def _scan(self, uint64_t cursor, size_t count, /):
+        cdef Buffer refs = Buffer(NULL, 0, 0)
+        cdef list flat = []
+        cdef Ref ref
+        cdef size_t i
+        gate_enter(&self.gate)
+        try:
+            cursor = members_scan(&self.scored.members, cursor, count, &refs)
+            for i in range(refs.size // sizeof(Ref)):
+                ref = (<Ref*>refs.data)[i]
+                append_entry(flat, self.scored.members.records.data, ref, score_of(&self.scored, ref))
+        finally:
+            gate_leave(&self.gate)
+            buffer_release(&refs)
+        return cursor, paired(flat, False)
+
+    def _put_many(self, members, scores, /):
+        """Set many scores, or none if any input is bad. Return how many members were new."""
+        cdef Words given = words_of(scores)
+        cdef const double* values = <const double*>given.data
+        cdef ScoredMembers staged = ScoredMembers.__new__(ScoredMembers)
+        cdef Members* table = &staged.scored.members
+        cdef Batch reader = open_batch(members)
+        cdef const Span* keys = reader.spans.items
+        cdef uint32_t hashes[BLOCK]
+        cdef size_t i, done = 0
+        members_reserve(table, given.length)
+        while reader.next_spans():
+            if done + reader.spans.count > given.length:
+                raise ValueError(f"there are more members than the {given.length:,} values for them")
+            for i in range(reader.spans.count):
+                if keys[i].data:
+                    hashes[i] = member_hash(table, keys[i])
+                    prefetch_home(table, hashes[i])
+            for i in range(reader.spans.count):
+                if isnan(values[done + i]):
+                    raise ValueError("a score must not be NaN")
+                if keys[i].data:
+                    scored_stage(
+                        &staged.scored, keys[i], <ItemType>reader.types[i], hashes[i], values[done + i]
+                    )
+            done += reader.spans.count
+        if done != given.length:
+            raise ValueError(f"there are {done:,} members but {given.length:,} values for them")
+        return absorb_staged(self, staged)
+
+    def _export(self):
+        """Return, in rank order, the scores, each member's size << 2 | type, and their bytes."""
+        cdef const char* records
+        cdef Cursor cursor
+        cdef Span key
+        cdef size_t i, size = 0
+        gate_enter(&self.gate)
+        try:
+            records, cursor = self.scored.members.records.data, Cursor(self.scored.entries.head, 0)
+            scores = PyBytes_FromStringAndSize(NULL, 8 * <size_t>self.scored.entries.length)
+            headers = PyBytes_FromStringAndSize(NULL, 4 * <size_t>self.scored.entries.length)
+            keys = PyBytes_FromStringAndSize(NULL, self.scored.members.records.size)
+            for i in range(self.scored.entries.length):
+                key = record_key(records, tag_at(cursor))
+                (<double*>PyBytes_AS_STRING(scores))[i] = score_at(cursor)
+                memcpy(PyBytes_AS_STRING(headers) + 4 * i, key.data - 4, 4)
+                memcpy(PyBytes_AS_STRING(keys) + size, key.data, key.size)
+                size += key.size
+                step_forward(&cursor)
+        finally:
+            gate_leave(&self.gate)
+        return scores, headers, keys[:size]
+
+    def _import(self, bytes scores not None, bytes headers not None, bytes keys not None, /):
+        """Undo `_export`, or raise ValueError."""
+        cdef ScoredMembers staged = ScoredMembers.__new__(ScoredMembers)
+        cdef size_t i, count = len(headers) // 4, left = len(keys)
+        cdef Span key = Span(keys, 0)
+        cdef uint32_t header, hash
+        cdef double score
+        if len(headers) % 4 or <size_t>len(scores) != 8 * count:
+            raise ValueError("it has not one score for each member")
+        members_reserve(&staged.scored.members, count)
+        for i in range(count):
+            header = load32(<const char*>headers + 4 * i)
+            key = Span(key.data + key.size, header >> 2)
+            memcpy(&score, <const char*>scores + 8 * i, 8)
+            if key.size > left or isnan(score):
+                raise ValueError("a member is cut short, or its score is NaN")
+            left -= key.size
+            check_stored(key, header & 3)
+            hash = member_hash(&staged.scored.members, key)
+            scored_stage(&staged.scored, key, <ItemType>(header & 3), hash, score)
+        if left or staged.scored.members.count != count:
+            raise ValueError("it has a member twice, or bytes of no member")
+        absorb_staged(self, staged)
+
+    @property
+    def _version(self):
+        return self.scored.version
+
+    @property
+    def nbytes(self):
+        """The memory that members, scores and both indexes take."""
+        return members_size(&self.scored.members) + self.scored.entries.size
+
+    def _check(self):
+        """Raise AssertionError unless spans, back links, order and the member index agree."""
+        gate_enter(&self.gate)
+        try:
+            scored_check(&self.scored)
+        finally:
+            gate_leave(&self.gate)
+
+
+cdef Py_ssize_t absorb_staged(ScoredMembers target, ScoredMembers staged) except -1:
+    scored_order_staged(&staged.scored)
+    gate_enter(&target.gate)
+    try:
+        return scored_absorb(&target.scored, &staged.scored)
+    finally:
+        gate_leave(&target.gate)

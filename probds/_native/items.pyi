@@ -1,0 +1,3 @@
+from probds._types import Item
+
+def item_bytes(source: Item, /) -> bytes: ...

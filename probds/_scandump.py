@@ -1,0 +1,104 @@
+"""The chunks of BF.SCANDUMP and BF.LOADCHUNK: a header, then the layers' bytes end to end.
+
+A chunk's cursor is one more than the offset of its end, and the header's cursor is 1.
+"""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from probds._native.memory import Block
+from probds.storage import FormatError, Section
+
+Layer = tuple[Section, int, int, int, float, float]
+
+_FILTER = struct.Struct("<QIII")  # count, layers, flags, growth
+# bytes, bits, count, error rate, bits per item, probes, capacity, 0
+_LAYER = struct.Struct("<QQQddIQB")
+_GROWS, _FIXED = 5, 13
+_MAX_CHUNK = 16 << 20
+_MAX_LAYERS = 2048  # each halves the error rate, so a real filter has at most 1,075
+_MAX_PROBES = 2048
+
+
+class OffsetError(FormatError):
+    """A chunk starts outside the filter."""
+
+
+class OverrunError(FormatError):
+    """A chunk runs past the end of its layer."""
+
+
+class Header(NamedTuple):
+    grows: bool
+    growth: int
+    shapes: list[tuple[int, int, int, int, float, float]]  # layers, with a size in place of bits
+
+    @property
+    def size(self) -> int:
+        return sum(shape[0] for shape in self.shapes)
+
+    def empty_layers(self) -> list[Layer]:
+        return [(Block(shape[0]), *shape[1:]) for shape in self.shapes]
+
+
+def write_header(grows: bool, growth: int, layers: Sequence[Layer]) -> bytes:
+    total = sum(layer[2] for layer in layers)
+    return _FILTER.pack(total, len(layers), _GROWS if grows else _FIXED, growth) + b"".join(
+        _LAYER.pack(len(bits), 8 * len(bits), count, rate, bits_per_item, probes, capacity, 0)
+        for bits, capacity, count, probes, rate, bits_per_item in layers
+    )
+
+
+def read_header(data: bytes) -> Header:
+    """Check a header, without allocating what it describes."""
+    if len(data) < _FILTER.size:
+        raise FormatError("the first chunk is too short for a BF.SCANDUMP header")
+    total, length, flags, growth = _FILTER.unpack_from(data)
+    if not 0 < length <= _MAX_LAYERS or len(data) != _FILTER.size + length * _LAYER.size:
+        raise FormatError("the first chunk does not have the length of a BF.SCANDUMP header")
+    header = Header(flags == _GROWS, growth, [])
+    for fields in _LAYER.iter_unpack(data[_FILTER.size :]):
+        size, bits, count, rate, bits_per_item, probes, capacity, power_of_two = fields
+        if flags not in (_GROWS, _FIXED) or power_of_two:
+            raise FormatError("the filter has a layout of an old RedisBloom; rebuild it there")
+        if not (
+            0 < rate < 1
+            and 0 < bits == 8 * size
+            and bits % 64 == 0
+            and 0 < bits_per_item < _MAX_PROBES
+            and probes == math.ceil(0.693147180559945 * bits_per_item)
+        ):
+            raise FormatError("a layer in the BF.SCANDUMP header contradicts itself")
+        header.shapes.append((size, capacity, count, probes, rate, bits_per_item))
+    if total != sum(shape[2] for shape in header.shapes) or (header.grows and not growth):
+        raise FormatError("the BF.SCANDUMP header contradicts itself")
+    return header
+
+
+def _tail(layers: Sequence[Layer], offset: int) -> memoryview | None:
+    """Return the bytes from `offset` to the end of the layer that it falls in."""
+    for bits, *_ in layers:
+        if 0 <= offset < len(bits):
+            return memoryview(bits)[offset:]
+        offset -= len(bits)
+    return None
+
+
+def read_chunk(layers: Sequence[Layer], cursor: int) -> tuple[int, bytes]:
+    """Return the chunk that follows `cursor`, or (0, b"") past the end."""
+    if (tail := _tail(layers, cursor - 1)) is None:
+        return 0, b""
+    data = bytes(tail[:_MAX_CHUNK])
+    return cursor + len(data), data
+
+
+def write_chunk(layers: Sequence[Layer], cursor: int, data: bytes) -> None:
+    if (tail := _tail(layers, cursor - len(data) - 1)) is None:
+        raise OffsetError(f"the chunk with cursor {cursor} starts outside the filter")
+    if len(data) > len(tail):
+        raise OverrunError(f"the chunk with cursor {cursor} runs past the end of its layer")
+    tail[: len(data)] = data

@@ -1,0 +1,124 @@
+"""Finding what is nearby."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from probds import geohash
+from probds._native.arguments import whole
+from probds._native.geo import Hit, Hits, Searcher
+from probds._native.runtime import direct_calls
+from probds.sortedset import SortedSet
+from probds.storage import Section, Stored
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from typing_extensions import Self
+
+    from probds._types import Batch, Item, Member
+
+__all__ = ["GeoIndex", "Hit", "Hits"]
+
+
+@direct_calls
+class GeoIndex(Searcher, Stored, kind=5):
+    """Members at positions on the Earth, kept as a sorted set of Redis's 52-bit geohash scores.
+
+    A position moves by under half a metre when it is stored. Latitudes reach ±85.05112878, though
+    a search may be centred anywhere. Given a `sorted_set`, the index uses it without a copy.
+
+    >>> places = GeoIndex()
+    >>> places.add("Eiffel Tower", lon=2.2945, lat=48.8584)
+    True
+    >>> hit = places.search(lon=2.35, lat=48.85, radius=5, unit="km")[0]
+    >>> hit.member, round(hit.distance, 1)
+    ('Eiffel Tower', 4.2)
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(self, sorted_set: SortedSet | None = None):
+        if not isinstance(sorted_set, SortedSet | None):
+            raise TypeError(f"sorted_set must be a SortedSet, not {type(sorted_set).__name__}")
+        self._attach(SortedSet() if sorted_set is None else sorted_set)
+
+    def add_many(self, members: Batch, *, lon: ArrayLike, lat: ArrayLike) -> int:
+        """Add or move many members, and return how many were new. If any is bad, none is added."""
+        return self.sorted_set.add_many(members, geohash.encode_many(lon=lon, lat=lat))
+
+    def discard(self, member: Item, /) -> bool:
+        """Remove a member, and return True if it was there."""
+        return self.sorted_set.discard(member)
+
+    def position(self, member: Item, /) -> geohash.Position:
+        """Return where a member is stored, or raise KeyError."""
+        return geohash.decode(self.sorted_set[member])
+
+    def distance(self, member: Item, other: Item, /, *, unit: str = "m") -> float:
+        """Return the distance between two members, or raise KeyError."""
+        (lon1, lat1), (lon2, lat2) = self.position(member), self.position(other)
+        return geohash.distance(lon1=lon1, lat1=lat1, lon2=lon2, lat2=lat2, unit=unit)
+
+    def nearest(
+        self,
+        k: int = 1,
+        *,
+        lon: float | None = None,
+        lat: float | None = None,
+        member: Item | None = None,
+        unit: str = "m",
+    ) -> Hits:
+        """Return the k members nearest to a position, or to a member, which is itself the first."""
+        k = whole(k, "k", 0, sys.maxsize)
+        return self.search(lon=lon, lat=lat, member=member, radius=math.inf, unit=unit, count=k)
+
+    def search_many(
+        self,
+        *,
+        lon: ArrayLike,
+        lat: ArrayLike,
+        radius: float | None = None,
+        unit: str = "m",
+        count: int | None = None,
+        width: float | None = None,
+        height: float | None = None,
+    ) -> list[Hits]:
+        """Return what `search` would for each of many centres."""
+        from probds._arrays import doubles
+
+        lon, lat = doubles(lon, "lon"), doubles(lat, "lat")
+        return self._search_many(lon.data, lat.data, radius, width, height, unit, count)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the sorted set takes."""
+        return self.sorted_set.nbytes
+
+    def __len__(self) -> int:
+        return len(self.sorted_set)
+
+    def __contains__(self, member: Item) -> bool:
+        return member in self.sorted_set
+
+    def __iter__(self) -> Iterator[Member]:
+        return iter(self.sorted_set)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, GeoIndex):
+            return NotImplemented
+        return self.sorted_set == other.sorted_set
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {len(self)} members>"
+
+    def _dump(self) -> Sequence[Section]:
+        return self.sorted_set._dump()
+
+    @classmethod
+    def _restore(cls, sections: Sequence[Section]) -> Self:
+        index = cls.__new__(cls)
+        index._attach(SortedSet._restore(sections))
+        return index

@@ -1,0 +1,346 @@
+"""Members in the order of their scores, with ranks."""
+
+from __future__ import annotations
+
+import math
+import operator
+import sys
+from array import array
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+    ValuesView,
+)
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
+
+from probds._native.arguments import number, whole
+from probds._native.runtime import direct_calls
+from probds._native.sortedset import ScoredMembers
+from probds._types import Batch, Item, Member
+from probds.storage import Section, Stored
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Pair: TypeAlias = tuple[Member, float]
+Scores: TypeAlias = Mapping[Any, float] | Iterable[tuple[Item, float]]
+Ends: TypeAlias = tuple[bool, bool]
+Aggregate: TypeAlias = Literal["sum", "min", "max"]
+
+_BOTH = (True, True)
+_PAGE = 256  # members that an iterator reads at a time
+_AGGREGATES: dict[str, Callable[[float, float], float]] = {
+    "sum": operator.add,
+    "min": min,
+    "max": max,
+}
+
+
+def _size(value: int, name: str) -> int:
+    return whole(value, name, 0, sys.maxsize)
+
+
+def _or_zero(score: float) -> float:
+    return 0.0 if math.isnan(score) else score
+
+
+class _Items(ItemsView[Member, float]):
+    _mapping: SortedSet
+
+    def __iter__(self) -> Iterator[Pair]:
+        return self._mapping._pairs()
+
+    def __reversed__(self) -> Iterator[Pair]:
+        return self._mapping._pairs(reverse=True)
+
+
+class _Values(ValuesView[float]):
+    _mapping: SortedSet
+
+    def __iter__(self) -> Iterator[float]:
+        return (score for _, score in self._mapping._pairs())
+
+
+@direct_calls
+class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
+    """A mapping of member to score, ordered by score and then by the member's bytes.
+
+    Scores are doubles, so an int past 2**53 is rounded, as in Redis. NaN is refused. Changing the
+    set while iterating over it raises RuntimeError.
+
+    >>> board = SortedSet({"ann": 30, "bo": 12})
+    >>> board.incr("bo", 20)
+    32.0
+    >>> board.range(0, 1, reverse=True), board.rank("ann", reverse=True)
+    ([('bo', 32.0)], 1)
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(self, mapping_or_pairs: Scores = ()):
+        if not isinstance(mapping_or_pairs, tuple) or mapping_or_pairs:
+            self.update(mapping_or_pairs)
+
+    def update(self, scores: Scores = (), /, **named: float) -> None:  # type: ignore[override]
+        """Set many scores from a mapping or from pairs. If any is bad, none is set."""
+        members: list[Any]
+        values: list[Any]
+        if isinstance(scores, dict):
+            members, values = list(scores), list(scores.values())
+        else:
+            pairs = list(scores.items() if hasattr(scores, "items") else scores)
+            members, values = [member for member, _ in pairs], [score for _, score in pairs]
+        self.add_many([*members, *named], [*values, *named.values()])
+
+    def add_many(self, members: Batch, scores: Iterable[float]) -> int:
+        """Set each member's score, and return how many were new. If any is bad, none is set.
+
+        Members are any batch. Filling an empty set this way takes one sort instead of n seeks.
+        """
+        if hasattr(scores, "__array__"):
+            from probds._arrays import doubles
+
+            return self._put_many(members, doubles(scores, "scores"))
+        values = list(scores)
+        if not {*map(type, values)} <= {float}:
+            values = [number(score, "a score") for score in values]
+        return self._put_many(members, array("d", values))
+
+    def _pairs(self, *, reverse: bool = False) -> Iterator[Pair]:
+        def pages(version: int) -> Iterator[Pair]:
+            for start in range(0, len(self), _PAGE):
+                for pair in self.range(start, start + _PAGE, reverse=reverse):
+                    if self._version != version:
+                        break
+                    yield pair
+                if self._version != version:
+                    break
+            if self._version != version:
+                raise RuntimeError("the sorted set changed during iteration")
+
+        return pages(self._version)
+
+    def __iter__(self) -> Iterator[Member]:
+        return (member for member, _ in self._pairs())
+
+    def __reversed__(self) -> Iterator[Member]:
+        return (member for member, _ in self._pairs(reverse=True))
+
+    def items(self) -> _Items:
+        return _Items(self)
+
+    def values(self) -> _Values:
+        return _Values(self)
+
+    def scan(self, cursor: int = 0, count: int = 10) -> tuple[int, list[Pair]]:
+        """Return the next cursor and about `count` pairs, in no order. Start and end at cursor 0.
+
+        The set may change between calls: a member that stays throughout comes exactly once.
+        """
+        if isinstance(cursor, int) and cursor > sys.maxsize:  # Redis's cursors are unsigned
+            return 0, []
+        return self._scan(_size(cursor, "cursor"), whole(count, "count", 1, sys.maxsize))
+
+    def range_by_score(
+        self,
+        low: float | None = None,
+        high: float | None = None,
+        *,
+        inclusive: Ends = _BOTH,
+        reverse: bool = False,
+        offset: int = 0,
+        count: int | None = None,
+    ) -> list[Pair]:
+        """Return the pairs with scores from `low` to `high`. O(log n + k).
+
+        `inclusive` says of each end whether it belongs. Of the result, highest first if `reverse`,
+        `offset` pairs are skipped and at most `count` returned.
+        """
+        return self._read(False, low, high, inclusive, reverse, offset, count)
+
+    def range_by_member(
+        self,
+        low: Item | None = None,
+        high: Item | None = None,
+        *,
+        inclusive: Ends = _BOTH,
+        reverse: bool = False,
+        offset: int = 0,
+        count: int | None = None,
+    ) -> list[Pair]:
+        """Like `range_by_score`, but by the members' bytes, for a set whose scores are all equal."""
+        return self._read(True, low, high, inclusive, reverse, offset, count)
+
+    def _read(
+        self,
+        by_member: bool,
+        low: object,
+        high: object,
+        inclusive: Ends,
+        reverse: bool,
+        offset: int,
+        count: int | None,
+    ) -> list[Pair]:
+        offset, count = _size(offset, "offset"), None if count is None else _size(count, "count")
+        with_low, with_high = inclusive
+        return self._between(
+            by_member, low, high, with_low, with_high, True, False, reverse, offset, count
+        )
+
+    def count_by_score(
+        self, low: float | None = None, high: float | None = None, *, inclusive: Ends = _BOTH
+    ) -> int:
+        """Return how many pairs `range_by_score` would. O(log n)."""
+        with_low, with_high = inclusive
+        return self._between(False, low, high, with_low, with_high)
+
+    def count_by_member(
+        self, low: Item | None = None, high: Item | None = None, *, inclusive: Ends = _BOTH
+    ) -> int:
+        """Return how many pairs `range_by_member` would."""
+        with_low, with_high = inclusive
+        return self._between(True, low, high, with_low, with_high)
+
+    def remove_by_score(
+        self, low: float | None = None, high: float | None = None, *, inclusive: Ends = _BOTH
+    ) -> int:
+        """Remove what `range_by_score` would return, and return how many members that was."""
+        with_low, with_high = inclusive
+        return self._between(False, low, high, with_low, with_high, False, True)
+
+    def remove_by_member(
+        self, low: Item | None = None, high: Item | None = None, *, inclusive: Ends = _BOTH
+    ) -> int:
+        """Remove what `range_by_member` would return, and return how many members that was."""
+        with_low, with_high = inclusive
+        return self._between(True, low, high, with_low, with_high, False, True)
+
+    @overload
+    def pop_min(self) -> Pair: ...
+    @overload
+    def pop_min(self, count: int) -> list[Pair]: ...
+    def pop_min(self, count: int | None = None) -> Pair | list[Pair]:
+        """Remove and return the first pair, or raise KeyError; with `count`, a list of so many."""
+        return self._pop_end(count, reverse=False)
+
+    @overload
+    def pop_max(self) -> Pair: ...
+    @overload
+    def pop_max(self, count: int) -> list[Pair]: ...
+    def pop_max(self, count: int | None = None) -> Pair | list[Pair]:
+        """Like `pop_min`, from the highest score down."""
+        return self._pop_end(count, reverse=True)
+
+    def _pop_end(self, count: int | None, *, reverse: bool) -> Pair | list[Pair]:
+        if count is not None:
+            return self._pop(_size(count, "count"), reverse)
+        if not (pairs := self._pop(1, reverse)):
+            raise KeyError("the sorted set is empty")
+        return pairs[0]
+
+    def popitem(self) -> Pair:
+        """Remove and return the last pair, as a dict does."""
+        return self.pop_max()
+
+    def pop(self, member: Item, /, *default: Any) -> Any:  # type: ignore[override]
+        """Remove a member and return its score, or else the default, or else raise KeyError."""
+        if (score := self._take(member)) is None and not default:
+            raise KeyError(member)
+        return default[0] if score is None else score
+
+    def setdefault(self, member: Item, score: float, /) -> float:
+        """Add the member if it is absent, and return its score."""
+        self.add(member, score, nx=True)
+        return self.get(member, float(score))
+
+    def union(
+        self, *others: SortedSet, weights: Sequence[float] = (), aggregate: Aggregate = "sum"
+    ) -> SortedSet:
+        """Return the members of any of the sets, as ZUNION does.
+
+        Each set's scores are multiplied by its weight, and a member's are then aggregated, from
+        the smallest set to the largest. A result that would be NaN is 0.
+        """
+        combine, inputs = self._weighted(others, weights, aggregate)
+        result = SortedSet()
+        for scores, weight in inputs:
+            for member, score in scores.range():
+                score, old = _or_zero(weight * score), result.get(member)
+                result[member] = score if old is None else _or_zero(combine(old, score))
+        return result
+
+    def intersection(
+        self, *others: SortedSet, weights: Sequence[float] = (), aggregate: Aggregate = "sum"
+    ) -> SortedSet:
+        """Return the members of all of the sets, as ZINTER does, scored as by `union`."""
+        combine, ((smallest, first_weight), *rest) = self._weighted(others, weights, aggregate)
+        common = []
+        for member, total in smallest.range():
+            total = _or_zero(first_weight * total)
+            for scores, weight in rest:
+                if (score := scores.get(member)) is None:
+                    break
+                total = _or_zero(combine(total, weight * score))  # min and max skip a NaN
+            else:
+                common.append((member, total))
+        return SortedSet(common)
+
+    def difference(self, *others: SortedSet) -> SortedSet:
+        """Return this set's pairs whose members are in none of the others, as ZDIFF does."""
+        self._require_sets(others)
+        pairs = self.range()
+        for other in others:
+            pairs = [pair for pair in pairs if pair[0] not in other]
+        return SortedSet(pairs)
+
+    @staticmethod
+    def _require_sets(others: Sequence[SortedSet]) -> None:
+        for other in others:
+            if not isinstance(other, SortedSet):
+                raise TypeError(f"can only combine with a SortedSet, not {type(other).__name__}")
+
+    def _weighted(
+        self, others: Sequence[SortedSet], weights: Sequence[float], aggregate: str
+    ) -> tuple[Callable[[float, float], float], list[tuple[SortedSet, float]]]:
+        self._require_sets(others)
+        sets = [self, *others]
+        if aggregate not in _AGGREGATES:
+            raise ValueError(f'aggregate must be "sum", "min" or "max", not {aggregate!r}')
+        factors = [number(weight, "a weight") for weight in weights] or [1.0] * len(sets)
+        if len(factors) != len(sets) or any(map(math.isnan, factors)):
+            raise ValueError(f"weights must be {len(sets)} numbers, the first for this set")
+        inputs = sorted(zip(sets, factors, strict=True), key=lambda pair: len(pair[0]))
+        return _AGGREGATES[aggregate], inputs
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        if len(self) != len(other):
+            return False
+        try:
+            pairs = other.range() if isinstance(other, SortedSet) else SortedSet(other).range()
+        except (TypeError, ValueError):
+            return False
+        return len(pairs) == len(self) and all(self.get(member) == score for member, score in pairs)
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{member!r}: {score!r}" for member, score in self.range(0, 10))
+        return f"{type(self).__name__}({{{shown}{', ...' if len(self) > 10 else ''}}})"
+
+    def _dump(self) -> Sequence[Section]:
+        return self._export()
+
+    @classmethod
+    def _restore(cls, sections: Sequence[Section]) -> Self:
+        scores, headers, members = map(bytes, sections)
+        restored = cls.__new__(cls)
+        restored._import(scores, headers, members)
+        return restored

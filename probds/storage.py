@@ -1,0 +1,249 @@
+"""The one format behind to_bytes, save, load and pickle. docs/formats.md gives its bytes.
+
+A structure is a kind and a list of sections. Each section has a checksum of its own and large
+ones start on a cache line, so a filter's bits are read, or mapped, straight into place.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import stat
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, SupportsIndex, TypeAlias
+
+from probds._native.memory import Block
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from probds._types import Bytes
+
+Section: TypeAlias = bytes | memoryview | Block
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_MAGIC = b"\x89probds\n"
+_VERSION = 1
+_HEADER = struct.Struct("<8sHHI")  # magic, version, kind, number of sections
+_CHECKSUM = struct.Struct("<I")
+_MAX_SECTIONS = 1 << 13
+_LARGE = 4096  # a section of this size is aligned
+_CHUNK = 1 << 20
+
+_classes: dict[int, type[Stored]] = {}
+
+
+class FormatError(ValueError):
+    """Stored data is damaged, cut short, of another kind, or from a newer probds."""
+
+
+class Stored:
+    """Saving, loading, copying and pickling, for a class that has `_dump` and `_restore`."""
+
+    __slots__ = ()
+    _kind: ClassVar[int]
+    _is_mappable: ClassVar[bool] = False
+
+    def __init_subclass__(cls, kind: int | None = None) -> None:
+        if kind is not None:
+            cls._kind = kind
+            _classes[kind] = cls
+
+    def _dump(self) -> Sequence[Section]:
+        raise NotImplementedError
+
+    @classmethod
+    def _restore(cls, sections: Sequence[Section]) -> Self:
+        """Undo `_dump`, or raise ValueError. A Block may be kept; a memoryview is a mapped file."""
+        raise NotImplementedError
+
+    def to_bytes(self) -> bytes:
+        """Return the saved form, which any later probds on any machine can open."""
+        stream = io.BytesIO()
+        _write(stream, self._kind, self._dump())
+        return stream.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: Bytes) -> Self:
+        """Undo `to_bytes`. Raise FormatError if the data is damaged or of another kind."""
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise TypeError(f"data must be bytes, not {type(data).__name__}")
+        return cls._from_sections(*_read(io.BytesIO(data), memoryview(data).nbytes))
+
+    @classmethod
+    def _from_sections(cls, kind: int, sections: Sequence[Section]) -> Self:
+        if kind != cls._kind:
+            raise FormatError(
+                f"the data holds a {_classes[kind].__name__}, not a {cls.__name__}; "
+                "probds.load opens any kind"
+            )
+        try:
+            return cls._restore(sections)
+        except (ValueError, struct.error) as error:
+            raise FormatError(f"the saved {cls.__name__} is not valid: {error}") from error
+
+    def save(self, path: FilePath) -> None:
+        """Write the saved form. A save that fails or is interrupted leaves the old file whole."""
+        with replacing(path) as stream:
+            _write(stream, self._kind, self._dump())
+
+    def copy(self) -> Self:
+        """Return an independent copy."""
+        return self._restore([_private(section) for section in self._dump()])
+
+    def __copy__(self) -> Self:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self.copy()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        state = getattr(self, "__dict__", None) or None  # a subclass's own attributes
+        sections = self._dump()
+        if protocol.__index__() >= 5 and any(len(section) >= _CHUNK for section in sections):
+            from pickle import PickleBuffer
+
+            views = [PickleBuffer(memoryview(section).toreadonly()) for section in sections]
+            return self._from_buffers, (_header(self._kind, sections), *views), state
+        stream = io.BytesIO()
+        _write(stream, self._kind, sections)
+        return self.from_bytes, (stream.getvalue(),), state
+
+    @classmethod
+    def _from_buffers(cls, header: bytes, *buffers: Bytes) -> Self:
+        """Unpickle sections that travelled without a copy. Pickles name this method."""
+        kind, sizes = _read_header(io.BytesIO(header))
+        sections = [_private(buffer) for buffer in buffers]
+        if sizes != tuple(map(len, sections)):
+            raise FormatError("the pickle's buffers do not have the sizes that it states")
+        return cls._from_sections(kind, sections)
+
+
+def load(path: FilePath, *, mmap: bool = False) -> Any:
+    """Open a saved structure of any kind.
+
+    With `mmap`, a Bloom filter opens at once, read-only, and processes share its pages; the
+    checksums of its bits are not read. Other kinds load as usual.
+    """
+    with open(os.fspath(path), "rb") as stream:
+        status = os.fstat(stream.fileno())
+        try:
+            if stat.S_ISREG(status.st_mode):
+                kind, sections = _read(stream, status.st_size, mapped=mmap)
+            else:
+                data = stream.read()
+                kind, sections = _read(io.BytesIO(data), len(data))
+            return _classes[kind]._from_sections(kind, sections)
+        except FormatError as error:
+            raise FormatError(f"{os.fspath(path)}: {error}") from error.__cause__
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[BinaryIO]:
+    """Yield a file that durably takes the place of `path`, unless the block raises."""
+    target = os.path.realpath(path)
+    temporary = os.path.join(os.path.dirname(target), f".probds-{os.urandom(8).hex()}.tmp")
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise OSError(f"cannot save to {os.fspath(path)}: it is not a regular file")
+    try:
+        with open(temporary, "xb") as stream:
+            with suppress(FileNotFoundError):
+                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        os.replace(temporary, target)
+    except BaseException as error:
+        with suppress(OSError):
+            os.unlink(temporary)
+        if isinstance(error, OSError) and error.filename == temporary:
+            error.filename = os.fspath(path)
+        raise
+    if os.name == "posix":
+        directory = os.open(os.path.dirname(target), os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)
+
+
+def _private(buffer: Section | bytearray) -> Section:
+    """Return the same bytes in memory that nobody else can change."""
+    if isinstance(buffer, bytes):
+        return buffer
+    view = memoryview(buffer).cast("B")
+    block = Block(len(view))
+    memoryview(block)[:] = view
+    return block
+
+
+def _padding(offset: int, size: int) -> int:
+    return -offset % 64 if size >= _LARGE else 0
+
+
+def _header(kind: int, sections: Sequence[Section]) -> bytes:
+    header = _HEADER.pack(_MAGIC, _VERSION, kind, len(sections))
+    header += struct.pack(f"<{len(sections)}Q", *map(len, sections))
+    return header + _CHECKSUM.pack(zlib.crc32(header))
+
+
+def _write(stream: BinaryIO, kind: int, sections: Sequence[Section]) -> None:
+    stream.write(_header(kind, sections))
+    for section in map(memoryview, sections):
+        padding = bytes(_padding(stream.tell(), len(section)))
+        stream.write(padding)
+        checksum = zlib.crc32(padding)
+        for start in range(0, len(section), _CHUNK):
+            # Another thread may be setting bits, so sum and write one and the same copy.
+            chunk = bytes(section[start : start + _CHUNK])
+            checksum = zlib.crc32(chunk, checksum)
+            stream.write(chunk)
+        stream.write(_CHECKSUM.pack(checksum))
+
+
+def _read_header(stream: io.BufferedIOBase) -> tuple[int, tuple[int, ...]]:
+    start = stream.read(_HEADER.size)
+    if not start or not _MAGIC.startswith(start[: len(_MAGIC)]):
+        raise FormatError("the data is not a saved probds structure")
+    if len(start) < _HEADER.size:
+        raise FormatError("the data is cut short")
+    _, version, kind, count = _HEADER.unpack(start)
+    if version > _VERSION:
+        raise FormatError(f"the data has format version {version}; upgrade probds to open it")
+    sizes = stream.read(8 * min(count, _MAX_SECTIONS))
+    checksum = stream.read(_CHECKSUM.size)
+    if len(sizes) != 8 * count or checksum != _CHECKSUM.pack(zlib.crc32(start + sizes)):
+        raise FormatError("the header is damaged or cut short")
+    if kind not in _classes or not version:
+        raise FormatError(f"the data is of the unknown kind {kind}; upgrade probds to open it")
+    return kind, struct.unpack(f"<{count}Q", sizes)
+
+
+def _read(stream: io.BufferedIOBase, size: int, mapped: bool = False) -> tuple[int, list[Section]]:
+    kind, sizes = _read_header(stream)
+    expected = stream.tell()
+    for length in sizes:
+        expected += _padding(expected, length) + length + _CHECKSUM.size
+    if size != expected:
+        problem = "is cut short" if size < expected else "has extra bytes at its end"
+        raise FormatError(f"the data {problem}: {size:,} bytes instead of {expected:,}")
+    mapping = None
+    if mapped and _classes[kind]._is_mappable:
+        import mmap
+
+        mapping = memoryview(mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ))
+    sections: list[Section] = []
+    for length in sizes:
+        padding = stream.read(_padding(stream.tell(), length))
+        if mapping is not None and sections:
+            sections.append(mapping[stream.tell() :][:length])
+            stream.seek(length + _CHECKSUM.size, os.SEEK_CUR)
+            continue
+        sections.append(block := Block(length))
+        stream.readinto(block)
+        if stream.read(_CHECKSUM.size) != _CHECKSUM.pack(zlib.crc32(block, zlib.crc32(padding))):
+            raise FormatError("the data is damaged: a checksum does not match")
+    return kind, sections
