@@ -1,0 +1,229 @@
+"""A command as data, and a module as a named group of them."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from probds._native.words import Binding
+from probds.commands import errors
+from probds.commands.context import ValueType
+from probds.commands.grammar import (
+    Argument,
+    Counted,
+    Grammar,
+    Key,
+    Many,
+    OneOf,
+    Option,
+    Word,
+    Words,
+    as_option,
+    is_verbatim,
+)
+from probds.commands.replies import CommandError, Reply
+
+Handler = TypeVar("Handler", bound=Callable[..., Reply])
+
+VALID_NAME = re.compile(r"[A-Za-z0-9_][\w.:-]*( [\w-]+)?", re.ASCII)
+
+
+class Trait(enum.Flag):
+    """What a host must know about a command before running it."""
+
+    WRITE = enum.auto()
+    """It may change keys."""
+    GROWS = enum.auto()
+    """It may use more memory, so it is refused when memory is full."""
+    FAST = enum.auto()
+    """It takes constant or logarithmic time."""
+    TIMED = enum.auto()
+    """What it writes depends on `now`: replicate it with that time, or by its effects."""
+    SESSION = enum.auto()
+    """Its handler is given the client's session instead of a context."""
+    IMMEDIATE = enum.auto()
+    """It runs at once inside MULTI."""
+    NO_AUTH = enum.auto()
+    """It runs before the client has authenticated."""
+    NO_MULTI = enum.auto()
+    """It is refused inside MULTI."""
+
+
+READ = Trait(0)
+WRITE = Trait.WRITE
+GROWS = Trait.WRITE | Trait.GROWS
+FAST = Trait.FAST
+TIMED = Trait.TIMED
+
+
+class Command:
+    """One declared command. `call(context, request)` parses a request and runs the handler.
+
+    A request is a list of bytes that starts with the command's name, in whatever spelling the
+    host gave it. `call` raises CommandError for the client's mistakes.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        handler: Callable[..., Reply],
+        grammar: Grammar,
+        *,
+        module: str,
+        flags: Trait,
+        reply: str,
+        complexity: str,
+        fewest: int | None,
+        most: int | None,
+    ) -> None:
+        if not VALID_NAME.fullmatch(name):
+            raise ValueError(f"{name!r} cannot name a command: use letters, digits and . _ - :")
+        self.name = name.upper()
+        self.words = self.name.encode().split()
+        self.label = name.lower().replace(" ", "|")
+        self.id = f"{module}/{self.name}".encode()
+        self.handler = handler
+        self.grammar = grammar
+        self.module = module
+        self.flags = flags
+        self.reply = reply
+        self.complexity = complexity
+        self.doc = inspect.getdoc(handler) or ""
+        self.summary = " ".join(self.doc.partition("\n\n")[0].split())
+        # Testing an enum flag costs more than some handlers do.
+        self.writes = Trait.WRITE in flags
+        self.grows = Trait.GROWS in flags
+        self.takes_session = Trait.SESSION in flags
+
+        self._fewest = len(self.words) + (grammar.fewest if fewest is None else fewest)
+        self._most = None if most is None else len(self.words) + most
+        self.arity = self._fewest if grammar.fixed else -self._fewest
+        self.key_range, self.movable_keys = self._locate_keys()
+        self.call: Callable[[Any, list[bytes]], Reply] = self._bind()
+
+    def __repr__(self) -> str:
+        return f"<Command {self.syntax}>"
+
+    @property
+    def syntax(self) -> str:
+        return " ".join([self.name, *self.grammar.syntax()])
+
+    def check_arity(self, request: list[bytes]) -> None:
+        if len(request) < self._fewest or 0 < self.arity < len(request):
+            raise self._wrong_arity()
+
+    def keys(self, request: list[bytes]) -> list[bytes]:
+        """Return the keys that a request names, as far as it can be parsed."""
+        if not self.movable_keys:
+            first, last, step = self.key_range
+            return request[first : last + 1 or None : step] if first else []
+        words = Words(self.label, request, len(self.words))
+        try:
+            self.check_arity(request)
+            self.grammar.read(words)
+        except CommandError:
+            pass
+        return [key for key, _ in words.keys]
+
+    def _wrong_arity(self) -> CommandError:
+        return CommandError(errors.ARITY.format(command=self.label))
+
+    def _parse_and_call(self, context: Any, request: list[bytes]) -> Reply:
+        self.check_arity(request)
+        if self._most is not None and len(request) > self._most:
+            raise self._wrong_arity()
+        words = Words(self.label, request, len(self.words))
+        try:
+            values, named = self.grammar.read(words)
+        except CommandError:
+            for key, declared in words.keys:
+                if declared.checked_as is not None:
+                    context.get(key, declared.checked_as)
+            raise
+        return self.handler(context, *values, **named)
+
+    def _bind(self) -> Callable[[Any, list[bytes]], Reply]:
+        args = list(self.grammar.args)
+        variadic = bool(args) and isinstance(args[-1], Many) and args[-1].verbatim
+        singles = [item for item in args if isinstance(item, Word)]
+        skip = len(self.words)
+        simple = len(singles) + variadic == len(args) and self._fewest <= skip + len(args)
+        checked = any(isinstance(item, Key) and item.checked_as for item in singles)
+        if not simple or checked or (variadic and self._most is not None):
+            return self._parse_and_call
+        converters = tuple(None if is_verbatim(item) else item.convert for item in singles)
+        return Binding(self.handler, self._parse_and_call, converters, skip, variadic).call
+
+    def _locate_keys(self) -> tuple[tuple[int, int, int], bool]:
+        """Return the (first, last, step) of COMMAND INFO, and whether that misses any key."""
+        declared = [*self.grammar.args, *self.grammar.options]
+        total = sum(isinstance(part, Key) for item in declared for part in item.walk())
+        first = last = step = found = 0
+        for position, item in enumerate(self.grammar.args, len(self.words)):
+            adjoins = not first or position == last + 1
+            if isinstance(item, Key) and adjoins:
+                first, last, step, found = first or position, position, 1, found + 1
+            elif isinstance(item, Many) and not isinstance(item, Counted):
+                width = len(item.parts())
+                if isinstance(item.parts()[0], Key) and adjoins and (width == 1 or not first):
+                    first, last, step, found = first or position, -1, width, found + 1
+            if not isinstance(item, Word):
+                break
+        return (first, last, step), found < total
+
+
+class Module:
+    """A named group of commands, and the value types that they own."""
+
+    def __init__(
+        self, name: str, summary: str = "", *, types: Sequence[ValueType[Any]] = ()
+    ) -> None:
+        self.name = name
+        self.summary = summary
+        self.types = tuple(types)
+        self.commands: list[Command] = []
+
+    def __repr__(self) -> str:
+        return f"<Module {self.name} of {len(self.commands)} commands>"
+
+    def command(
+        self,
+        name: str,
+        *,
+        flags: Trait = READ,
+        args: Sequence[Argument] = (),
+        options: Sequence[Option | OneOf | Word] = (),
+        reply: str = "",
+        complexity: str = "O(1)",
+        unknown: str = errors.SYNTAX,
+        fewest: int | None = None,
+        most: int | None = None,
+    ) -> Callable[[Handler], Handler]:
+        """Declare the decorated function as a command; its docstring is the summary.
+
+        `reply` and `complexity` are for the manual. `unknown` is the error for a word that is
+        no option. `fewest` and `most` bound the number of arguments beyond what the grammar says.
+        """
+        keywords = [as_option(item) if isinstance(item, Word) else item for item in options]
+
+        def declare(handler: Handler) -> Handler:
+            command = Command(
+                name,
+                handler,
+                Grammar(args, keywords, unknown),
+                module=self.name,
+                flags=flags,
+                reply=reply,
+                complexity=complexity,
+                fewest=fewest,
+                most=most,
+            )
+            if any(command.name == other.name for other in self.commands):
+                raise ValueError(f"module {self.name} declares {command.name} twice")
+            self.commands.append(command)
+            return handler
+
+        return declare

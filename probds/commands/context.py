@@ -1,0 +1,175 @@
+"""All that a handler may ask of its host. A server that implements `Context` can run modules."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
+
+from probds.hyperloglog import HyperLogLog
+from probds.sortedset import SortedSet
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class ValueType(Generic[Value]):
+    """A kind of value that keys can hold.
+
+    `name` is the reply to TYPE and marks the value in saved data, so it must never change.
+    Clients may be able to reach `load`: it must raise on bad bytes, and must not unpickle.
+    `size` estimates bytes of memory after every change, so it should take constant time.
+    """
+
+    name: str
+    dump: Callable[[Value], bytes]
+    load: Callable[[bytes], Value]
+    size: Callable[[Value], int]
+    clone: Callable[[Value], Value] | None = None
+
+    @classmethod
+    def of(cls, name: str, structure: type[Value]) -> ValueType[Value]:
+        """Describe a class that has `to_bytes`, `from_bytes`, `nbytes` and `copy`."""
+        known: Any = structure
+        return cls(name, known.to_bytes, known.from_bytes, attrgetter("nbytes"), known.copy)
+
+    def copy(self, value: Value) -> Value:
+        return self.clone(value) if self.clone else self.load(self.dump(value))
+
+
+String: TypeAlias = "bytes | bytearray | HyperLogLog"
+"""A string is held as what its last writer worked on. `STRING.dump` gives its bytes."""
+
+
+def _string_bytes(value: String) -> bytes:
+    return value.to_redis() if isinstance(value, HyperLogLog) else bytes(value)
+
+
+def _string_size(value: String) -> int:
+    return value.nbytes if isinstance(value, HyperLogLog) else len(value)
+
+
+STRING: ValueType[String] = ValueType("string", _string_bytes, bytes, _string_size)
+ZSET: ValueType[SortedSet] = ValueType.of("zset", SortedSet)
+
+
+class ZsetAccess(Protocol):
+    """The sorted set at one key, for one command. A missing key is an empty set.
+
+    This is narrow enough to implement over another server's own sorted sets. Its writes count
+    as changes to the key, create it when needed and delete it when empty.
+    """
+
+    def __len__(self) -> int: ...
+
+    def members(self) -> Iterator[bytes]:
+        """Yield every member, from the lowest score up."""
+
+    def score_at(self, rank: int) -> float:
+        """Return the score at a rank that exists; -1 is the highest."""
+
+    def count(self, low: float, high: float) -> int:
+        """Count the scores from `low` to `high`, both included."""
+
+    def add(self, member: bytes, score: float) -> None: ...
+
+    def remove_lowest(self, count: int) -> None: ...
+
+
+class Context(Protocol):
+    """The keys, the time and replication, as one command sees them.
+
+    Subclass it to inherit the methods that are not abstract. A host journals or replicates a
+    command, and trips WATCH, exactly when the handler reports a change through one of `put`,
+    `changed`, `delete`, `expire` or the writes of `zset`.
+    """
+
+    now: int
+    """Unix time in milliseconds. It stands still during a command or a transaction."""
+
+    @abstractmethod
+    def get(self, key: bytes, kind: ValueType[Value]) -> Value | None:
+        """Return the live value, or None; raise CommandError(WRONG_TYPE) for another kind."""
+
+    @abstractmethod
+    def put(
+        self, key: bytes, kind: ValueType[Value], value: Value, *, keep_expiry: bool = False
+    ) -> None:
+        """Store a value in place of whatever the key held."""
+
+    @abstractmethod
+    def delete(self, key: bytes) -> bool:
+        """Remove a key of any kind, and say whether it existed."""
+
+    @abstractmethod
+    def expire(self, key: bytes, at: int | None) -> None:
+        """Let an existing key live through the Unix millisecond `at`, or for good if None."""
+
+    def changed(self, key: bytes) -> None:
+        """Report that the value from `get` was changed in place."""
+        return
+
+    def reserve(self, size: int) -> None:
+        """Raise CommandError(OUT_OF_MEMORY) unless `size` more bytes would fit."""
+        return
+
+    def replicate(self, *request: bytes) -> None:
+        """Have replicas and journals run this request instead of the client's.
+
+        It is for a handler that would not do the same again, given the same keys and `now`.
+        The request names a command of the same module, as declared. Calls add up.
+        """
+        return
+
+    def recode(self, key: bytes, value: object) -> None:
+        """Offer an equal form of the key's value that is faster to use. This is not a change."""
+        return
+
+    def zset(self, key: bytes) -> ZsetAccess:
+        """Open the sorted set at a key; raise CommandError(WRONG_TYPE) for another kind."""
+        return HeldZset(self, key)
+
+
+class HeldZset:
+    """`ZsetAccess` for hosts whose sorted sets are `SortedSet` objects."""
+
+    __slots__ = ("_context", "_key", "_zset")
+
+    def __init__(self, context: Context, key: bytes) -> None:
+        self._context = context
+        self._key = key
+        self._zset = context.get(key, ZSET) or SortedSet()
+
+    def __len__(self) -> int:
+        return len(self._zset)
+
+    def members(self) -> Iterator[bytes]:
+        return cast("Iterator[bytes]", iter(self._zset))
+
+    def score_at(self, rank: int) -> float:
+        return self._zset.range(rank, rank + 1 or None)[0][1]
+
+    def count(self, low: float, high: float) -> int:
+        return self._zset.count_by_score(low, high)
+
+    def add(self, member: bytes, score: float) -> None:
+        created = not self._zset
+        self._zset[member] = score
+        if created:
+            self._context.put(self._key, ZSET, self._zset)
+        else:
+            self._context.changed(self._key)
+
+    def remove_lowest(self, count: int) -> None:
+        if self._zset.remove_range(0, count):
+            zset_changed(self._context, self._key, self._zset)
+
+
+def zset_changed(context: Context, key: bytes, zset: SortedSet) -> None:
+    """Report removals from a stored sorted set: Redis keeps no empty ones."""
+    if zset:
+        context.changed(key)
+    else:
+        context.delete(key)

@@ -1,0 +1,267 @@
+"""The in-memory keyspace: `Context`, plus what the key and string commands need.
+
+SCAN      A key keeps one slot of a list for as long as it exists, and a cursor is an index into
+          that list. So a key that is there for a whole scan is returned exactly once.
+Expiry    A key goes when it is next touched, or when `sweep` reaches it in deadline order.
+Snapshot  `freeze` copies only the index. Any key that is touched before the snapshot has reached
+          it is dumped first, so the snapshot shows one instant while commands carry on.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple, cast
+
+from probds.commands import errors
+from probds.commands.context import Context, Value, ValueType
+from probds.commands.replies import CommandError
+from probds.sortedset import SortedSet
+
+KEY_OVERHEAD = 256
+"""Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
+
+HOLES_PER_KEY = 10
+"""Empty slots that one SCAN may pass for each key that it was asked for."""
+
+
+class Entry:
+    __slots__ = ("expiry", "kind", "size", "slot", "value")
+
+    kind: ValueType[Any]
+    value: Any
+
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
+        self.expiry: int | None = None
+        self.size = 0
+
+
+class Dumped(NamedTuple):
+    key: bytes
+    kind: str
+    expiry: int | None
+    data: bytes
+
+
+class Watch:
+    """The keys that one client watches, and whether any has changed."""
+
+    def __init__(self) -> None:
+        self.keys: set[bytes] = set()
+        self.tripped = False
+
+
+class Frozen(Iterator[Dumped]):
+    """The keyspace as it was at one instant, to be read a key at a time."""
+
+    def __init__(self, entries: dict[bytes, Entry]) -> None:
+        self.unread = entries
+        self._rescued: deque[Dumped | Exception] = deque()
+
+    def rescue(self, key: bytes) -> None:
+        """Dump a key that may be about to change. A failure is the snapshot's, not the caller's."""
+        if (entry := self.unread.pop(key, None)) is not None:
+            try:
+                self._rescued.append(self._dump(key, entry))
+            except Exception as error:
+                self._rescued.append(error)
+
+    def __next__(self) -> Dumped:
+        if self._rescued:
+            if isinstance(rescued := self._rescued.popleft(), Exception):
+                raise rescued
+            return rescued
+        if not self.unread:
+            raise StopIteration
+        return self._dump(*self.unread.popitem())
+
+    @staticmethod
+    def _dump(key: bytes, entry: Entry) -> Dumped:
+        return Dumped(key, entry.kind.name, entry.expiry, entry.kind.dump(entry.value))
+
+
+class Keyspace(Context):
+    """Keys in this process. Its owner sets `now` before each command, and does the locking."""
+
+    def __init__(self, max_memory: int | None = None) -> None:
+        self.now = 0
+        self.max_memory = max_memory
+        self.used_memory = 0
+        self.changes = 0
+        self.expired = 0
+        self.replicated: list[list[bytes]] = []
+        self._entries: dict[bytes, Entry] = {}
+        self._slots: list[bytes | None] = []
+        self._free_slots: list[int] = []
+        self._deadlines = SortedSet()
+        self._watches: dict[bytes, set[Watch]] = {}
+        self._frozen: Frozen | None = None
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __contains__(self, key: bytes) -> bool:
+        return self.find(key) is not None
+
+    def find(self, key: bytes) -> Entry | None:
+        """Return the entry of a live key, for reading."""
+        entry = self._entries.get(key)
+        if entry is None:
+            return None
+        if entry.expiry is not None and entry.expiry < self.now:
+            self._drop_expired(key)
+            return None
+        if self._frozen is not None:
+            self._frozen.rescue(key)
+        return entry
+
+    def get(self, key: bytes, kind: ValueType[Value]) -> Value | None:
+        entry = self.find(key)
+        if entry is None:
+            return None
+        if entry.kind is not kind:
+            raise CommandError(errors.WRONG_TYPE)
+        value: Value = entry.value
+        return value
+
+    def put(
+        self, key: bytes, kind: ValueType[Value], value: Value, *, keep_expiry: bool = False
+    ) -> None:
+        size = kind.size(value)
+        entry = self.find(key) or self._create(key)
+        if entry.expiry is not None and not keep_expiry:
+            self.expire(key, None)
+        entry.kind, entry.value = kind, value
+        self.used_memory += size - entry.size
+        entry.size = size
+        self._touch(key)
+
+    def changed(self, key: bytes) -> None:
+        self._touch(key)
+        self._measure(self._entries[key])
+
+    def recode(self, key: bytes, value: object) -> None:
+        entry = self._entries[key]
+        entry.value = value
+        self._measure(entry)
+
+    def delete(self, key: bytes) -> bool:
+        if self.find(key) is None:
+            return False
+        self._remove(key)
+        self.changes += 1
+        return True
+
+    def expire(self, key: bytes, at: int | None) -> None:
+        if (entry := self.find(key)) is None:
+            return
+        if at is None:
+            self._deadlines.discard(key)
+        else:
+            self._deadlines[key] = float(at)
+        entry.expiry = at
+        self._touch(key)
+
+    def reserve(self, size: int) -> None:
+        if self.max_memory is not None and self.used_memory + size > self.max_memory:
+            raise CommandError(errors.OUT_OF_MEMORY)
+
+    def replicate(self, *request: bytes) -> None:
+        self.replicated.append(list(request))
+
+    @property
+    def expiring(self) -> int:
+        return len(self._deadlines)
+
+    def clear(self) -> None:
+        for key in self._watches.keys() & self._entries.keys():
+            self._trip(key)
+        self.changes += bool(self._entries)
+        self._entries, self._slots, self._free_slots = {}, [], []
+        self._deadlines = SortedSet()
+        self.used_memory = 0
+
+    def scan(self, cursor: int, count: int) -> tuple[int, list[tuple[bytes, Entry]]]:
+        """Return the next cursor, 0 at the end, and up to `count` live keys with their entries."""
+        found: list[tuple[bytes, Entry]] = []
+        stop = min(len(self._slots), cursor + count * HOLES_PER_KEY)
+        while cursor < stop and len(found) < count:
+            key = self._slots[cursor]
+            cursor += 1
+            if key is not None:
+                entry = self._entries[key]
+                if entry.expiry is None or entry.expiry >= self.now:
+                    found.append((key, entry))
+        return (cursor if cursor < len(self._slots) else 0), found
+
+    def sweep(self, most: int) -> int:
+        """Drop up to `most` keys that have expired, and return how many went."""
+        due = min(most, self._deadlines.count_by_score(float("-inf"), float(self.now - 1)))
+        for key, _ in self._deadlines.range(0, due):
+            self._drop_expired(cast(bytes, key))
+        return due
+
+    def watch(self, key: bytes, watch: Watch) -> None:
+        self.find(key)  # a key that had expired already is not a change
+        watch.keys.add(key)
+        self._watches.setdefault(key, set()).add(watch)
+
+    def unwatch(self, watch: Watch) -> bool:
+        """Stop watching, and say whether any watched key changed or expired meanwhile."""
+        for key in watch.keys:
+            self.find(key)
+            self._watches[key].remove(watch)
+            if not self._watches[key]:
+                del self._watches[key]
+        tripped, watch.tripped, watch.keys = watch.tripped, False, set()
+        return tripped
+
+    def freeze(self) -> Frozen:
+        """Start a snapshot. There is one at a time, and `thaw` ends it."""
+        self._frozen = Frozen(self._entries.copy())
+        return self._frozen
+
+    def thaw(self) -> None:
+        self._frozen = None
+
+    def _create(self, key: bytes) -> Entry:
+        if self._free_slots:
+            entry = Entry(self._free_slots.pop())
+            self._slots[entry.slot] = key
+        else:
+            entry = Entry(len(self._slots))
+            self._slots.append(key)
+        self._entries[key] = entry
+        self.used_memory += KEY_OVERHEAD + len(key)
+        return entry
+
+    def _remove(self, key: bytes) -> None:
+        entry = self._entries.pop(key)
+        self.used_memory -= KEY_OVERHEAD + len(key) + entry.size
+        if entry.expiry is not None:
+            self._deadlines.discard(key)
+        if self._entries:
+            self._slots[entry.slot] = None
+            self._free_slots.append(entry.slot)
+        else:
+            self._slots, self._free_slots = [], []
+        self._trip(key)
+
+    def _drop_expired(self, key: bytes) -> None:
+        self._remove(key)
+        self.expired += 1
+
+    def _measure(self, entry: Entry) -> None:
+        size = entry.kind.size(entry.value)
+        self.used_memory += size - entry.size
+        entry.size = size
+
+    def _touch(self, key: bytes) -> None:
+        self.changes += 1
+        if self._watches:
+            self._trip(key)
+
+    def _trip(self, key: bytes) -> None:
+        for watch in self._watches.get(key, ()):
+            watch.tripped = True

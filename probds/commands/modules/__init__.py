@@ -1,0 +1,1 @@
+"""The standard modules, one for each family of commands."""

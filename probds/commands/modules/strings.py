@@ -1,0 +1,263 @@
+"""Strings and counters."""
+
+from probds._native.words import parse_int
+from probds.commands import errors
+from probds.commands.command import FAST, GROWS, TIMED, WRITE, Module
+from probds.commands.context import STRING, Context
+from probds.commands.grammar import Flag, Int, Key, Many, OneOf, Option, Text
+from probds.commands.keyspace import Keyspace
+from probds.commands.modules.keys import deadline, expire_or_delete
+from probds.commands.replies import OK, CommandError, Reply
+from probds.hyperloglog import HyperLogLog
+
+module = Module("strings", "Strings and counters.")
+
+LONGEST_STRING = 512 * 2**20
+NO_DIGESTS = "ERR IFDEQ and IFDNE are not supported; compare values with IFEQ or IFNE"
+
+KEY = Key("key")
+VALUE = Text("value")
+NUMBER = Int("number")
+COMPARISONS = (Option("IFEQ", Text("old-value")), Option("IFNE", Text("old-value")))
+EXPIRY_UNITS = {"ex": (1000, True), "px": (1, True), "exat": (1000, False), "pxat": (1, False)}
+
+
+def read(db: Context, key: bytes) -> bytes | bytearray | None:
+    """Return a string without a copy. It may change with the next command, so do not reply it."""
+    value = db.get(key, STRING)
+    return value.to_redis() if isinstance(value, HyperLogLog) else value
+
+
+def check_length(length: int) -> None:
+    if length > LONGEST_STRING:
+        raise CommandError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
+
+
+def expiry_time(db: Context, option: str, amount: int, command: str) -> int:
+    if amount <= 0:
+        raise CommandError(f"ERR invalid expire time in '{command}' command")
+    unit, relative = EXPIRY_UNITS[option]
+    return deadline(amount, unit, db.now if relative else 0, command)
+
+
+def holds(db: Keyspace, key: bytes, test: str, operand: object) -> bool:
+    """Say whether a condition of SET or DELEX is met."""
+    if test in ("nx", "xx"):
+        return (key in db) == (test == "xx")
+    if test in ("ifdeq", "ifdne"):
+        raise CommandError(NO_DIGESTS)
+    return (read(db, key) == operand) == (test == "ifeq")
+
+
+@module.command("GET", flags=FAST, args=[KEY], reply="the value, or null")
+def get(db: Context, key: bytes) -> Reply:
+    """Return a string."""
+    value = db.get(key, STRING)
+    return value if value is None or type(value) is bytes else STRING.dump(value)
+
+
+@module.command(
+    "SET",
+    flags=GROWS | TIMED,
+    args=[KEY, VALUE],
+    options=[
+        OneOf(
+            "condition",
+            Flag("NX"),
+            Flag("XX"),
+            *COMPARISONS,
+            Option("IFDEQ", Text("digest")),
+            Option("IFDNE", Text("digest")),
+        ),
+        Flag("GET"),
+        OneOf(
+            "expiry",
+            Option("EX", Text("seconds")),
+            Option("PX", Text("milliseconds")),
+            Option("EXAT", Text("unix-seconds")),
+            Option("PXAT", Text("unix-milliseconds")),
+            Flag("KEEPTTL"),
+        ),
+    ],
+    reply="OK, or null if the condition is not met; with GET, the old value",
+)
+def set_string(
+    db: Keyspace,
+    key: bytes,
+    value: bytes,
+    *,
+    condition: tuple[str, object] | None = None,
+    get: bool = False,
+    expiry: tuple[str, bytes] | None = None,
+) -> Reply:
+    """Store a string in place of any value. IFDEQ and IFDNE are refused."""
+    at = None
+    if expiry and expiry[0] != "keepttl":
+        at = expiry_time(db, expiry[0], NUMBER.convert(expiry[1]), "set")
+    old = db.get(key, STRING) if get else None
+    met = condition is None or holds(db, key, *condition)
+    if met:
+        db.put(key, STRING, value, keep_expiry=expiry is not None)
+        if at is not None:
+            expire_or_delete(db, key, at)
+    if old is not None:
+        return STRING.dump(old)
+    return OK if met and not get else None
+
+
+@module.command("SETNX", flags=GROWS | FAST, args=[KEY, VALUE], reply="1 if stored, or 0")
+def set_if_missing(db: Keyspace, key: bytes, value: bytes) -> Reply:
+    """Store a string at a key that is not in use."""
+    return int(set_string(db, key, value, condition=("nx", None)) is OK)
+
+
+def set_expiring(db: Context, key: bytes, value: bytes, at: int) -> Reply:
+    db.put(key, STRING, value, keep_expiry=True)
+    db.expire(key, at)
+    return OK
+
+
+@module.command("SETEX", flags=GROWS | TIMED, args=[KEY, Int("seconds"), VALUE], reply="OK")
+def set_for_seconds(db: Context, key: bytes, seconds: int, value: bytes) -> Reply:
+    """Store a string that expires after some seconds."""
+    return set_expiring(db, key, value, expiry_time(db, "ex", seconds, "setex"))
+
+
+@module.command("PSETEX", flags=GROWS | TIMED, args=[KEY, Int("milliseconds"), VALUE], reply="OK")
+def set_for_milliseconds(db: Context, key: bytes, milliseconds: int, value: bytes) -> Reply:
+    """Store a string that expires after some milliseconds."""
+    return set_expiring(db, key, value, expiry_time(db, "px", milliseconds, "psetex"))
+
+
+@module.command("GETDEL", flags=WRITE | FAST, args=[KEY], reply="the value, or null")
+def get_and_delete(db: Context, key: bytes) -> Reply:
+    """Return a string and remove its key."""
+    value = get(db, key)
+    db.delete(key)
+    return value
+
+
+@module.command(
+    "MGET",
+    flags=FAST,
+    args=[Many(KEY)],
+    reply="the values, null where there is no string",
+    complexity="O(1) a key",
+)
+def get_many(db: Keyspace, keys: list[bytes]) -> Reply:
+    """Return several strings."""
+    values = {
+        key: STRING.dump(entry.value)
+        for key in set(keys)
+        if (entry := db.find(key)) and entry.kind is STRING
+    }
+    return [values.get(key) for key in keys]
+
+
+@module.command(
+    "MSET",
+    flags=GROWS,
+    args=[Many(KEY, VALUE, error=errors.ARITY)],
+    reply="OK",
+    complexity="O(1) a key",
+)
+def set_many(db: Context, pairs: list[tuple[bytes, bytes]]) -> Reply:
+    """Store several strings at once."""
+    for key, value in pairs:
+        db.put(key, STRING, value)
+    return OK
+
+
+@module.command(
+    "DELEX",
+    flags=WRITE | FAST,
+    args=[KEY, Many(Text("IFEQ|IFNE old-value"), optional=True)],
+    reply="1 if removed, or 0",
+)
+def delete_if(db: Keyspace, key: bytes, condition: list[bytes]) -> Reply:
+    """Remove a key, if its string is, or is not, the one given."""
+    if len(condition) not in (0, 2):
+        raise CommandError(errors.ARITY.format(command="delex"))
+    entry = db.find(key)
+    if entry and condition:
+        if entry.kind is not STRING:
+            raise CommandError("ERR Key should be of string type if conditions are specified")
+        test = condition[0].lower().decode("latin-1")
+        if test not in ("ifeq", "ifne", "ifdeq", "ifdne"):
+            raise CommandError("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE")
+        if not holds(db, key, test, condition[1]):
+            return 0
+    return int(db.delete(key))
+
+
+@module.command("STRLEN", flags=FAST, args=[KEY], reply="bytes")
+def length(db: Context, key: bytes) -> Reply:
+    """Return the length of a string."""
+    return len(read(db, key) or b"")
+
+
+@module.command(
+    "GETRANGE", args=[KEY, Int("start"), Int("end")], reply="the bytes", complexity="O(length)"
+)
+def get_range(db: Context, key: bytes, start: int, end: int) -> Reply:
+    """Return part of a string; `end` is included and negative offsets count from the back."""
+    value = read(db, key) or b""
+    if end < start < 0:
+        return b""
+    start, end = (max(at + len(value), 0) if at < 0 else at for at in (start, end))
+    return bytes(value[start : end + 1])
+
+
+def overwrite(db: Context, key: bytes, old: bytes | bytearray, offset: int, data: bytes) -> int:
+    """Edit in place, so that a run of appends takes linear time."""
+    check_length(offset + len(data))
+    db.reserve(offset + len(data) - len(old))
+    value = old if isinstance(old, bytearray) else bytearray(old)
+    value += bytes(max(offset + len(data) - len(value), 0))
+    value[offset : offset + len(data)] = data
+    db.put(key, STRING, value, keep_expiry=True)
+    return len(value)
+
+
+@module.command("APPEND", flags=GROWS | FAST, args=[KEY, VALUE], reply="the new length")
+def append(db: Context, key: bytes, value: bytes) -> Reply:
+    """Add bytes to the end of a string."""
+    old = read(db, key) or b""
+    return overwrite(db, key, old, len(old), value)
+
+
+@module.command(
+    "SETRANGE",
+    flags=GROWS,
+    args=[KEY, Int("offset", least=0, range_error="ERR offset is out of range"), VALUE],
+    reply="the new length",
+    complexity="O(length)",
+)
+def set_range(db: Context, key: bytes, offset: int, value: bytes) -> Reply:
+    """Overwrite part of a string, padding with zero bytes up to the offset."""
+    old = read(db, key) or b""
+    return overwrite(db, key, old, offset, value) if value else len(old)
+
+
+@module.command("INCR", flags=GROWS | FAST, args=[KEY], reply="the new value")
+@module.command("INCRBY", flags=GROWS | FAST, args=[KEY, Int("increment")], reply="the new value")
+def increment(db: Context, key: bytes, amount: int = 1) -> Reply:
+    """Add to a 64-bit counter, which starts at 0."""
+    old = read(db, key)
+    value = 0 if old is None else parse_int(bytes(old[:32]))
+    if value is None:
+        raise CommandError(errors.NOT_INTEGER)
+    value += amount
+    if not -(2**63) <= value < 2**63:
+        raise CommandError("ERR increment or decrement would overflow")
+    db.put(key, STRING, b"%d" % value, keep_expiry=True)
+    return value
+
+
+@module.command("DECR", flags=GROWS | FAST, args=[KEY], reply="the new value")
+@module.command("DECRBY", flags=GROWS | FAST, args=[KEY, Int("decrement")], reply="the new value")
+def decrement(db: Context, key: bytes, amount: int = 1) -> Reply:
+    """Subtract from a 64-bit counter, which starts at 0."""
+    if amount == -(2**63):
+        raise CommandError("ERR decrement would overflow")
+    return increment(db, key, -amount)

@@ -1,0 +1,50 @@
+"""What a handler returns. A reply knows no protocol: each host spells it in its own.
+
+| Python                   | RESP2                 | RESP3          |
+|--------------------------|-----------------------|----------------|
+| int                      | integer               | integer        |
+| bool                     | integer               | boolean        |
+| float                    | bulk string           | double         |
+| bytes, str               | bulk string           | bulk string    |
+| Status                   | simple string         | simple string  |
+| None, NULL_ARRAY         | null bulk, null array | null           |
+| list, tuple              | array                 | array          |
+| set                      | array                 | set            |
+| dict                     | flat array            | map            |
+| Fields                   | array of the values   | map            |
+| Pairs                    | flat array            | array of pairs |
+| CommandError             | error                 | error          |
+"""
+
+from typing import TypeAlias
+
+from probds._native.resp import NULL_ARRAY, CommandError, Fields, Pairs, Status, format_double
+
+__all__ = [
+    "NULL_ARRAY",
+    "OK",
+    "CommandError",
+    "Fields",
+    "Pairs",
+    "Reply",
+    "Status",
+    "format_double",
+    "plain",
+    "quote",
+]
+
+Reply: TypeAlias = object
+
+OK = Status("OK")
+
+
+def quote(word: bytes) -> str:
+    """Return the start of a client's word for an error text; it is sent as the same bytes."""
+    return word[:128].decode(errors="surrogateescape")
+
+
+def plain(reply: Reply) -> Reply:
+    """Return the reply for a caller in this process, who has one None."""
+    if type(reply) is list:
+        return [plain(item) for item in reply]
+    return None if reply is NULL_ARRAY else reply
