@@ -1,0 +1,127 @@
+"""One client: its socket, its protocol and its flow control."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, cast
+
+from probds._native.resp import ProtocolError, ReplyWriter, RequestReader
+from probds.commands.engine import Session
+from probds.commands.replies import CommandError
+
+if TYPE_CHECKING:
+    from probds.hosts.server.server import Server
+
+TURN_SIZE = 256 * 1024
+"""Bytes of replies after which other clients get a turn."""
+STRANGER_BYTES = 16 * 1024
+STRANGER_WORDS = 10
+"""What a request may hold before its client has authenticated."""
+
+
+class Client(Session, asyncio.Protocol):
+    """Requests run as they arrive. Their replies wait until the journal has their writes."""
+
+    def __init__(self, server: Server, number: int) -> None:
+        limits = server.limits
+        super().__init__(server._engine, limits.request_size)
+        self.server = server
+        self.number = number
+        self.details = {"name": "", "lib-name": "", "lib-ver": ""}
+        self.connected_at = time.monotonic()
+        self.replies = ReplyWriter(limits.reply_size)
+        self.authenticated = False
+        self._requests = RequestReader(STRANGER_BYTES, STRANGER_WORDS)
+        self._turn_size = min(TURN_SIZE, limits.unread_output)
+        self._backlog = False  # complete requests may be waiting in the reader
+        self._clogged = False  # the client is not reading its replies
+        self._ending = False
+        if server._password is None:
+            self.authenticate()
+
+    def authenticate(self) -> None:
+        self.authenticated = True
+        self._requests.max_bytes = self.server.limits.request_size
+        self._requests.max_words = self.server.limits.arguments
+
+    def address(self, end: str = "peername") -> str:
+        host, port, *_ = self._transport.get_extra_info(end) or ("?", 0)
+        return f"{host}:{port}"
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(self.server.limits.unread_output)
+        if len(self.server._clients) < self.server.limits.connections:
+            self.server._clients.add(self)
+        else:
+            self.fail("ERR max number of clients reached")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ending = True
+        self.server._clients.discard(self)
+        self.end_transaction()
+
+    def data_received(self, data: bytes) -> None:
+        if not self._ending:
+            self._requests.feed(data)
+            self._take_turn()
+
+    def eof_received(self) -> bool:
+        self.end()
+        self.server._deliver(self)
+        return True
+
+    def pause_writing(self) -> None:
+        self._clogged = True
+        self._transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._clogged = False
+        asyncio.get_running_loop().call_soon(self._resume)
+
+    def end(self) -> None:
+        """Run no further request, and close once the replies so far are sent."""
+        self._ending, self._turn_size = True, -1
+
+    def fail(self, message: str) -> None:
+        """Close, with this error in place of any replies that were not sent yet."""
+        self.replies.take()
+        self.replies.add(CommandError(message))
+        self.end()
+        self.flush()
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def flush(self) -> None:
+        if self._transport.is_closing():
+            return
+        if self.replies:
+            self._transport.write(self.replies.take())
+        if self._ending:
+            self._transport.close()
+        elif self._backlog and not self._clogged:
+            asyncio.get_running_loop().call_soon(self._resume)
+
+    def _resume(self) -> None:
+        if not self._ending and not self._clogged and not self._transport.is_closing():
+            self._backlog = False
+            self._transport.resume_reading()
+            self._take_turn()
+
+    def _take_turn(self) -> None:
+        dispatch, add = self.dispatch, self.replies.add
+        count = 0
+        try:
+            for request in self._requests:
+                count += 1
+                if add(dispatch(request)) > self._turn_size:
+                    self._backlog = True
+                    self._transport.pause_reading()
+                    break
+        except ProtocolError as error:
+            add(CommandError(f"ERR Protocol error: {error}"))
+            self.end()
+        self.server._commands_run += count
+        self.server._deliver(self)

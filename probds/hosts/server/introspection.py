@@ -1,0 +1,143 @@
+"""COMMAND and its subcommands, answered from the declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from probds.commands.command import Command, Module, Trait
+from probds.commands.engine import Session
+from probds.commands.grammar import Many, Text
+from probds.commands.replies import CommandError, Reply, Status
+from probds.commands.table import CommandTable
+
+module = Module("introspection", "The command table. Only the embedded server has these.")
+
+NAMES = Many(Text("name"), optional=True)
+FLAG_NAMES = {
+    Trait.WRITE: "write",
+    Trait.GROWS: "denyoom",
+    Trait.FAST: "fast",
+    Trait.NO_AUTH: "no_auth",
+    Trait.NO_MULTI: "no_multi",
+}
+
+
+def labels(table: CommandTable) -> list[str]:
+    """Return the first words of all commands, in lower case as Redis lists them."""
+    return list(dict.fromkeys(name.split()[0].lower() for name in table))
+
+
+def parts_of(table: CommandTable, label: str) -> tuple[Command | None, list[str]]:
+    """Return the command of that label, and the labels of its subcommands."""
+    name = label.replace("|", " ").upper()
+    below = [other.lower().replace(" ", "|") for other in table if other.startswith(f"{name} ")]
+    return table.get(name), below
+
+
+def info_entry(table: CommandTable, label: str) -> Reply:
+    command, below = parts_of(table, label)
+    subcommands = [info_entry(table, other) for other in below]
+    if command is None:
+        return [label, -2, set(), 0, 0, 0, set(), set(), [], subcommands] if below else None
+    flags = {name for trait, name in FLAG_NAMES.items() if trait in command.flags}
+    categories = {"@fast" if Trait.FAST in command.flags else "@slow"}
+    if command.writes:
+        categories.add("@write")
+    elif not command.takes_session and (command.key_range[0] or command.movable_keys):
+        flags.add("readonly")
+        categories.add("@read")
+    if command.movable_keys:
+        flags.add("movablekeys")
+    arity = -abs(command.arity) if below else command.arity
+    statuses = [set(map(Status, names)) for names in (flags, categories)]
+    return [label, arity, statuses[0], *command.key_range, statuses[1], set(), [], subcommands]
+
+
+def docs_entry(table: CommandTable, label: str) -> Reply:
+    command, below = parts_of(table, label)
+    entry: dict[str, object] = {}
+    if command is not None:
+        entry = {"summary": command.summary, "group": command.module}
+        entry["complexity"] = command.complexity
+        if arguments := command.grammar.describe():
+            entry["arguments"] = arguments
+    elif below:
+        entry = {"summary": f"The {label.upper()} subcommands.", "group": "server"}
+    if below:
+        entry["subcommands"] = {other: docs_entry(table, other) for other in below}
+    return entry or None
+
+
+def entries(
+    session: Session, names: list[bytes], describe: Callable[[CommandTable, str], Reply]
+) -> list[tuple[str, Reply]]:
+    table = session.engine.table
+    wanted = [name.decode(errors="replace").lower() for name in names] or labels(table)
+    known = {*labels(table), *(name.lower().replace(" ", "|") for name in table)}
+    described = {label: describe(table, label) for label in known.intersection(wanted)}
+    return [(label, described.get(label)) for label in wanted]
+
+
+@module.command("COMMAND", flags=Trait.SESSION, reply="as COMMAND INFO", complexity="O(commands)")
+def describe_all(session: Session) -> Reply:
+    """Describe every command."""
+    return info(session, [])
+
+
+@module.command(
+    "COMMAND INFO",
+    flags=Trait.SESSION,
+    args=[NAMES],
+    reply="for each: name, arity, flags, first key, last key, step, and more",
+    complexity="O(commands)",
+)
+def info(session: Session, names: list[bytes]) -> Reply:
+    """Describe commands for programs."""
+    return [entry for _, entry in entries(session, names, info_entry)]
+
+
+@module.command(
+    "COMMAND DOCS",
+    flags=Trait.SESSION,
+    args=[NAMES],
+    reply="summaries and arguments by name",
+    complexity="O(commands)",
+)
+def docs(session: Session, names: list[bytes]) -> Reply:
+    """Describe commands for people."""
+    return {label: entry for label, entry in entries(session, names, docs_entry) if entry}
+
+
+@module.command("COMMAND COUNT", flags=Trait.SESSION, reply="a count")
+def count(session: Session) -> Reply:
+    """Count the commands."""
+    return len(labels(session.engine.table))
+
+
+@module.command("COMMAND LIST", flags=Trait.SESSION, reply="their names", complexity="O(commands)")
+def list_names(session: Session) -> Reply:
+    """Name the commands."""
+    return [name.lower().replace(" ", "|") for name in session.engine.table]
+
+
+@module.command(
+    "COMMAND GETKEYS",
+    flags=Trait.SESSION,
+    args=[Many(Text("word"))],
+    reply="the keys",
+    complexity="O(words)",
+)
+def get_keys(session: Session, request: list[bytes]) -> Reply:
+    """Find the keys in a request."""
+    complaint = "ERR Invalid command specified"
+    try:
+        command = session.engine.table.resolve(request)
+        complaint = "ERR Invalid number of arguments specified for command"
+        command.check_arity(request)
+    except CommandError:
+        raise CommandError(complaint) from None
+    if keys := command.keys(request):
+        return keys
+    if command.movable_keys:
+        raise CommandError("ERR Invalid arguments specified for command")
+    raise CommandError("ERR The command has no key arguments")

@@ -1,0 +1,170 @@
+"""The requests that changed something, in order, with the time at which each ran.
+
+A frame is one commit, and a transaction never spans two. Its payload is RESP arrays:
+
+    @time ms               the clock for the entries that follow
+    @sweep ms              the clock was about to step back, and what had expired was dropped
+    module/NAME words...   a request, under its command's declared name
+
+Disk space is reserved before a write runs, so a full disk refuses it with nothing changed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import errno
+import logging
+import os
+import resource
+import sys
+from pathlib import Path
+
+from probds._native.resp import ReplyWriter, RequestReader
+from probds.commands import errors
+from probds.commands.command import Command
+from probds.commands.engine import Engine, Session
+from probds.commands.replies import CommandError
+from probds.hosts.server import frames
+from probds.storage import FormatError, replacing
+
+log = logging.getLogger("probds")
+
+MAGIC = b"probdsJN"
+RESERVED_AHEAD = 2**20
+KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
+
+
+def reserve_space(descriptor: int, start: int, size: int) -> None:
+    """Raise OSError unless the file can grow by `size`. Linux then holds the blocks for it."""
+    largest, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if largest != resource.RLIM_INFINITY and start + size > largest:
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    if sys.platform == "linux":
+        libc = ctypes.CDLL(None, use_errno=True)
+        fallocate = getattr(libc, "fallocate64", None) or libc.fallocate
+        if fallocate(descriptor, KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size)) == 0:
+            return
+        if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise OSError(code, os.strerror(code))
+    disk = os.fstatvfs(descriptor)
+    if disk.f_blocks and disk.f_bavail * disk.f_frsize < size:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+class JournalFile:
+    """One generation of the journal, open for appending."""
+
+    def __init__(self, path: Path, generation: int) -> None:
+        if not path.exists():
+            with replacing(path) as stream:
+                stream.write(frames.file_header(MAGIC, generation))
+        self.generation = generation
+        self._file = path.open("ab", buffering=0)
+        self.size = self.reserved = self._synced = path.stat().st_size
+
+    @property
+    def is_synced(self) -> bool:
+        return self._synced == self.size
+
+    def reserve(self, size: int) -> None:
+        try:
+            reserve_space(self._file.fileno(), self.size, size + RESERVED_AHEAD)
+            size += RESERVED_AHEAD
+        except OSError:
+            reserve_space(self._file.fileno(), self.size, size)
+        self.reserved = self.size + size
+
+    def append(self, payload: bytes) -> None:
+        data = memoryview(frames.frame(payload))
+        written = 0
+        while written < len(data):
+            written += self._file.write(data[written:])
+        self.size += written
+
+    def sync(self) -> None:
+        size = self.size
+        os.fsync(self._file.fileno())
+        self._synced = size
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class Journal:
+    """The engine's `Recorder`: it gathers entries until `commit` writes them to `file`."""
+
+    OVERHEAD = 512
+    """Bytes for a frame's header, a clock entry and a command's id."""
+
+    def __init__(self, file: JournalFile) -> None:
+        self.file = file
+        self.pending = ReplyWriter(sys.maxsize)
+        self.failure: OSError | None = None
+        """Why the file can no longer be trusted. Only a new snapshot makes up for that."""
+        self._now: int | None = None
+
+    def admit(self, size: int) -> None:
+        size += len(self.pending) + self.OVERHEAD
+        if self.failure is None and self.file.size + size <= self.file.reserved:
+            return None
+        problem = self.failure
+        if problem is None:
+            try:
+                return self.file.reserve(size)
+            except OSError as error:
+                problem = error
+        raise CommandError(f"MISCONF writes are refused: the journal cannot be written: {problem}")
+
+    def record(self, now: int, command: Command, request: list[bytes]) -> None:
+        if not command.writes:
+            try:
+                self.admit(sum(map(len, request)))
+            except CommandError:  # a read that only refreshed a cache, as PFCOUNT does
+                return
+        if now != self._now:
+            self._now = now
+            self.pending.add((b"@time", b"%d" % now))
+        self.pending.add((command.id, *request))
+
+    def record_sweep(self, now: int) -> None:
+        self._now = now
+        self.pending.add((b"@sweep", b"%d" % now))
+
+    def take(self) -> bytes:
+        self._now = None
+        return self.pending.take()
+
+    def commit(self, *, sync: bool) -> None:
+        """Write what is pending. If that fails, `failure` says why."""
+        if self.failure is None:
+            try:
+                if self.pending:
+                    self.file.append(self.take())
+                if sync and not self.file.is_synced:
+                    self.file.sync()
+            except OSError as error:
+                self.fail(error)
+
+    def fail(self, error: OSError) -> None:
+        log.error("the journal failed, so writes are refused until a snapshot is saved: %s", error)
+        self.failure = error
+
+
+def replay(path: Path, engine: Engine) -> None:
+    """Run a journal's requests again, each at its own time."""
+    session, keyspace = Session(engine), engine.keyspace
+    reader = RequestReader(sys.maxsize, sys.maxsize)
+    for payload in frames.read_frames(path):
+        reader.feed(payload)
+        for name, *request in reader:
+            if name in (b"@time", b"@sweep"):
+                keyspace.now = int(request[0])
+                if name == b"@sweep":
+                    keyspace.sweep(len(keyspace))
+            elif (command := engine.table.by_id.get(name)) is None:
+                module, _, missing = name.decode().rpartition("/")
+                raise FormatError(f"{path} holds the command {missing}; load the module {module}")
+            elif isinstance(reply := session.run(command, request), CommandError):
+                if str(reply) == errors.OUT_OF_MEMORY:
+                    raise MemoryError(f"there is not enough memory to replay {path}")
+                log.warning("%s in %s answered: %s", command.name, path, reply)

@@ -1,0 +1,35 @@
+"""How much the server lets its clients ask for."""
+
+import os
+from dataclasses import asdict, dataclass, field
+
+MIB = 2**20
+
+
+def half_of_memory() -> int:
+    if not hasattr(os, "sysconf"):
+        return 4096 * MIB
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Sizes are in bytes."""
+
+    request_size: int = 128 * MIB
+    """Of one request, and of one transaction. A larger request closes its connection."""
+    arguments: int = MIB
+    """Words in one request. More close the connection."""
+    reply_size: int = 1024 * MIB
+    """Of one reply. A larger one is replaced by an error."""
+    connections: int = 10_000
+    """Clients at once. The next is told so and closed."""
+    unread_output: int = 32 * MIB
+    """Replies that a client has not read. Past this, its requests wait."""
+    memory: int = field(default_factory=half_of_memory)
+    """Of all keys. Past this, commands that grow answer OOM."""
+
+    def __post_init__(self) -> None:
+        for name, value in asdict(self).items():
+            if not isinstance(value, int) or not 0 < value < 2**62:
+                raise ValueError(f"the limit {name} must be a positive integer, not {value!r}")

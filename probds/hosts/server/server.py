@@ -1,0 +1,205 @@
+"""The server's life: start-up, the event loop, group commits, background steps, shutdown."""
+
+from __future__ import annotations
+
+import asyncio
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from probds.commands.engine import Engine
+from probds.commands.table import CommandTable
+from probds.hosts.server import admin, introspection
+from probds.hosts.server.connection import Client
+from probds.hosts.server.limits import MIB, Limits
+
+if TYPE_CHECKING:
+    from probds.hosts.server.directory import Directory
+
+log = logging.getLogger("probds")
+
+FSYNC_POLICIES = ("always", "everysec", "no")
+SERVER_MODULES = (admin.module, introspection.module)
+CHORE_INTERVAL = 0.05
+SWEPT_PER_STEP = 256
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop()
+    return uvloop.new_event_loop()
+
+
+class Server:
+    """A server for Redis clients. In a `with` block it runs on a thread of its own.
+
+    >>> with Server() as server:
+    ...     server.port > 0
+    True
+
+    Port 0 picks a free one. Without `directory`, keys live in memory only. With one, `fsync` is
+    "always", "everysec" or "no", and the journal is compacted once it is larger than both
+    `compact_after` bytes and the snapshot. The server's own commands are added to `table`.
+    """
+
+    def __init__(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 0,
+        password: str | None = None,
+        directory: str | os.PathLike[str] | None = None,
+        fsync: Literal["always", "everysec", "no"] = "everysec",
+        compact_after: int = 16 * MIB,
+        table: CommandTable | None = None,
+        limits: Limits | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        if fsync not in FSYNC_POLICIES:
+            raise ValueError(f"fsync must be one of {', '.join(FSYNC_POLICIES)}, not {fsync!r}")
+        if password == "":
+            raise ValueError("the password is empty; give a real one, or none")
+        self.host = host
+        self.port = port
+        self.limits = limits or Limits()
+        self._password = None if password is None else password.encode()
+        self._path = None if directory is None else Path(directory)
+        self._fsync = fsync
+        self._compact_after = compact_after
+        self._table = CommandTable() if table is None else table
+        for module in SERVER_MODULES:
+            if self._table.modules.get(module.name) is not module:
+                self._table.load(module)
+        self._clock = clock
+        self._thread: threading.Thread | None = None
+
+    def __enter__(self) -> Server:
+        if self._thread is not None:
+            raise RuntimeError("the server is running already")
+        started: Future[None] = Future()
+
+        def serve() -> None:
+            try:
+                self._run(lambda: started.set_result(None))
+            except BaseException as error:
+                if started.done():
+                    raise
+                started.set_exception(error)
+
+        thread = threading.Thread(target=serve, name="probds-server", daemon=True)
+        thread.start()
+        started.result()
+        self._thread = thread
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(RuntimeError):  # a client's SHUTDOWN has closed the loop
+            self._loop.call_soon_threadsafe(self._stopping.set)
+        if self._thread is not None:
+            self._thread.join()
+        self._thread = None
+
+    def run(self) -> None:
+        """Serve on this thread until SHUTDOWN or, on the main thread, SIGINT or SIGTERM."""
+
+        def handle_signals() -> None:
+            if threading.current_thread() is threading.main_thread() and os.name == "posix":
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    self._loop.add_signal_handler(number, self._stopping.set)
+
+        self._run(handle_signals)
+
+    def _run(self, on_ready: Callable[[], None]) -> None:
+        self._engine = Engine(self._table, clock=self._clock)
+        self._directory: Directory | None = None
+        self._clients: set[Client] = set()
+        self._awaiting_commit: dict[Client, None] = {}
+        self._clients_seen = self._commands_run = 0
+        self._started_at = time.monotonic()
+        self._stopping = asyncio.Event()
+        with ExitStack() as cleanup:
+            family, address = self._resolve()
+            if self._path is not None:
+                from probds.hosts.server.directory import Directory  # needs a POSIX system
+
+                self._directory = Directory(
+                    self._path, self._engine, self._fsync, self._compact_after
+                )
+                cleanup.callback(self._directory.close)
+            self._engine.keyspace.max_memory = self.limits.memory
+            listener = cleanup.enter_context(socket.create_server(address, family=family))
+            self.port = listener.getsockname()[1]
+            self._loop = new_loop()
+            cleanup.callback(self._loop.close)
+            self._loop.run_until_complete(self._serve(listener, on_ready))
+
+    def _resolve(self) -> tuple[socket.AddressFamily, tuple[str, int]]:
+        found = socket.getaddrinfo(
+            self.host or None, self.port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+        )
+        family, *_, (host, *_) = min(found, key=lambda entry: entry[0])
+        if self._password is None and not ipaddress.ip_address(host).is_loopback:
+            raise ValueError(f"{host} is not a loopback address, so it needs a password")
+        return family, (str(host), self.port)
+
+    async def _serve(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+        accepting = await self._loop.create_server(self._accept, sock=listener, backlog=1024)
+        self._do_chores()
+        on_ready()
+        where = f"keys are kept in {self._path}, fsync {self._fsync}"
+        where = where if self._path else "memory only: keys are lost on exit"
+        log.info("ready to accept connections on %s:%d; %s", self.host, self.port, where)
+        await self._stopping.wait()
+        accepting.close()
+        self._chores.cancel()
+        await asyncio.sleep(0)  # connections that were just accepted become clients
+        self._commit()
+        for client in list(self._clients):
+            client.abort()
+        await asyncio.sleep(0)
+
+    def _accept(self) -> Client:
+        self._clients_seen += 1
+        return Client(self, self._clients_seen)
+
+    def _deliver(self, client: Client) -> None:
+        """Send a client's replies, but not ahead of any write that they may have seen."""
+        journal = self._directory and self._directory.journal
+        if self._awaiting_commit:
+            self._awaiting_commit[client] = None
+        elif journal and journal.pending and journal.failure is None:
+            self._awaiting_commit[client] = None
+            self._loop.call_soon(self._commit)
+        else:
+            client.flush()
+
+    def _commit(self) -> None:
+        """Journal the writes of all clients in this turn of the loop with one system call."""
+        clients, self._awaiting_commit = self._awaiting_commit, {}
+        committed = self._directory is None or self._directory.commit()
+        for client in clients:
+            if committed:
+                client.flush()
+            else:
+                client.fail("MISCONF the journal failed; unanswered writes may or may not be kept")
+
+    def _do_chores(self) -> None:
+        """Take one small step of expiry and of compaction, and come back when there is more."""
+        self._engine.tick()
+        busy = self._engine.keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
+        if self._directory is not None:
+            self._commit()
+            self._directory.maintain()
+            busy |= self._directory.step()
+        self._chores = self._loop.call_later(0 if busy else CHORE_INTERVAL, self._do_chores)

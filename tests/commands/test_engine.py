@@ -1,0 +1,182 @@
+"""The engine and its keyspace: arguments, time, scans, memory and threads."""
+
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probds.commands import CommandError, Engine
+from probds.hosts.server import Server
+from tests.server.harness import Clock, client
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def db(clock):
+    return Engine(clock=clock)
+
+
+def test_arguments_are_sent_as_a_client_would(db):
+    assert db.execute("ZADD", b"z", 0.1, 7, 2, "é") == 2
+    assert db.execute("ZRANGE", "z", 0, -1, "WITHSCORES") == [(b"7", 0.1), ("é".encode(), 2.0)]
+    assert db.execute("GEOPOS", "z", "nobody") == [None]
+    for bad in (None, True, [1]):
+        with pytest.raises(TypeError):
+            db.execute("GET", bad)
+    with pytest.raises(CommandError, match=r"^WRONGTYPE"):
+        db.execute("GET", "z")
+
+
+def test_a_key_lives_through_its_last_millisecond(db, clock):
+    db.execute("SET", "k", "v", "PX", 1500)
+    assert (db.execute("TTL", "k"), db.execute("PEXPIRETIME", "k")) == (2, clock.ms + 1500)
+    clock.ms += 1500
+    assert (db.execute("GET", "k"), db.execute("PTTL", "k")) == (b"v", 0)
+    clock.ms += 1
+    assert (db.execute("KEYS", "*"), db.execute("PTTL", "k")) == ([], -2)
+
+
+def test_untouched_keys_expire_in_small_steps(db, clock):
+    for number in range(100):
+        db.execute("SET", number, "v", "PX", 10)
+    clock.ms += 11
+    sizes = [db.execute("DBSIZE") for _ in range(20)]
+    assert sizes[1] > 80
+    assert sizes[-1] == db.keyspace.used_memory == 0
+
+
+def test_a_server_expires_keys_that_nobody_asks_for(clock):
+    with Server(clock=clock) as server, client(server) as db:
+        pipeline = db.pipeline()
+        for number in range(1000):
+            pipeline.set(number, "v", px=10)
+        pipeline.execute()
+        clock.ms += 11
+        while db.dbsize():
+            pass
+        assert b"expired_keys:1000\r\n" in db.info()
+
+
+@pytest.mark.parametrize(("wait", "result"), [(10, ["PONG"]), (11, None)])
+def test_a_watched_key_that_expires_stops_the_transaction(db, clock, wait, result):
+    for line in ("SET k v PX 10", "WATCH k", "MULTI", "PING"):
+        db.execute(*line.split())
+    clock.ms += wait
+    assert db.execute("EXEC") == result
+
+
+@pytest.mark.parametrize("scan", ["SCAN", "ZSCAN z"])
+@given(st.sets(st.integers(0, 300)), st.integers(1, 20), st.randoms(use_true_random=True))
+def test_a_scan_returns_all_that_stayed_whatever_else_changes(scan, first, count, chance):
+    db = Engine()
+    add, remove = ("INCR", "DEL") if scan == "SCAN" else ("ZINCRBY z 7", "ZREM z")
+    for name in first:
+        db.execute(*add.split(), name)
+    stayed, seen, cursor = set(first), set(), 0
+    while cursor != b"0":
+        cursor, found = db.execute(*scan.split(), cursor, "COUNT", count)
+        seen.update(map(int, found if scan == "SCAN" else found[::2]))
+        for name in chance.sample(range(600), 6):
+            if chance.random() < 0.5:
+                db.execute(*add.split(), name)
+            else:
+                db.execute(*remove.split(), name)
+                stayed.discard(name)
+    assert stayed <= seen
+
+
+def test_one_scan_does_bounded_work(db):
+    db.execute("MSET", *(word for number in range(5000) for word in (number, "v")))
+    db.execute("ZADD", "z", *(word for number in range(5000) for word in (0, number)))
+    assert len(db.execute("SCAN", 0)[1]) == 10
+    assert len(db.execute("ZSCAN", "z", 0)[1]) < 200
+    db.execute("DEL", *range(5000))
+    assert db.execute("SCAN", 0) == [b"100", []]
+    with pytest.raises(CommandError, match="limited to 4096"):
+        db.execute("KEYS", "*" * 5000)
+
+
+def huge_header():
+    layer = struct.pack("<QQQddIQB", 2**40, 2**43, 0, 0.005, 11.027753418256411, 8, 100, 0)
+    return struct.pack("<QIII", 0, 1, 5, 2) + layer
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        ("BF.RESERVE", "k", 0.0001, 10**9),
+        ("BF.INSERT", "k", "CAPACITY", 10**9, "ITEMS", "a"),
+        ("BF.LOADCHUNK", "k", 1, huge_header()),
+        ("BF.REBUILD", "k", "history", "CAPACITY", 10**9),
+        ("SETRANGE", "k", 10**8, "x"),
+        ("SET", "k", b"x" * 2**20),
+        ("RL.HIT", "k", 10**6, 1000, "COST", 10**5),
+    ],
+    ids=lambda request: request[0],
+)
+def test_one_request_cannot_pass_the_memory_limit(request_):
+    db = Engine(max_memory=2**20)
+    with pytest.raises(CommandError, match=r"^OOM"):
+        db.execute(*request_)
+    assert db.execute("DBSIZE") == 0
+
+
+def test_full_memory_refuses_growth_but_not_reads_or_removal():
+    db = Engine(max_memory=100_000)
+
+    def fill():
+        for number in range(100_000):
+            db.execute("ZADD", "z", number, number)
+
+    with pytest.raises(CommandError, match=r"^OOM"):
+        fill()
+    assert 90_000 < db.execute("MEMORY", "USAGE", "z") < 200_000
+    assert db.execute("ZPOPMIN", "z") == [b"0", 0.0]
+    db.execute("MULTI")
+    with pytest.raises(CommandError, match=r"^OOM"):
+        db.execute("SET", "k", "v" * 20000)
+    with pytest.raises(CommandError, match=r"^EXECABORT"):
+        db.execute("EXEC")
+    db.execute("DEL", "z")
+    assert db.execute("SET", "k", "v") == "OK"
+
+
+def test_threads_have_their_own_transactions(db):
+    def work(_):
+        for line in ("MULTI", "INCR a", "INCR b"):
+            db.execute(*line.split())
+        return db.execute("EXEC")
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(work, range(500))) == [[n + 1, n + 1] for n in range(500)]
+
+
+def test_keys_are_observed_as_commands_run(db):
+    seen = []
+    db.observe_key = seen.append
+    for line in ("MSET a 1 b 2", "PING", "MULTI", "ZUNIONSTORE c 2 d e WEIGHTS 1 2", "EXEC"):
+        db.execute(*line.split())
+    assert seen == [b"a", b"b", b"c", b"d", b"e"]
+
+
+def test_rebuild_keeps_only_the_history_in_one_layer(db):
+    db.execute("BF.MADD", "f", *range(1000))
+    db.execute("EXPIRE", "f", 100)
+    db.execute("ZADD", "history", *(word for number in range(500) for word in (0, number)))
+    assert db.execute("BF.REBUILD", "f", "history") == "OK"
+    assert all(db.execute("BF.MEXISTS", "f", *range(500)))
+    assert sum(db.execute("BF.MEXISTS", "f", *range(500, 1000))) < 10
+    assert (db.execute("BF.INFO", "f")["Number of filters"], db.execute("TTL", "f")) == (1, 100)
+    db.execute("BF.REBUILD", "f", "history", "CAPACITY", 2000, "ERROR", 0.0001)
+    db.execute("BF.RESERVE", "alike", 0.0001, 2000)
+    assert db.execute("BF.INFO", "f", "SIZE") == db.execute("BF.INFO", "alike", "SIZE")
+    before = db.execute("BF.SCANDUMP", "f", 1)
+    with pytest.raises(CommandError, match=r"^WRONGTYPE"):
+        db.execute("BF.REBUILD", "f", "alike")
+    assert db.execute("BF.SCANDUMP", "f", 1) == before

@@ -1,0 +1,96 @@
+"""RL.* against models in exact arithmetic."""
+
+import math
+from fractions import Fraction
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probds.commands import CommandError, Engine
+from tests.server.harness import Clock
+
+steps = st.lists(st.tuples(st.sampled_from([0, 0, 1, 3, 9, 10, 25]), st.integers(1, 7)))
+limits = st.integers(1, 6)
+WINDOW = 10
+
+
+@given(limits, steps)
+def test_hit_and_peek_match_a_list_of_times(limit, steps):
+    db, times = Engine(clock=(clock := Clock())), []
+
+    def used(at):
+        return sum(time > at - WINDOW for time in times)
+
+    def wait_until(condition):
+        return next((wait for wait in range(WINDOW + 1) if condition(used(clock.ms + wait))), -1)
+
+    def expected(allowed, retry):
+        return [allowed, limit - used(clock.ms), retry, wait_until(lambda count: count == 0)]
+
+    for pause, cost in steps:
+        clock.ms += pause
+        retry = wait_until(lambda count, cost=cost: count + cost <= limit)
+        assert db.execute("RL.PEEK", "k", limit, WINDOW, "COST", cost) == expected(not retry, retry)
+        times += [clock.ms] * (0 if retry else cost)
+        assert db.execute("RL.HIT", "k", limit, WINDOW, "COST", cost) == expected(not retry, retry)
+
+
+@given(limits, limits, steps)
+def test_gcra_matches_a_leaky_bucket(limit, burst, steps):
+    db, level, rate = Engine(clock=(clock := Clock())), Fraction(0), Fraction(limit, WINDOW)
+    for pause, cost in steps:
+        clock.ms += pause
+        level = max(level - pause * rate, 0)
+        retry = -1 if cost > burst else max(math.ceil((level + cost - burst) / rate), 0)
+        level += 0 if retry else cost
+        reply = db.execute("RL.GCRA", "k", limit, WINDOW, "BURST", burst, "COST", cost)
+        assert reply == [not retry, math.floor(burst - level), retry, math.ceil(level / rate)]
+
+
+def test_the_keys_have_the_layout_that_scripts_share():
+    db = Engine(clock=(clock := Clock()))
+    start = clock.ms
+    for pause, cost in ((0, 2), (0, 1), (5, 1), (-3, 1)):
+        clock.ms += pause
+        db.execute("RL.HIT", "log", 9, 1000, "COST", cost)
+    names = [(start, 0), (start, 1), (start, 2), (start + 5, 0), (start + 5, 1)]
+    assert db.execute("ZRANGE", "log", 0, -1, "WITHSCORES") == [
+        (b"%d-%d" % name, name[0]) for name in names
+    ]
+    assert db.execute("PEXPIRETIME", "log") == start + 1005
+    db.execute("RL.GCRA", "bucket", 3, 1000)
+    clock.ms += 100
+    db.execute("RL.GCRA", "bucket", 3, 1000)
+    assert db.execute("GET", "bucket") == b"%d %.17g" % (clock.ms, 1.7)
+    assert db.execute("PTTL", "bucket") == 567
+
+
+@pytest.mark.parametrize("command", ["RL.HIT", "RL.GCRA"])
+def test_a_clock_that_steps_back_admits_nothing_extra(command):
+    db = Engine(clock=(clock := Clock()))
+    assert db.execute(command, "k", 1, 1000)[0] == 1
+    for step in (-5000, 5000):
+        clock.ms += step
+        assert db.execute(command, "k", 1, 1000)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("setup", "line", "message"),
+    [
+        ("PING", "RL.HIT k 0 1000", "limit must be from 1"),
+        ("PING", "RL.GCRA k 1 0", "window-ms must be from 1"),
+        ("PING", "RL.HIT k 1 1000 COST -1", "cost must be from"),
+        ("PING", "RL.HIT k 999999999 1000 COST 999999999", "use RL.GCRA"),
+        ("SET k v", "RL.HIT k 1 1000", "WRONGTYPE"),
+        ("ZADD k inf m", "RL.HIT k 1 1000", "not a rate limiter's"),
+        ("SET k v", "RL.GCRA k 1 1000", "not a rate limiter's"),
+    ],
+)
+def test_bad_requests_change_nothing(setup, line, message):
+    db = Engine()
+    db.execute(*setup.split())
+    changes = db.keyspace.changes
+    with pytest.raises(CommandError, match=message):
+        db.execute(*line.split())
+    assert db.keyspace.changes == changes

@@ -1,0 +1,146 @@
+"""Declaring, loading, renaming and documenting commands."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from probds.commands import (
+    Choice,
+    CommandError,
+    CommandTable,
+    Engine,
+    Flag,
+    Float,
+    Int,
+    Key,
+    Many,
+    Module,
+    OneOf,
+    Option,
+    Text,
+    ValueType,
+    reference,
+)
+from probds.commands.table import STANDARD, find_module
+from probds.hosts.server.server import SERVER_MODULES
+
+ROOT = Path(__file__).parents[2]
+
+demo = Module("demo")
+
+
+@demo.command(
+    "DEMO",
+    args=[Key("key"), Float("rate", above=0, below=1), Choice("side", ["LEFT", "RIGHT"])],
+    options=[
+        Int("COUNT", least=1, most=9),
+        OneOf("mode", Flag("NX"), Option("NEAR", Int("x"), Int("y"))),
+        Option("INTO", Key("destination"), once=True),
+        Option("ITEMS", Many(Text("item"))),
+    ],
+)
+def echo_arguments(db, *values, **named):
+    return values, named
+
+
+@pytest.fixture
+def run():
+    engine = Engine(CommandTable([demo]))
+    return lambda line: engine.execute(*line.split())
+
+
+def test_a_handler_gets_converted_arguments_and_only_the_options_sent(run):
+    values = (b"k", 0.5, "left")
+    assert run("demo k .5 Left") == (values, {})
+    assert run("DEMO k .5 LEFT count 1 near 3 -4 COUNT 2 items NX a") == (
+        values,
+        {"count": 2, "mode": ("near", (3, -4)), "items": [b"NX", b"a"]},
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("k .5", "wrong number of arguments for 'demo'"),
+        ("k 1 LEFT", "rate must be above 0 and below 1"),
+        ("k x LEFT", "not a valid float"),
+        ("k .5 UP", "syntax error"),
+        ("k .5 LEFT COUNT 10", "count must be from 1 to 9"),
+        ("k .5 LEFT NEAR 1", "syntax error"),
+        ("k .5 LEFT NX NEAR 1 2", "syntax error"),
+        ("k .5 LEFT INTO a INTO b", "syntax error"),
+        ("k .5 LEFT WHAT", "syntax error"),
+    ],
+)
+def test_the_grammar_refuses_a_request_before_the_handler_runs(run, words, message):
+    with pytest.raises(CommandError, match=message):
+        run(f"DEMO {words}")
+
+
+def test_the_declaration_gives_syntax_arity_and_keys():
+    (command,) = demo.commands
+    assert command.syntax == (
+        "DEMO key rate LEFT|RIGHT [COUNT count] [NX | NEAR x y] [INTO destination] "
+        "[ITEMS item [item ...]]"
+    )
+    assert (command.arity, command.key_range, command.movable_keys) == (-4, (1, 1, 1), True)
+    assert command.keys(b"DEMO k .5 LEFT into d ITEMS INTO e".split()) == [b"k", b"d"]
+
+
+def test_a_clash_loads_nothing_and_a_prefix_avoids_it():
+    rival = Module("rival")
+    for name in ("FRESH", "GET"):
+        rival.command(name)(lambda db: "rival")
+    table = CommandTable()
+    with pytest.raises(ValueError, match="GET is taken by module strings"):
+        table.load(rival)
+    assert "FRESH" not in table
+    table.load(rival, prefix="my.")
+    assert Engine(table).execute("My.Get") == "rival"
+    with pytest.raises(ValueError, match="already loaded"):
+        table.load(rival, prefix="again.")
+    with pytest.raises(ValueError, match="type name zset is taken"):
+        table.load(Module("other", types=[ValueType("zset", bytes, bytes, len)]))
+
+
+def test_renaming_and_disabling_change_one_table_only():
+    engine = Engine()
+    engine.execute("SET", "k", "v")
+    engine.table.rename("get", "fetch")
+    engine.table.disable("MEMORY USAGE")
+    assert engine.execute("FETCH", "k") == b"v"
+    for gone in (["GET", "k"], ["MEMORY", "USAGE", "k"]):
+        with pytest.raises(CommandError, match="unknown command"):
+            engine.execute(*gone)
+    assert Engine().execute("GET", "k") is None
+    for name, new_name in (("GET", "X"), ("SET", "DEL"), ("SET", "A\r\nB"), ("SET", "A B")):
+        with pytest.raises(ValueError, match=r"no command|taken|cannot name|as many words"):
+            engine.table.rename(name, new_name)
+    assert "SET" in engine.table
+
+
+def test_modules_load_by_import_path_and_by_entry_point(tmp_path, monkeypatch):
+    (metadata := tmp_path / "plugin-1.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: plugin\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text(f"[probds.modules]\nplugged = {__name__}:demo\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert list(CommandTable(["plugged"])) == list(CommandTable([f"{__name__}:demo"])) == ["DEMO"]
+
+
+def test_the_reference_in_the_docs_is_current():
+    modules = [*map(find_module, STANDARD), *SERVER_MODULES]
+    sources = " ".join([*STANDARD, *(m.commands[0].handler.__module__ for m in SERVER_MODULES)])
+    assert (ROOT / "docs/commands.md").read_text() == reference.render(modules), (
+        f"run: python -m probds.commands.reference {sources} > docs/commands.md"
+    )
+
+
+def test_our_modules_run_in_a_strangers_dispatcher():
+    script = ROOT / "examples/own_dispatcher.py"
+    assert subprocess.check_output([sys.executable, script], text=True).splitlines() == [
+        "visitors: 2",
+        "new: [True, True, False]",
+        "allowed: [1, 1, 0]",
+    ]

@@ -1,0 +1,192 @@
+"""Random commands get the same replies from probds as from a real Redis."""
+
+import random
+import re
+from contextlib import closing
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
+
+from probds.commands import CommandTable
+from probds.hosts.server import Server
+from tests.conformance.replay import Connection, difference, normalise
+from tests.servers import RealServer
+
+# Only the key "edited" is changed in part, since a corrupt HyperLogLog is a known departure.
+# In a template, <name> is drawn from WORDS, {a|b} is one of a and b, and [a] may be left out.
+WORDS = {
+    "string": ["s", "t", "h", "z"],
+    "hll": ["h", "i", "h", "i", "s"],
+    "zset": ["z", "y", "x", "z", "y", "s"],
+    "key": ["s", "t", "h", "i", "z", "y", "x"],
+    "text": ["a", "b", "c", "d", "aa", "", "10", "-3", "9223372036854775807"],
+    "score": ["0", "1", "1", "2.5", "-7", "1e-7", "0x10", "1e20", "inf", "-inf"],
+    "bound": ["0", "(1", "1", "(2.5", "-inf", "+inf", "(inf", "20"],
+    "lex": ["-", "+", "[a", "(a", "[c", "(d", "["],
+    "int": ["0", "1", "2", "-1", "-2", "5", "-9", "100"],
+    "when": ["1", "9000000000", "9000000001", "9000000002"],
+    "point": ["13.36 38.11", "15.08 37.5", "12.5 41.9", "2.29 48.85", "14 38"],
+    "size": ["0", "120", "300", "700"],
+    "unit": ["m", "km", "KM", "mi", "ft"],
+}
+BY = "{BYRADIUS <size> <unit>|BYBOX <size> <size> <unit>}"
+FROM = "{FROMMEMBER <text>|FROMLONLAT <point>}"
+EXTRAS = "[WITHDIST] [WITHHASH] [WITHCOORD]"
+COMBINE = "[WEIGHTS <score> <score>] [AGGREGATE {SUM|MIN|MAX|COUNT}]"
+LIMIT = "[LIMIT <int> <int>]"
+TEMPLATES = f"""
+SET <string> <text> [{{NX|XX|IFEQ <text>|IFNE <text>}}] [GET] [{{EXAT <when>|KEEPTTL}}]
+{{GET|GETDEL|STRLEN|INCR|DECR|TYPE|PERSIST|EXPIRETIME|PEXPIRETIME}} <key>
+SETNX <string> <text>
+APPEND edited <text>
+COPY edited <string> REPLACE
+{{INCRBY|DECRBY}} <string> <text>
+GETRANGE <string> <int> <int>
+SETRANGE edited <int> <text>
+MSET <string> <text> [<string> <text>]
+{{MGET|EXISTS|DEL|UNLINK|WATCH}} <key> [<key>]
+DELEX <key> [{{IFEQ|IFNE}} <text>]
+{{RENAME|RENAMENX}} <key> <key>
+COPY <key> <key> [REPLACE]
+EXPIREAT <key> <when> [{{NX|XX}}] [{{GT|LT}}]
+{{MULTI|EXEC|EXEC|DISCARD|UNWATCH|DBSIZE}}
+PFADD <hll> [<text>] [<text>]
+{{PFCOUNT|PFMERGE}} <hll> [<hll>]
+ZADD <zset> <score> <text> <score> <text> <score> <text>
+ZADD <zset> [{{NX|XX}}] [{{GT|LT}}] [CH] [INCR] <score> <text> [<score> <text>]
+ZINCRBY <zset> <score> <text>
+{{ZREM|ZMSCORE}} <zset> <text> [<text>]
+{{ZRANK|ZREVRANK}} <zset> <text> [WITHSCORE]
+ZSCORE <zset> <text>
+ZCARD <zset>
+{{ZCOUNT|ZREMRANGEBYSCORE}} <zset> <bound> <bound>
+ZREMRANGEBYRANK <zset> <int> <int>
+{{ZRANGE|ZRANGESTORE <zset>}} <zset> {{<int> <int>|<bound> <bound> BYSCORE {LIMIT}}} [REV]
+{{ZRANGE|ZREVRANGE}} <zset> <int> <int> [WITHSCORES]
+{{ZRANGEBYSCORE|ZREVRANGEBYSCORE}} <zset> <bound> <bound> [WITHSCORES] {LIMIT}
+ZADD lex 0 <text> 0 <text>
+{{ZLEXCOUNT|ZREMRANGEBYLEX}} lex <lex> <lex>
+{{ZRANGEBYLEX|ZREVRANGEBYLEX}} lex <lex> <lex> {LIMIT}
+ZRANGE lex <lex> <lex> BYLEX [REV] {LIMIT}
+{{ZPOPMIN|ZPOPMAX}} <zset> [<int>]
+ZMPOP 2 <zset> <zset> {{MIN|MAX}} [COUNT <int>]
+{{ZUNION|ZINTER}} 2 <zset> <zset> {COMBINE} [WITHSCORES]
+{{ZUNIONSTORE|ZINTERSTORE}} <zset> 2 <zset> <zset> {COMBINE}
+{{ZDIFF|ZDIFFSTORE <zset>|ZINTERCARD}} {{1|2 <zset>}} <zset>
+ZINTERCARD 2 <zset> <zset> LIMIT <int>
+GEOADD geo [{{NX|XX}}] [CH] <point> <text>
+{{GEOPOS|GEOHASH}} geo <text> [<text>]
+GEODIST geo <text> <text> [<unit>]
+GEOSEARCH geo {FROM} {BY} [{{ASC|DESC}}] {EXTRAS}
+GEOSEARCHSTORE found geo {FROM} {BY}
+{{GEORADIUS geo <point>|GEORADIUSBYMEMBER geo <text>}} <size> <unit> {{STORE found|{EXTRAS}}}
+""".strip().splitlines()
+PARTS = re.compile(r"\{([^{}]*)\}|\[([^][]*)\]")
+
+
+def expand(template, chance):
+    def choose(match):
+        return chance.choice(match[1].split("|") if match[1] else [match[2], ""])
+
+    while PARTS.search(template):
+        template = PARTS.sub(choose, template)
+    slots = [word.strip("<>") if word[0] == "<" else None for word in template.split()]
+    chosen = [
+        chance.choice(WORDS[slot]) if slot else word
+        for slot, word in zip(slots, template.split(), strict=True)
+    ]
+    return [part for word in chosen for part in word.split(" ")]
+
+
+@pytest.fixture(scope="module")
+def ports(tmp_path_factory):
+    with RealServer("redis", tmp_path_factory.mktemp("redis")) as real, Server() as ours:
+        with real.client() as client:
+            if tuple(map(int, client.info()["redis_version"].split(".")[:2])) < (8, 8):
+                pytest.skip("the replies are those of Redis 8.8")
+        yield real.port, ours.port
+
+
+class Twins:
+    def __init__(self, ports, protocol):
+        self.connections = [Connection("127.0.0.1", port, protocol, 30) for port in ports]
+        for connection in self.connections:
+            connection.call(["HELLO", str(protocol)])
+
+    def close(self):
+        for connection in self.connections:
+            connection.close()
+
+    def call(self, *words):
+        return [connection.call(words) for connection in self.connections]
+
+    def compare(self, *words, order="exact"):
+        real, ours = (normalise(reply, order) for reply in self.call(*words))
+        tolerance = 1e-9 if words[0].startswith("GEO") else 0
+        assert difference(real, ours, tolerance) is None, words
+
+
+class SameAsRedis(RuleBasedStateMachine):
+    def __init__(self, ports):
+        super().__init__()
+        self.ports = ports
+        self.clients = []
+
+    @initialize(protocol=st.sampled_from([2, 3]))
+    def connect(self, protocol):
+        self.clients = [Twins(self.ports, protocol) for _ in range(2)]
+        self.clients[0].compare("FLUSHALL")
+
+    @rule(
+        who=st.sampled_from([0, 0, 0, 1]),
+        templates=st.lists(st.sampled_from(TEMPLATES), min_size=1, max_size=12),
+        chance=st.randoms(use_true_random=True),
+    )
+    def send(self, who, templates, chance):
+        for template in templates:
+            words = expand(template, chance)
+            if words[0].startswith(("GEOSEARCH", "GEORADIUS")):  # ties come in no stated order
+                self.clients[who].call("DISCARD")
+                self.clients[who].compare(*words, order="unordered")
+            else:
+                self.clients[who].compare(*words)
+
+    def teardown(self):
+        for twins in self.clients:
+            with closing(twins):
+                twins.call("DISCARD")
+                for key in (*WORDS["key"], "edited", "lex", "geo", "found"):
+                    twins.compare("PEXPIRETIME", key)
+                    twins.compare("GET", key)
+                    twins.compare("ZRANGE", key, "0", "-1", "WITHSCORES")
+
+
+def test_a_state_machine_finds_no_difference(ports):
+    unshrunk = settings(max_examples=100, phases=[Phase.generate], report_multiple_bugs=False)
+    run_state_machine_as_test(lambda: SameAsRedis(ports), settings=unshrunk)
+
+
+def test_patterns_match_the_same_keys(ports):
+    chance = random.Random(1)
+    with closing(Twins(ports, 2)) as twins:
+        twins.compare("FLUSHALL")
+        for key in ("", "a", "b", "ab", "ba", "aab", "-", "]", "a]", "[", "\\", "^", "*", "é"):
+            twins.compare("SET", key, "v")
+        for _ in range(2000):
+            pattern = "".join(chance.choices("ab**?[[]]^-\\é", k=chance.randrange(7)))
+            twins.compare("KEYS", pattern, order="unordered")
+
+
+def test_declarations_give_the_arity_and_keys_that_redis_states(ports):
+    names = [name for name in CommandTable() if not name.startswith(("BF.", "RL."))]
+    chance = random.Random(1)
+    with closing(Twins(ports, 2)) as twins:
+        for name in names:
+            (real,), (ours,) = twins.call("COMMAND", "INFO", name.replace(" ", "|"))
+            assert ours[:2] + ours[3:6] == real[:2] + real[3:6]
+            for flag in ("write", "denyoom", "movablekeys"):
+                assert ({"status": flag} in ours[2]) == ({"status": flag} in real[2]), (name, flag)
+        for template in TEMPLATES * 5:
+            twins.compare("COMMAND", "GETKEYS", *expand(template, chance))

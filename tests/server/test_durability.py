@@ -1,0 +1,329 @@
+"""What a directory holds after restarts, kills, damage and full disks."""
+
+import itertools
+import random
+import resource
+import shutil
+import threading
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import redis
+
+from probds.commands import STRING, WRITE, CommandTable, Engine, Key, Module, Text
+from probds.hosts.server import Limits, Server, frames
+from probds.hosts.server.directory import Directory
+from probds.storage import FormatError
+from tests.server.harness import ServerProcess, client
+
+FIXTURE = Path(__file__).with_name("directory-v1")
+WRITES = """
+    SET text hello
+    SET brief v PX 5000
+    APPEND text !
+    PFADD visitors ann bo
+    PFCOUNT visitors
+    BF.INSERT seen CAPACITY 2 ITEMS a b c
+    BF.RESERVE fixed 0.1 10 NONSCALING
+    ZADD board 1.5 ann 3 bo
+    BF.REBUILD fixed board
+    GEOADD places 2.2945 48.8584 tower
+    RL.HIT window 3 60000 COST 2
+    RL.GCRA bucket 3 60000 COST 2
+"""
+READS = """
+    GET text
+    PTTL brief
+    GET visitors
+    BF.SCANDUMP seen 0
+    BF.SCANDUMP seen 9
+    BF.MEXISTS fixed ann bo
+    ZRANGE board 0 -1 WITHSCORES
+    GEOHASH places tower
+    RL.PEEK window 3 60000 COST 2
+    RL.GCRA bucket 3 60000 COST 2
+    PTTL window
+    DBSIZE
+"""
+
+
+def run(db, script):
+    return [db.execute_command(*line.split()) for line in script.strip().splitlines()]
+
+
+@contextmanager
+def opened(directory, **options):
+    with Server(directory=directory, **options) as server, client(server) as db:
+        yield db
+
+
+@pytest.mark.parametrize("snapshot", [False, True])
+@pytest.mark.parametrize("fsync", ["always", "everysec", "no"])
+def test_keys_windows_and_expiries_survive_a_restart(tmp_path, clock, db, snapshot, fsync):
+    run(db, WRITES)
+    with opened(tmp_path, clock=clock, fsync=fsync) as durable:
+        run(durable, WRITES)
+        if snapshot:
+            durable.save()
+    clock.ms += 1234
+    with opened(tmp_path, clock=clock) as durable:
+        assert run(durable, READS) == run(db, READS)
+        assert durable.pttl("brief") == 5000 - 1234
+
+
+def test_a_directory_of_format_1_still_opens(tmp_path, clock, db):
+    """The fixture is WRITES, then SAVE, then WRITES less BF.RESERVE, at the clock's first time."""
+    run(db, WRITES + WRITES.replace("BF.RESERVE fixed 0.1 10 NONSCALING", "PING").strip())
+    with opened(shutil.copytree(FIXTURE, tmp_path / "copy"), clock=clock) as durable:
+        assert run(durable, READS) == run(db, READS)
+
+
+def test_replay_sees_expiry_as_the_first_run_did(tmp_path, clock):
+    with opened(tmp_path, clock=clock) as db:
+        run(
+            db, "SET kept 1 PX 100\nINCR kept\nPERSIST kept\nSET lapsed 1 PX 100\nSET back 1 PX 200"
+        )
+        clock.ms += 101
+        assert db.incr("lapsed") == 1
+        clock.ms += 100
+        assert db.get("back") is None
+        clock.ms -= 150
+        assert db.incr("back") == 1
+    with opened(tmp_path, clock=clock) as db:
+        assert db.mget("kept", "lapsed", "back") == [b"2", b"1", b"1"]
+
+
+def test_the_journal_outlives_renames_and_holds_what_a_handler_replicates(tmp_path):
+    module = Module("dice")
+
+    @module.command("DICE.SET", flags=WRITE, args=[Key("key"), Text("face")])
+    def set_face(db, key, face):
+        db.put(key, STRING, face)
+
+    @module.command("DICE.ROLL", flags=WRITE, args=[Key("key")])
+    def roll(db, key):
+        face = random.randbytes(8)
+        set_face(db, key, face)
+        db.replicate(b"DICE.SET", key, face)
+        return face
+
+    table = CommandTable(["strings", module])
+    table.rename("INCR", "BUMP")
+    with opened(tmp_path, table=table) as db:
+        face, _ = run(db, "DICE.ROLL die\nBUMP n")
+    table = CommandTable(["strings", module])
+    table.disable("INCR")
+    with opened(tmp_path, table=table) as db:
+        assert db.mget("die", "n") == [face, b"1"]
+
+
+def test_items_refused_for_memory_stay_out_after_a_restart(tmp_path):
+    with opened(tmp_path, limits=Limits(memory=100_000)) as db:
+        db.execute_command("BF.RESERVE", "f", 0.001, 10, "EXPANSION", 30_000)
+        *added, refusal = db.execute_command("BF.MADD", "f", *range(20))
+        assert (len(added), type(refusal)) == (10, redis.OutOfMemoryError)
+    with opened(tmp_path) as db:
+        assert db.execute_command("BF.CARD", "f") == 10
+
+
+@pytest.mark.parametrize("save", [False, True])
+def test_a_third_partys_type_survives_a_kill(tmp_path, save):
+    options = ("--dir", tmp_path, "--load", "histogram_module")
+    with ServerProcess(*options) as server, client(server) as db:
+        run(db, "HIST.CREATE latency 10\nHIST.ADD latency 3 12 14 250" + "\nSAVE" * save)
+    with pytest.raises(FormatError, match=r"histogram.*module|module histogram"), opened(tmp_path):
+        pass
+    with ServerProcess(*options) as server, client(server) as db:
+        assert run(db, "TYPE latency\nHIST.QUANTILE latency 0.5") == [b"histogram", b"20"]
+
+
+def test_kills_under_constant_compaction_lose_nothing_and_split_no_transaction(tmp_path):
+    chance, acknowledged = random.Random(1), [0, 0, 0]
+
+    def write(server, number, goal, reached):
+        with client(server) as db, suppress(redis.ConnectionError):
+            for done in itertools.count():
+                pipeline = db.pipeline().incr(f"a{number}").set(f"pad{done % 50}", "x" * 2000)
+                acknowledged[number] = pipeline.incr(f"b{number}").execute()[0]
+                if number == 0 and done % 10 == 0:
+                    db.bgsave()
+                if done == goal:
+                    reached.set()
+
+    for _ in range(6):
+        with ServerProcess("--dir", tmp_path, "--compact-after", "1kb") as server:
+            with client(server) as db:
+                for number, least in enumerate(acknowledged):
+                    a, b = (int(value or 0) for value in db.mget(f"a{number}", f"b{number}"))
+                    assert least <= a == b <= least + 1
+                    acknowledged[number] = a
+            goal, reached = chance.randrange(100, 300), threading.Event()
+            writers = [
+                threading.Thread(target=write, args=(server, number, goal, reached))
+                for number in range(3)
+            ]
+            for writer in writers:
+                writer.start()
+            assert reached.wait(60)
+        for writer in writers:
+            writer.join()
+    assert (tmp_path / "snapshot").exists()
+
+
+def contents(engine):
+    return {key: engine.execute("GET", key) for key in engine.execute("KEYS", "*")}
+
+
+def test_a_crash_at_every_step_of_a_compaction_keeps_every_write_once(tmp_path):
+    engine, chance = Engine(), random.Random(2)
+    directory = Directory(tmp_path / "live", engine, "no", 2**40)
+    for number in range(100):
+        engine.execute("SET", number, "x" * 3000)
+    directory.start_compaction()
+    for step in itertools.count():
+        directory.step()
+        for _ in range(10):
+            engine.execute("APPEND", chance.randrange(110), step)
+        engine.execute("DEL", chance.randrange(100))
+        if step == 6:
+            engine.execute("FLUSHALL")
+        directory.commit()
+        recovered, image = Engine(), shutil.copytree(directory.path, tmp_path / str(step))
+        Directory(image, recovered, "no", 2**40).close()
+        assert contents(recovered) == contents(engine)
+        assert not list(image.glob("*.tmp"))
+        if not directory.is_compacting:
+            break
+    directory.close()
+    assert step > 6
+    assert {path.name for path in directory.path.iterdir()} == {"lock", "snapshot", "journal.1"}
+
+
+def test_the_journal_compacts_itself(tmp_path):
+    with opened(tmp_path, compact_after=10_000) as db:
+        while b"aof_rewrites:0" in db.info("persistence"):
+            db.set("k", "v" * 1000)
+    assert not (tmp_path / "journal.0").exists()
+
+
+@pytest.fixture
+def three_commits(tmp_path):
+    """A journal's path, and its size after each commit: INCR, a transaction of two, INCR."""
+    path, sizes = tmp_path / "journal.0", []
+    with opened(tmp_path) as db:
+        for write in (db, db.pipeline().incr("n"), db):
+            write.incr("n")
+            getattr(write, "execute", int)()
+            sizes.append(path.stat().st_size)
+    return path, sizes
+
+
+def recover(path):
+    engine = Engine()
+    Directory(path.parent, engine, "no", 2**40).close()
+    return int(engine.execute("GET", "n") or 0)
+
+
+def test_a_tail_torn_at_any_byte_is_dropped_with_a_warning(three_commits, caplog):
+    path, (first, second, _) = three_commits
+    whole = path.read_bytes()
+    for size in range(first + 1, second):
+        for padding in (0, 4096):
+            caplog.clear()
+            path.write_bytes(whole[:size] + bytes(padding))
+            assert recover(path) == 1
+            assert "torn tail" in caplog.text
+            assert path.stat().st_size == first
+
+
+def test_damage_to_any_byte_before_the_last_commit_stops_start_up(three_commits):
+    path, (_, second, third) = three_commits
+    whole = path.read_bytes()
+    for at in (*range(second), *range(second + frames.PAYLOAD_START, third)):
+        damaged = whole[:at] + bytes([whole[at] ^ 0x10]) + whole[at + 1 :]
+        path.write_bytes(damaged)
+        with pytest.raises(FormatError, match=r"journal\.0 is damaged"):
+            recover(path)
+        assert path.read_bytes() == damaged
+
+
+def newer(data):
+    header = frames.FILE_HEADER.pack(data[:8], frames.VERSION + 1, 1)
+    return frames.sealed(header) + data[frames.FILE_START :]
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "message"),
+    [
+        ("snapshot", lambda data: data[: -frames.PAYLOAD_START], "cut short"),
+        ("snapshot", lambda data: data[:100], "cut short"),
+        ("snapshot", lambda data: data[:100] + b"?" + data[101:], "damaged"),
+        ("snapshot", newer, "upgrade probds"),
+        ("journal.1", newer, "upgrade probds"),
+        ("snapshot", None, "is missing"),
+        ("journal.1", None, "is missing"),
+    ],
+)
+def test_a_bad_file_stops_start_up(tmp_path, name, edit, message):
+    path = shutil.copytree(FIXTURE, tmp_path / "copy") / name
+    if edit:
+        path.write_bytes(edit(path.read_bytes()))
+    else:
+        path.unlink()
+    with pytest.raises(FormatError, match=message), opened(path.parent):
+        pass
+
+
+def test_two_servers_cannot_share_a_directory(tmp_path):
+    with opened(tmp_path), ServerProcess("--dir", tmp_path) as second:
+        assert second.port is None
+        assert "in use by another probds server" in second.log
+
+
+needs_prlimit = pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+
+
+def limit_file_size(server, size):
+    resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+@needs_prlimit
+def test_a_full_disk_refuses_writes_and_serves_reads_until_there_is_room(tmp_path):
+    with ServerProcess("--dir", tmp_path) as server, client(server) as db:
+        limit_file_size(server, 20_000)
+        db.pfadd("visitors", "ann")
+        written = 0
+        with suppress(redis.ResponseError):
+            while True:
+                written = db.append("log", "x" * 10)
+        with pytest.raises(redis.ResponseError, match="MISCONF"):
+            db.append("log", "x" * 10)
+        with pytest.raises(redis.ResponseError):
+            db.pipeline().append("log", "x" * 10).execute()
+        assert (db.strlen("log"), db.pfcount("visitors")) == (written, 1)
+        limit_file_size(server, resource.RLIM_INFINITY)
+        db.append("log", "!")
+    with opened(tmp_path) as db:
+        assert db.get("log") == b"x" * written + b"!"
+
+
+@needs_prlimit
+def test_a_write_that_fails_despite_its_reservation_is_not_acknowledged(tmp_path):
+    with ServerProcess("--dir", tmp_path) as server:
+        with client(server) as db:
+            db.set("before", "x" * 1000)
+            limit_file_size(server, (tmp_path / "journal.0").stat().st_size + 10)
+            with pytest.raises(redis.ResponseError, match="MISCONF"):
+                db.set("unsure", "x" * 1000)
+        with client(server) as db:
+            with pytest.raises(redis.ResponseError, match="MISCONF"):
+                db.set("refused", 1)
+            with pytest.raises(redis.ResponseError, match="cannot save"):
+                db.save()
+            assert db.exists("before", "refused") == 1
+            limit_file_size(server, resource.RLIM_INFINITY)
+            db.save()
+            db.set("after", 1)
+    with opened(tmp_path) as db:
+        assert (db.exists("before", "after"), db.exists("refused")) == (2, 0)
