@@ -63,7 +63,7 @@ cdef int describe(const ArrowSchema* schema, Column* column) except -1:
     elif code == b"n":  # all nulls: as indices of no width into an empty dictionary
         column.layout, column.dictionary = DICTIONARY, &NO_ITEMS
     elif code == b"+s":
-        raise TypeError("a batch is one column, not a table; select the column that holds the items")
+        raise TypeError("a batch is one column, not a table; select the column of the items")
     else:
         raise TypeError(
             f"an Arrow batch must hold strings, binary or integers, not the format "

@@ -27,6 +27,7 @@ cdef class Batch:
     cdef Spans spans
     cdef uint8_t types[BLOCK]
 
+    cdef int check_items(self) except -1
     cdef bint next_spans(self) except -1
     cdef const Column* next_column(self, HashKind kind) except? NULL
     cdef int pause(self, size_t items) except -1

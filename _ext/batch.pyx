@@ -266,6 +266,17 @@ cdef class Batch:
             self.read_plain_objects(self.held, 0, len(self.held))
         return 0
 
+    cdef int check_items(self) except -1:
+        """Before `next_spans`: if the source is in memory, raise now for any bad item in it."""
+        if self.is_whole and self.columns is None:
+            if self.more is not None:
+                self.objects, self.more = list(self.more), None
+            objects = self.objects
+            while self.next_spans():
+                pass
+            self.objects, self.position = objects, 0
+        return 0
+
     cdef bint next_spans(self) except -1:
         """Fill `spans` and `types` with the next items, or return False at the end.
 

@@ -141,8 +141,8 @@ cdef class Filter:
             raise ValueError("its settings are out of range")
         if layers is None:
             made.append_empty(plan_first(is_blocked, grows, capacity, error_rate))
-        for bits, *fields in layers or ():
-            layer.capacity, layer.count, layer.probes, layer.error_rate, layer.bits_per_item = fields
+        for bits, *shape in layers or ():
+            layer.capacity, layer.count, layer.probes, layer.error_rate, layer.bits_per_item = shape
             bits = bits if type(bits) in (Block, bytes) else memoryview(bits)
             PyObject_GetBuffer(bits, &view, PyBUF_SIMPLE)
             layer.bits, layer.size = <uint8_t*>view.buf, view.len
@@ -386,7 +386,9 @@ cdef class Filter:
     @cython.final
     cdef bint has_shape_of(self, Filter other) noexcept:
         cdef size_t i
-        if self.chain.is_blocked != other.chain.is_blocked or self.chain.length != other.chain.length:
+        if self.chain.is_blocked != other.chain.is_blocked:
+            return False
+        if self.chain.length != other.chain.length:
             return False
         for i in range(self.chain.length):
             if self.chain.layers[i].size != other.chain.layers[i].size:

@@ -99,8 +99,8 @@ cdef class Hits:
         return item_object(record_key(self.block, ref), <ItemType>record_type(self.block, ref))
 
     cdef inline double distance(self, size_t index) noexcept:
-        cdef uint64_t score = self.score(index)
-        return metres_between(self.lon, self.lat, longitude_of(score), latitude_of(score)) / self.unit
+        cdef double lon = longitude_of(self.score(index)), lat = latitude_of(self.score(index))
+        return metres_between(self.lon, self.lat, lon, lat) / self.unit
 
     cdef object hit(self, size_t index):
         member, distance = self.member(index), <object>self.distance(index)

@@ -118,9 +118,10 @@ ctypedef struct Share:  # one thread's rows, and the registers that it raises
 
 
 cdef inline size_t present_hashes(
-    const Column* column, size_t start, size_t count, Digests* digests
+    const Column* column, size_t start, size_t stop, Digests* digests
 ) noexcept nogil:
-    cdef size_t i, kept = 0
+    """Hash the first block of these rows, less the nulls, and return how many that leaves."""
+    cdef size_t i, kept = 0, count = min(<size_t>BLOCK, stop - start)
     column_digests(column, start, count, HASH_HLL, digests)
     if not digests.present:
         return count
@@ -135,7 +136,7 @@ cdef void absorb_share(void* argument) noexcept nogil:
     cdef Digests digests
     cdef size_t count, start = share.start
     while start < share.stop:
-        count = present_hashes(share.column, start, min(<size_t>BLOCK, share.stop - start), &digests)
+        count = present_hashes(share.column, start, share.stop, &digests)
         raise_registers(vector_level, share.registers, share.precision, digests.a, count)
         start += BLOCK
 
@@ -149,7 +150,7 @@ cdef size_t absorb_sparse(Share* share, Runs* runs) noexcept nogil:
     cdef size_t i, index, count, start = share.start
     cdef uint8_t value
     while start < share.stop:
-        count = present_hashes(share.column, start, min(<size_t>BLOCK, share.stop - start), &digests)
+        count = present_hashes(share.column, start, share.stop, &digests)
         for i in range(count):
             index = digests.a[i] & ((<size_t>1 << share.precision) - 1)
             value = offered_value(digests.a[i], share.precision)
@@ -261,12 +262,14 @@ cdef class Sketch:
     cdef int absorb_few(self, const Column* column, size_t start, size_t stop) except -1:
         cdef Digests digests
         cdef size_t i
-        for i in range(present_hashes(column, start, stop - start, &digests)):
+        for i in range(present_hashes(column, start, stop, &digests)):
             self.raise_by(digests.a[i])
         return 0
 
     @cython.final
-    cdef size_t absorb_while_sparse(self, const Column* column, size_t start, size_t stop) except? 0:
+    cdef size_t absorb_while_sparse(
+        self, const Column* column, size_t start, size_t stop
+    ) except? 0:
         runs_reserve(&self.runs, self.bits, stop - start)
         cdef Share share = Share(column, start, stop, self.expanded(), self.bits)
         cdef PyThreadState* state = detach(stop - start)
@@ -385,7 +388,8 @@ cdef class Sketch:
                 if dense:
                     break
                 if registers[index]:
-                    dense = runs_raise(&self.runs, precision, index, registers[index]) == NEEDS_DENSE
+                    edit = runs_raise(&self.runs, precision, index, registers[index])
+                    dense = edit == NEEDS_DENSE
             if dense:
                 self.become_dense(spare)
             else:

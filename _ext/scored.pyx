@@ -70,7 +70,9 @@ cdef inline void set_score(Scored* scored, Ref ref, double score) noexcept:
     (<double*>member_value(&scored.members, ref))[0] = score
 
 
-cdef int scored_insert(Scored* scored, Span key, ItemType type, uint32_t hash, double score) except -1:
+cdef int scored_insert(
+    Scored* scored, Span key, ItemType type, uint32_t hash, double score
+) except -1:
     """Add a member that is absent."""
     cdef Path path
     seek(scored, score, key, &path)
@@ -139,16 +141,20 @@ cdef size_t scored_rank(const Scored* scored, Ref ref) noexcept:
 cdef size_t scored_rank_of_key(const Scored* scored, Span key, bint after) noexcept:
     """Bisect by member alone, which is sound when the scores are all equal."""
     cdef size_t middle, low = 0, high = scored.entries.length
+    cdef Ref ref
     while low < high:
         middle = (low + high) // 2
-        if compare_keys(key_of(scored, tag_at(cursor_at_rank(&scored.entries, middle))), key) < after:
+        ref = tag_at(cursor_at_rank(&scored.entries, middle))
+        if compare_keys(key_of(scored, ref), key) < after:
             low = middle + 1
         else:
             high = middle
     return low
 
 
-cdef int scored_stage(Scored* scored, Span key, ItemType type, uint32_t hash, double score) except -1:
+cdef int scored_stage(
+    Scored* scored, Span key, ItemType type, uint32_t hash, double score
+) except -1:
     """Set a member's score in the table alone. Until `scored_order_staged`, do nothing else."""
     cdef Slot* slot = members_find(&scored.members, key, hash)
     if not slot:

@@ -83,7 +83,9 @@ cdef size_t seek_rank(const Skiplist* entries, size_t rank, Path* path) noexcept
     return rank
 
 
-cdef size_t seek_score(const Skiplist* entries, double score, bint after, Path* path) noexcept nogil:
+cdef size_t seek_score(
+    const Skiplist* entries, double score, bint after, Path* path
+) noexcept nogil:
     """Seek the first entry whose score is at least `score` or, with `after`, above it."""
     cdef Leaf* leaf = entries.head
     cdef const Link* link
@@ -104,7 +106,9 @@ cdef size_t seek_score(const Skiplist* entries, double score, bint after, Path* 
     return passed + path.index
 
 
-cdef inline bint starts_by(const Leaf* leaf, double score, Span key, const char* records) noexcept nogil:
+cdef inline bint starts_by(
+    const Leaf* leaf, double score, Span key, const char* records
+) noexcept nogil:
     return (
         leaf != NULL
         and scores_of(leaf)[0] == score
@@ -124,7 +128,9 @@ cdef size_t seek_entry(
         return seek_nothing(path)
     for level in reversed(range(<int>entries.levels)):
         link = links_of(leaf) + level
-        while link.fence <= score and (link.fence < score or starts_by(link.next, score, key, records)):
+        while link.fence <= score and (
+            link.fence < score or starts_by(link.next, score, key, records)
+        ):
             leaf, passed = link.next, passed + link.span
             link = links_of(leaf) + level
         path.leaves[level], path.ranks[level] = leaf, passed

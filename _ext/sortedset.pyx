@@ -171,7 +171,9 @@ cdef use_slice(ScoredMembers target, start, stop, int actions):
     try:
         length = target.scored.entries.length
         count = PySlice_AdjustIndices(length, &first, &last, 1)
-        use_range(&target.scored, length - last if actions & REVERSE else first, count, actions, flat)
+        if actions & REVERSE:
+            first = length - last
+        use_range(&target.scored, first, count, actions, flat)
     finally:
         gate_leave(&target.gate)
     return paired(flat, actions & REVERSE) if actions & READ else count
@@ -270,7 +272,8 @@ cdef class ScoredMembers:
         gate_enter(&self.gate)
         cdef Slot* slot = find(self, &item)
         if slot and ties:
-            rank = seek_score(&self.scored.entries, score_of(&self.scored, slot.ref), reverse, &path)
+            score = score_of(&self.scored, slot.ref)
+            rank = seek_score(&self.scored.entries, score, reverse, &path)
         elif slot:
             rank = scored_rank(&self.scored, slot.ref) + reverse
         if reverse:
@@ -340,7 +343,8 @@ cdef class ScoredMembers:
             cursor = members_scan(&self.scored.members, cursor, count, &refs)
             for i in range(refs.size // sizeof(Ref)):
                 ref = (<Ref*>refs.data)[i]
-                append_entry(flat, self.scored.members.records.data, ref, score_of(&self.scored, ref))
+                score = score_of(&self.scored, ref)
+                append_entry(flat, self.scored.members.records.data, ref, score)
         finally:
             gate_leave(&self.gate)
             buffer_release(&refs)
@@ -359,7 +363,7 @@ cdef class ScoredMembers:
         members_reserve(table, given.length)
         while reader.next_spans():
             if done + reader.spans.count > given.length:
-                raise ValueError(f"there are more members than the {given.length:,} values for them")
+                raise ValueError(f"there are more members than the {given.length:,} values")
             for i in range(reader.spans.count):
                 if keys[i].data:
                     hashes[i] = member_hash(table, keys[i])
@@ -368,9 +372,8 @@ cdef class ScoredMembers:
                 if isnan(values[done + i]):
                     raise ValueError("a score must not be NaN")
                 if keys[i].data:
-                    scored_stage(
-                        &staged.scored, keys[i], <ItemType>reader.types[i], hashes[i], values[done + i]
-                    )
+                    item_type = <ItemType>reader.types[i]
+                    scored_stage(&staged.scored, keys[i], item_type, hashes[i], values[done + i])
             done += reader.spans.count
         if done != given.length:
             raise ValueError(f"there are {done:,} members but {given.length:,} values for them")

@@ -8,6 +8,7 @@ from probds.limiter import GCRALimiter, SlidingWindowLimiter
 from probds.rates import Decision, RateLimitExceeded
 from probds.sortedset import SortedSet
 from probds.storage import FormatError, load
+from probds.topk import TopK
 
 __version__ = "0.1.0"
 
@@ -22,6 +23,7 @@ __all__ = [
     "ScalableBloomFilter",
     "SlidingWindowLimiter",
     "SortedSet",
+    "TopK",
     "geohash",
     "load",
 ]

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Protocol, SupportsIndex, TypeAlias
 
+from probds._native.column import Columns
+
 Item: TypeAlias = str | bytes | bytearray | memoryview | SupportsIndex
 Member: TypeAlias = str | bytes | int
 Bytes: TypeAlias = bytes | bytearray | memoryview
@@ -16,4 +18,4 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self) -> Any: ...
 
 
-Batch: TypeAlias = Iterable[Item] | ArrowArray | ArrowStream
+Batch: TypeAlias = Iterable[Item] | ArrowArray | ArrowStream | Columns

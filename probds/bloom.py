@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from probds import _scandump
 from probds._native.arguments import number, whole
@@ -154,7 +154,7 @@ class _Bloom(Filter, Stored):
         kind = ScalableBloomFilter if header.grows else BloomFilter
         _, capacity, _, _, rate, _ = header.shapes[0]
         rate = min(2 * rate, 0.999) if header.grows else rate
-        bloom = kind.__new__(kind)
+        bloom = cast("BloomFilter | ScalableBloomFilter", kind.__new__(kind))
         layers = header.empty_layers()
         bloom._set_up(False, header.grows, header.growth, max(capacity, 1), rate, layers)
         return bloom
@@ -189,7 +189,7 @@ class _Bloom(Filter, Stored):
         settings, *bits = sections
         is_blocked, growth, capacity, error_rate = _SETTINGS.unpack_from(settings)
         shapes = _LAYER.iter_unpack(memoryview(settings)[_SETTINGS.size :])
-        layers = [(section, *shape) for section, shape in zip(bits, shapes, strict=True)]
+        layers: list[Any] = [(part, *shape) for part, shape in zip(bits, shapes, strict=True)]
         bloom = cls.__new__(cls)
         bloom._set_up(is_blocked, cls._grows, growth, capacity, error_rate, layers)
         return bloom

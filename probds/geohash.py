@@ -106,7 +106,7 @@ def neighbours(cell: str) -> dict[str, str]: ...
 @overload
 def neighbours(cell: float) -> dict[str, int]: ...
 def neighbours(cell: float | str) -> dict[str, str] | dict[str, int]:
-    """Return the adjoining cells by direction, "n" to "nw". There are none past the top or bottom."""
+    """Return the adjoining cells by direction, "n" to "nw". None lie past the top or bottom."""
     grid = _Grid.around(cell)
     middles = {
         direction: _middle(

@@ -92,7 +92,7 @@ class _Limiter(Limiter, Waiting, Stored):
 
 @direct_calls
 class SlidingWindowLimiter(_Limiter, kind=6):
-    """An exact limit per key: a hit at t passes if the cost admitted in (t - window, t] leaves room.
+    """An exact limit per key: a hit at t passes if what (t - window, t] admitted leaves room.
 
     The rate is a limit and a window, in seconds or as a timedelta; or text such as "10/minute";
     or several, as "2/second; 100/hour" or a list, which a hit must all fit. Each admitted hit

@@ -105,7 +105,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
         if hasattr(scores, "__array__"):
             from probds._arrays import doubles
 
-            return self._put_many(members, doubles(scores, "scores"))
+            return self._put_many(members, doubles(scores, "scores").data)
         values = list(scores)
         if not {*map(type, values)} <= {float}:
             values = [number(score, "a score") for score in values]
@@ -173,7 +173,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
         offset: int = 0,
         count: int | None = None,
     ) -> list[Pair]:
-        """Like `range_by_score`, but by the members' bytes, for a set whose scores are all equal."""
+        """Like `range_by_score`, by the members' bytes, for a set whose scores are all equal."""
         return self._read(True, low, high, inclusive, reverse, offset, count)
 
     def _read(
@@ -247,7 +247,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
         """Remove and return the last pair, as a dict does."""
         return self.pop_max()
 
-    def pop(self, member: Item, /, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, member: Item, /, *default: Any) -> Any:
         """Remove a member and return its score, or else the default, or else raise KeyError."""
         if (score := self._take(member)) is None and not default:
             raise KeyError(member)

@@ -192,7 +192,7 @@ def _header(kind: int, sections: Sequence[Section]) -> bytes:
 
 def _write(stream: BinaryIO, kind: int, sections: Sequence[Section]) -> None:
     stream.write(_header(kind, sections))
-    for section in map(memoryview, sections):
+    for section in [memoryview(section) for section in sections]:
         padding = bytes(_padding(stream.tell(), len(section)))
         stream.write(padding)
         checksum = zlib.crc32(padding)

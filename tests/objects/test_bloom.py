@@ -67,13 +67,13 @@ def test_a_full_blocked_filter_keeps_its_rate(capacity, rate):
 @layouts
 @pytest.mark.parametrize("rate", [0.1, 0.01, 1e-4, 1e-6])
 def test_a_scalable_filter_keeps_its_rate_as_it_grows(layout, rate):
-    # Redis's probes repeat in small layers, so its bits need the documented first capacity.
-    first = 1000 if layout == "blocked" else max(1000, int(0.1 / rate))
-    bloom = ScalableBloomFilter(first, rate, layout=layout)
-    for size in (first, 7 * first, 15 * first if first > 1000 else 127 * first):
+    # RedisBloom's probes repeat within a small layer, which its bytes leave no way to avoid.
+    documented_excess = 0.025 / 1000 if layout == "redis" else 0
+    bloom = ScalableBloomFilter(1000, rate, layout=layout)
+    for size in (1000, 7000, 127_000):
         bloom.update(np.arange(size))
         assert bloom.contains_many(np.arange(size)).all()
-        assert_rate_at_most(bloom, rate, 2_000_000)
+        assert_rate_at_most(bloom, rate + documented_excess, 2_000_000)
 
 
 @layouts
@@ -103,7 +103,7 @@ def test_bits_past_two_to_the_32_are_used(layout):
 
 
 def recorded_dumps():
-    """Yield the filters that the transcripts make with plain commands, and their recorded chunks."""
+    """Yield the filters that transcripts make with plain commands, and their recorded chunks."""
     for case in conformance.cases("bloom"):
         filters = {}
         for step in case["steps"]:

@@ -1,0 +1,301 @@
+"""Heavy hitters in a fixed number of counters (Misra and Gries, 1982), purged by the median
+(Anderson, Bevan, Lang, Liberty, Rhodes and Thaler, 2017).
+
+Promise  An item's true count is from its `count` to `count + slack`, and an item without a counter
+         has at most `floor`. No slack exceeds `floor`, nor that 2 * total / capacity.
+Why      When the counters are full, `floor` rises to their median upper bound and those at or
+         below it go. At least half of them lose that rise, which `total` has paid for.
+Ageing   Multiplying everything by one factor keeps the promise, for the decayed counts.
+Threads  `gate` guards everything. The clock is read before it is entered.
+"""
+
+cimport cython
+from libc.math cimport INFINITY, exp2, isfinite
+from libc.stdint cimport uint32_t
+
+from .arguments cimport real, whole
+from .batch cimport Batch, open_batch
+from .column cimport BLOCK
+from .compat cimport Span
+from .items cimport Item, ItemType, item_object, read_item
+from .members cimport (
+    Members,
+    Ref,
+    Slot,
+    member_hash,
+    member_value,
+    members_find,
+    members_init,
+    members_insert,
+    members_release,
+    members_reserve,
+    members_size,
+    next_record,
+    record_key,
+    record_type,
+)
+from .memory cimport Block, buffer_room, new_block
+from .ordering cimport Keyed, key_of_double, sort_keyed
+from .runtime cimport Gate, gate_enter, gate_leave
+
+
+cdef double AGEING_STEP = 0.125  # of a half-life
+cdef object ONE = 1
+
+ctypedef struct Counter:
+    double count
+    double slack
+
+
+cdef inline Counter* counter_of(const Members* table, Ref ref) noexcept:
+    return <Counter*>member_value(table, ref)
+
+
+cdef inline double upper_bound(const Members* table, Ref ref) noexcept:
+    return counter_of(table, ref).count + counter_of(table, ref).slack
+
+
+cdef double bound_at_rank(const Members* table, size_t rank) except -1:
+    """The upper bound with `rank` smaller ones before it."""
+    cdef double least = INFINITY
+    cdef size_t i, at_least = 0
+    cdef Ref ref = 0
+    while ref := next_record(table, ref):
+        if upper_bound(table, ref) < least:
+            least, at_least = upper_bound(table, ref), 0
+        at_least += upper_bound(table, ref) == least
+    if at_least > rank:  # the usual case: most items came just once
+        return least
+    cdef Block block = new_block(2 * table.count * sizeof(Keyed))
+    cdef Keyed* bounds = <Keyed*>block.data
+    for i in range(table.count):
+        ref = next_record(table, ref)
+        bounds[i] = Keyed(key_of_double(upper_bound(table, ref)), ref)
+    sort_keyed(bounds, bounds + table.count, table.count)
+    return upper_bound(table, bounds[rank].value)
+
+
+cdef Counter* counter_like(
+    Members* table, const Members* source, Ref ref, double slack
+) except NULL:
+    """Find or make, with that slack, the counter for an item of another table."""
+    cdef Span key = record_key(source.records.data, ref)
+    cdef uint32_t hash = member_hash(table, key)
+    cdef Slot* slot = members_find(table, key, hash)
+    if slot:
+        return counter_of(table, slot.ref)
+    ref = members_insert(table, key, <ItemType>record_type(source.records.data, ref), hash)
+    counter_of(table, ref).slack = slack
+    return counter_of(table, ref)
+
+
+cdef class Counters:
+    cdef Gate gate
+    cdef Members table
+    cdef double floor
+    cdef double seen
+    cdef readonly size_t k
+    cdef readonly size_t counters
+    cdef readonly double _half_life  # 0 without ageing
+    cdef readonly object _clock
+    cdef double aged_at
+
+    def __cinit__(self):
+        members_init(&self.table, sizeof(Counter))
+
+    def __dealloc__(self):
+        members_release(&self.table)
+
+    def _set_up(self, k, counters, double half_life, clock, double age=0):
+        cdef size_t top = whole(k, "k", 1, 1 << 22)
+        cdef size_t capacity = whole(counters, "counters", 2 * top, 1 << 28)
+        if not 0 <= half_life < INFINITY:
+            raise ValueError(f"half_life must be above 0 seconds and finite, not {half_life}")
+        cdef double now = real(clock(), "the clock's reading") if half_life else 0
+        if self.counters:
+            raise RuntimeError("a TopK can be initialised only once")
+        self._clock, self.aged_at = clock, now - age
+        self.k, self.counters, self._half_life = top, capacity, half_life
+
+    @cython.final
+    cdef double now(self) except? -1:
+        if not self.counters:
+            raise RuntimeError("the TopK was never initialised")
+        cdef double now = real(self._clock(), "the clock's reading") if self._half_life else 0
+        if not isfinite(now):
+            raise ValueError(f"the clock's reading must be finite, not {now}")
+        return now
+
+    @cython.final
+    cdef inline void enter(self, double now) noexcept:
+        gate_enter(&self.gate)
+        if self._half_life and now - self.aged_at >= AGEING_STEP * self._half_life:
+            self.scale(exp2((self.aged_at - now) / self._half_life))
+            self.aged_at = now
+
+    @cython.final
+    cdef void scale(self, double factor) noexcept:
+        cdef Ref ref = 0
+        while ref := next_record(&self.table, ref):
+            counter_of(&self.table, ref).count *= factor
+            counter_of(&self.table, ref).slack *= factor
+        self.floor *= factor
+        self.seen *= factor
+
+    @cython.final
+    cdef int purge(self) except -1:
+        """Keep at most half of the counters."""
+        cdef double floor = bound_at_rank(&self.table, self.table.count - self.counters // 2 - 1)
+        cdef Members kept
+        cdef Ref ref = 0
+        members_init(&kept, sizeof(Counter))
+        kept.salt = self.table.salt  # callers hold hashes
+        try:
+            members_reserve(&kept, 2 * self.counters)  # sparse slots make misses quick
+            buffer_room(&kept.records, self.table.records.size)
+            while ref := next_record(&self.table, ref):
+                if upper_bound(&self.table, ref) > floor:
+                    counter_like(&kept, &self.table, ref, 0)[0] = counter_of(&self.table, ref)[0]
+            self.table, kept = kept, self.table
+            self.floor = max(self.floor, floor)
+        finally:
+            members_release(&kept)
+        return 0
+
+    @cython.final
+    cdef inline double tally(self, Span key, ItemType type, uint32_t hash, double count) except -1:
+        cdef Slot* slot = members_find(&self.table, key, hash)
+        cdef Counter* counter
+        if slot:
+            counter = counter_of(&self.table, slot.ref)
+        else:
+            if self.table.count >= self.counters:
+                self.purge()
+            counter = counter_of(&self.table, members_insert(&self.table, key, type, hash))
+            counter.slack = self.floor
+        counter.count += count
+        self.seen += count
+        return counter.count
+
+    def add(self, item, count=1):
+        """Count an item, and return the count that it has at least."""
+        cdef double amount = 1 if count is ONE else whole(count, "count", 1, 2**53)
+        cdef Item read
+        item = read_item(item, &read)
+        self.enter(self.now())
+        try:
+            amount = self.tally(read.span, read.type, member_hash(&self.table, read.span), amount)
+        finally:
+            gate_leave(&self.gate)
+        return int(amount + 0.5) if self._half_life else int(amount)
+
+    def update(self, batch, /):
+        """Count every item of an iterable, a numpy array or an Arrow column."""
+        cdef Batch reader = open_batch(batch)
+        cdef const Span* keys = reader.spans.items
+        cdef uint32_t hashes[BLOCK]
+        cdef double now = self.now()
+        cdef size_t i
+        reader.check_items()
+        while reader.next_spans():
+            self.enter(now)
+            try:
+                for i in range(reader.spans.count):
+                    hashes[i] = member_hash(&self.table, keys[i]) if keys[i].data else 0
+                for i in range(reader.spans.count):
+                    if keys[i].data:
+                        self.tally(keys[i], <ItemType>reader.types[i], hashes[i], 1)
+            finally:
+                gate_leave(&self.gate)
+            now = self.now()
+
+    def decay(self, factor=0.5):
+        """Multiply every count by a factor from 0 to 1, so that what comes later weighs more."""
+        cdef double by = real(factor, "factor")
+        if not 0 <= by <= 1:
+            raise ValueError(f"factor must be from 0 to 1, not {by}")
+        gate_enter(&self.gate)
+        self.scale(by)
+        gate_leave(&self.gate)
+
+    def _bounds(self, item, /):
+        cdef Item read
+        item = read_item(item, &read)
+        self.enter(self.now())
+        cdef Slot* slot = members_find(&self.table, read.span, member_hash(&self.table, read.span))
+        cdef Counter counter = Counter(0, self.floor)
+        if slot:
+            counter = counter_of(&self.table, slot.ref)[0]
+        gate_leave(&self.gate)
+        return counter.count, counter.count + counter.slack
+
+    def _export(self):
+        """Return the total, the floor, the time since ageing, and (item, count, slack) triples."""
+        cdef list flat = []  # making a tuple could start a collection inside the gate
+        cdef const char* records
+        cdef double now = self.now(), seen, floor, age
+        cdef Ref ref = 0
+        self.enter(now)
+        try:
+            records = self.table.records.data
+            seen, floor, age = self.seen, self.floor, max(0.0, now - self.aged_at)
+            while ref := next_record(&self.table, ref):
+                item_type = <ItemType>record_type(records, ref)
+                flat.append(item_object(record_key(records, ref), item_type))
+                flat.append(counter_of(&self.table, ref).count)
+                flat.append(counter_of(&self.table, ref).slack)
+        finally:
+            gate_leave(&self.gate)
+        return seen, floor, age, list(zip(flat[::3], flat[1::3], flat[2::3]))
+
+    def _merge(self, double seen, double floor, triples, /):
+        """Add what another sketch exported (Agarwal and others, 2012)."""
+        cdef Counters staged = Counters.__new__(Counters)
+        cdef Members* theirs = &staged.table
+        cdef Counter* counter
+        cdef Item read
+        cdef Ref ref = 0
+        for item, count, slack in triples:
+            item = read_item(item, &read)
+            if members_find(theirs, read.span, member_hash(theirs, read.span)):
+                raise ValueError("it has an item twice")
+            ref = members_insert(theirs, read.span, read.type, member_hash(theirs, read.span))
+            counter_of(theirs, ref)[0] = Counter(count, slack)
+        self.enter(self.now())
+        try:
+            members_reserve(&self.table, self.table.count + theirs.count)
+            buffer_room(&self.table.records, theirs.records.size)  # now no insertion can fail
+            ref = 0
+            while ref := next_record(theirs, ref):
+                counter = counter_like(&self.table, theirs, ref, self.floor)
+                counter.count += counter_of(theirs, ref).count
+                counter.slack += counter_of(theirs, ref).slack - floor
+            while ref := next_record(&self.table, ref):
+                counter_of(&self.table, ref).slack += floor
+            self.floor += floor
+            self.seen += seen
+            if self.table.count > self.counters:
+                self.purge()
+        finally:
+            gate_leave(&self.gate)
+
+    @property
+    def total(self):
+        """How many items were counted, less ageing."""
+        self.enter(self.now())
+        cdef double seen = self.seen
+        gate_leave(&self.gate)
+        return round(seen)
+
+    @property
+    def max_error(self):
+        """The most by which any count can be too low. It is at most 2 * total / counters."""
+        self.enter(self.now())
+        cdef double floor = self.floor
+        gate_leave(&self.gate)
+        return round(floor)
+
+    @property
+    def nbytes(self):
+        """The memory that the counters and their items take."""
+        return members_size(&self.table)

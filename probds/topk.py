@@ -1,0 +1,133 @@
+"""The most frequent items of a stream, in fixed memory."""
+
+from __future__ import annotations
+
+import heapq
+import math
+import struct
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from probds._native.arguments import whole
+from probds._native.items import item_bytes
+from probds._native.runtime import direct_calls
+from probds._native.topk import Counters
+from probds.rates import Seconds, seconds
+from probds.storage import Section, Stored
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from probds._types import Item, Member
+
+_SETTINGS = struct.Struct("<IIdddd")  # k, counters, half-life, total, floor, wall time of ageing
+_COUNTER = struct.Struct("<ddIB")  # count, slack, the item's size and type
+_TYPES: list[type] = [bytes, str, int]
+_PARSERS: list[Callable[[bytes], Member]] = [bytes, bytes.decode, int]
+
+
+@direct_calls
+class TopK(Counters, Stored, kind=8):
+    """The k most frequent items, and their counts.
+
+    Counts are exact until there are more distinct items than `counters`, by default 32 k and at
+    least 2,048. After that a count is never too high, and too low by at most `max_error`. With
+    `half_life`, in seconds, counts fade, so that the top is what has been frequent lately.
+
+    >>> hot = TopK(2)
+    >>> hot.update(["a"] * 100 + ["b"] * 50 + ["c"])
+    >>> hot.top()
+    [('a', 100), ('b', 50)]
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(
+        self,
+        k: int,
+        *,
+        counters: int | None = None,
+        half_life: Seconds | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ):
+        if counters is None:
+            counters = max(2048, 32 * whole(k, "k", 1, 1 << 22))
+        if half_life is not None and not seconds(half_life, "half_life") > 0:
+            raise ValueError(f"half_life must be above 0 seconds, not {half_life}")
+        self._set_up(k, counters, seconds(half_life or 0, "half_life"), clock)
+
+    def top(self, n: int | None = None) -> list[tuple[Member, int]]:
+        """Return the k, or n, most frequent (item, count), highest first and ties by bytes."""
+        n = self.k if n is None else whole(n, "n", 0, sys.maxsize)
+        counted = [(item, count) for item, count, _ in self._export()[3] if count > 0.5]
+        best = heapq.nsmallest(n, counted, key=lambda pair: (-pair[1], item_bytes(pair[0])))
+        return [(item, round(count)) for item, count in best]
+
+    def bounds(self, item: Item, /) -> tuple[int, int]:
+        """Return the least and the most that an item's true count can be."""
+        low, high = self._bounds(item)
+        return round(low), round(high)
+
+    def merge(self, *others: TopK) -> None:
+        """Add the others' counts. The errors add up too."""
+        for other in others:
+            if not isinstance(other, TopK):
+                raise TypeError(f"can only merge a TopK, not {type(other).__name__}")
+        for total, floor, _, triples in [other._export() for other in others]:
+            self._merge(total, floor, triples)
+
+    def copy(self) -> Self:
+        """Return an independent copy, on the same clock."""
+        total, floor, age, triples = self._export()
+        twin = type(self).__new__(type(self))
+        twin._set_up(self.k, self.counters, self._half_life, self._clock, age)
+        twin._merge(total, floor, triples)
+        return twin
+
+    def _state(self) -> tuple[Any, ...]:
+        total, floor, _, triples = self._export()
+        counts = {item_bytes(item): counter for item, *counter in triples}
+        return self.k, self.counters, self._half_life, total, floor, counts
+
+    def __eq__(self, other: object) -> bool:
+        return self._state() == other._state() if isinstance(other, TopK) else NotImplemented
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} k={self.k} total={self.total}>"
+
+    def _dump(self) -> Sequence[Section]:
+        total, floor, age, triples = self._export()
+        aged_at = time.time() - age if self._half_life else 0
+        items = [item_bytes(item) for item, _, _ in triples]
+        return (
+            _SETTINGS.pack(self.k, self.counters, self._half_life, total, floor, aged_at),
+            b"".join(
+                _COUNTER.pack(count, slack, len(data), _TYPES.index(type(item)))
+                for data, (item, count, slack) in zip(items, triples, strict=True)
+            ),
+            b"".join(items),
+        )
+
+    @classmethod
+    def _restore(cls, sections: Sequence[Section]) -> Self:
+        settings, counters, items = map(bytes, sections)
+        k, capacity, half_life, total, floor, aged_at = _SETTINGS.unpack(settings)
+        triples, at = [], 0
+        for count, slack, size, item_type in _COUNTER.iter_unpack(counters):
+            if not (0 <= count < 2**900 and 0 <= slack < 2**900 and item_type < len(_TYPES)):
+                raise ValueError("a counter is out of range")
+            triples.append((_PARSERS[item_type](items[at : at + size]), count, slack))
+            at += size
+        if at != len(items) or not (0 <= total < 2**900 and 0 <= floor < 2**900):
+            raise ValueError("its totals are out of range")
+        sketch = cls.__new__(cls)
+        sketch._set_up(k, capacity, half_life, time.monotonic)
+        sketch._merge(total, floor, triples)
+        if half_life and (away := (time.time() - aged_at) / half_life) >= 0.125:
+            sketch.decay(math.pow(0.5, away))
+        return sketch

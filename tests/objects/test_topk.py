@@ -1,0 +1,76 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probds import TopK
+from tests.models import Clock
+
+streams = st.lists(st.integers(0, 3) | st.integers(0, 60), max_size=300)
+
+
+def assert_bounds_hold(sketch, truth):
+    assert sketch.total == truth.total()
+    assert sketch.max_error <= 2 * sketch.total / sketch.counters
+    for item in range(61):
+        low, high = sketch.bounds(item)
+        assert low <= truth[item] <= high <= low + sketch.max_error
+
+
+@given(streams, streams, st.integers(4, 12))
+def test_true_counts_lie_within_the_bounds_also_after_a_merge(one, other, counters):
+    left, right, single = (TopK(2, counters=counters) for _ in range(3))
+    left.update(one)
+    right.update(iter(other))
+    for item in one:
+        assert single.add(item) == single.bounds(item)[0]
+    assert single.to_bytes() == left.to_bytes()
+    assert_bounds_hold(left, Counter(one))
+    left.merge(right)
+    assert_bounds_hold(left, Counter(one + other))
+
+
+def test_few_items_are_counted_exactly_and_keep_their_type():
+    sketch = TopK(2)
+    sketch.update(["a"] * 100 + ["b"] * 50 + ["c"])
+    assert (sketch.top(), sketch.max_error) == ([("a", 100), ("b", 50)], 0)
+    sketch.add(7, count=49)
+    sketch.add("7")
+    assert sketch.top(9) == [("a", 100), (7, 50), ("b", 50), ("c", 1)]
+
+
+def test_the_true_top_of_a_zipf_stream_is_found_in_fixed_memory():
+    stream, sketch = np.random.default_rng(0).zipf(1.1, 2_000_000), TopK(100)
+    sketch.update(stream)
+    assert dict(sketch.top()).keys() == dict(Counter(stream.tolist()).most_common(100)).keys()
+    assert sketch.nbytes < 300_000
+
+
+def test_with_a_half_life_hot_means_lately():
+    sketch = TopK(2, half_life=10, clock=(clock := Clock()))
+    sketch.add("earlier", 800)
+    clock.sleep(30)
+    sketch.add("lately", 150)
+    assert sketch.top() == sketch.copy().top() == [("lately", 150), ("earlier", 100)]
+    sketch.decay(0.1)
+    assert (sketch.top(), sketch.total) == ([("lately", 15), ("earlier", 10)], 25)
+    clock.sleep(1000)
+    assert sketch.top() == []
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: TopK(0), ValueError, "k must be from 1 to"),
+        (lambda: TopK(10, counters=10), ValueError, "counters must be from 20"),
+        (lambda: TopK(1, half_life=0), ValueError, "half_life must be above 0"),
+        (lambda: TopK(1).add("a", 0), ValueError, "count must be from 1"),
+        (lambda: TopK(1).decay(2), ValueError, "factor must be from 0 to 1"),
+        (lambda: TopK(1).merge(Counter()), TypeError, "only merge a TopK"),
+    ],
+)
+def test_bad_arguments_name_the_rule(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
