@@ -2,8 +2,8 @@
 way from a request to a handler's parameters."""
 
 cimport cython
-from cpython.ref cimport Py_INCREF, PyObject
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport INFINITY, isinf
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 
@@ -12,6 +12,7 @@ import re
 
 cdef extern from "Python.h":
     double PyOS_string_to_double(const char* text, char** end, PyObject* overflow) except? -1.0
+    object PyObject_VectorcallDict(object function, PyObject** args, size_t count, PyObject* named)
 
 
 cdef object HEXADECIMAL = re.compile(
@@ -19,7 +20,7 @@ cdef object HEXADECIMAL = re.compile(
 )
 
 
-def parse_int(bytes word not None, /):
+cpdef object parse_int(bytes word):
     """Return the signed 64-bit integer that `word` spells in its one plain form, or None."""
     cdef const unsigned char* text = word
     cdef Py_ssize_t at, size = len(word)
@@ -36,7 +37,7 @@ def parse_int(bytes word not None, /):
     return <int64_t>(-value if negative else value)
 
 
-def parse_float(bytes word not None, bint saturate=False, /):
+cpdef object parse_float(bytes word, bint saturate=False):
     """Return the double that `word` spells, or None.
 
     NaN is never a number here. One too large or too small for a double is refused, or with
@@ -122,40 +123,150 @@ def glob_match(bytes pattern not None, bytes subject not None, /):
     return at == end
 
 
+cdef object REFUSED = object()
+
+
+cdef class Converter:
+    """Makes a value of one word, or refuses it. This one keeps the word as it is."""
+
+    cdef object convert(self, bytes word):
+        return word
+
+
+@cython.final
+cdef class IntConverter(Converter):
+    cdef object least, most
+
+    def __init__(self, least, most):
+        self.least, self.most = least, most
+
+    cdef object convert(self, bytes word):
+        value = parse_int(word)
+        return value if value is not None and self.least <= value <= self.most else REFUSED
+
+
+@cython.final
+cdef class FloatConverter(Converter):
+    """Takes any double but NaN."""
+
+    cdef object convert(self, bytes word):
+        value = parse_float(word)
+        return REFUSED if value is None else value
+
+
+@cython.final
+cdef class CallConverter(Converter):
+    cdef object function
+
+    def __init__(self, function):
+        self.function = function
+
+    cdef object convert(self, bytes word):
+        try:
+            return self.function(word)
+        except Exception:
+            return REFUSED
+
+
+cdef inline object converted(converter, list request, Py_ssize_t at):
+    return (<Converter?>converter).convert(<bytes?>request[at])
+
+
+cdef object converted_group(tuple converters, list request, Py_ssize_t at):
+    """Return the value of one word, or a tuple for several."""
+    if len(converters) > len(request) - at:
+        return REFUSED
+    if len(converters) == 1:
+        return converted(converters[0], request, at)
+    cdef list values = []
+    for converter in converters:
+        if (value := converted(converter, request, at + len(values))) is REFUSED:
+            return REFUSED
+        values.append(value)
+    return tuple(values)
+
+
 @cython.final
 cdef class Binding:
-    """Calls a handler with the words of a request as its arguments.
+    """Calls a handler with the arguments of a request that is plainly right.
 
-    Most requests are their required words and no more, or end in a run of plain words. Those
-    are converted here; any other goes to `general`, which walks the whole grammar.
+    It judges nothing. Whatever it cannot convert, from a repeated option to a mistake, goes to
+    `general`, which walks the whole grammar and words the errors.
+
+    A request is `skip` words of name, a word for each of `head`, none of `switches`, then either
+    groups of `repeated` to the end, or a word for `optional` if there is one and then `options`.
+    Those map a keyword to (parameter, tag or None, converters).
     """
 
     cdef object handler, general
-    cdef tuple converters  # one per required word, None where the word is passed as it is
-    cdef Py_ssize_t skip  # words that name the command
-    cdef bint variadic
+    cdef Py_ssize_t skip, fewest, most
+    cdef tuple head, repeated
+    cdef frozenset switches
+    cdef Converter optional
+    cdef dict options
 
     def __init__(
-        self, handler, general, tuple converters not None, size_t skip, bint variadic
+        self, handler, general, *, size_t skip, Py_ssize_t fewest, Py_ssize_t most,
+        tuple head not None, frozenset switches, tuple repeated not None, Converter optional,
+        dict options not None,
     ):
-        self.handler, self.general, self.converters = handler, general, converters
-        self.skip, self.variadic = skip, variadic
+        self.handler, self.general = handler, general
+        self.skip, self.most = min(skip, <size_t>2), most
+        self.fewest = max(fewest, self.skip + len(head))
+        self.head, self.switches, self.repeated = head, switches, repeated
+        self.optional, self.options = optional, options
 
     def call(self, context, list request not None, /):
-        cdef Py_ssize_t at, count = len(self.converters)
-        cdef Py_ssize_t surplus = len(request) - self.skip - count
-        if surplus < 0 or (surplus > 0) != self.variadic:
+        cdef list values = [context]
+        cdef dict named = None
+        cdef Py_ssize_t at = self.positional(request, values)
+        if 0 < at < len(request):
+            named = {}
+            at = self.keywords(request, at, named)
+        if not at:
             return self.general(context, request)
-        cdef tuple arguments = PyTuple_New(1 + count + self.variadic)
-        place(arguments, 0, context)
-        if self.variadic:
-            place(arguments, 1 + count, request[self.skip + count:])
-        for at in range(count):
-            word, convert = request[self.skip + at], self.converters[at]
-            place(arguments, 1 + at, word if convert is None else convert(word))
-        return self.handler(*arguments)
+        return PyObject_VectorcallDict(
+            self.handler, PySequence_Fast_ITEMS(values), len(values),
+            NULL if named is None else <PyObject*>named,
+        )
 
+    cdef Py_ssize_t positional(self, list request, list values) except -1:
+        """Fill `values`. Return where the options start, or 0 to give up."""
+        cdef Py_ssize_t at = self.skip, end = len(request)
+        if not self.fewest <= end <= self.most:
+            return 0
+        for converter in self.head:
+            values.append(converted(converter, request, at))
+            at += 1
+        if self.switches is not None:
+            if at == end or request[at].upper() in self.switches:
+                return 0
+            values.append(set())
+        if self.repeated:
+            groups = []
+            while at < end:
+                if (group := converted_group(self.repeated, request, at)) is REFUSED:
+                    return 0
+                groups.append(group)
+                at += len(self.repeated)
+            values.append(groups)
+        elif self.optional is not None:
+            values.append(converted(self.optional, request, at) if at < end else None)
+            at = min(at + 1, end)
+        for value in values:
+            if value is REFUSED:
+                return 0
+        return at
 
-cdef inline void place(tuple arguments, Py_ssize_t at, value) noexcept:
-    Py_INCREF(value)
-    PyTuple_SET_ITEM(arguments, at, value)
+    cdef Py_ssize_t keywords(self, list request, Py_ssize_t at, dict named) except -1:
+        cdef tuple converters
+        while at < len(request):
+            if (option := self.options.get(request[at].upper())) is None:
+                return 0
+            parameter, tag, converters = option
+            value = converted_group(converters, request, at + 1) if converters else True
+            if value is REFUSED or parameter in named:
+                return 0
+            named[parameter] = value if tag is None else (tag, value)
+            at += 1 + len(converters)
+        return at

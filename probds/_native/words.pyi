@@ -1,9 +1,25 @@
 from collections.abc import Callable
 from typing import Any, final
 
-def parse_int(word: bytes, /) -> int | None: ...
-def parse_float(word: bytes, saturate: bool = False, /) -> float | None: ...
+from typing_extensions import disjoint_base
+
+def parse_int(word: bytes) -> int | None: ...
+def parse_float(word: bytes, saturate: bool = False) -> float | None: ...
 def glob_match(pattern: bytes, subject: bytes, /) -> bool: ...
+
+@disjoint_base
+class Converter: ...
+
+@final
+class IntConverter(Converter):
+    def __init__(self, least: int, most: int) -> None: ...
+
+@final
+class FloatConverter(Converter): ...
+
+@final
+class CallConverter(Converter):
+    def __init__(self, function: Callable[[bytes], object]) -> None: ...
 
 @final
 class Binding:
@@ -11,8 +27,14 @@ class Binding:
         self,
         handler: Callable[..., object],
         general: Callable[[Any, list[bytes]], object],
-        converters: tuple[Callable[[bytes], object] | None, ...],
+        *,
         skip: int,
-        variadic: bool,
+        fewest: int,
+        most: int,
+        head: tuple[Converter, ...],
+        switches: frozenset[bytes] | None,
+        repeated: tuple[Converter, ...],
+        optional: Converter | None,
+        options: dict[bytes, tuple[str, str | None, tuple[Converter, ...]]],
     ) -> None: ...
     def call(self, context: object, request: list[bytes], /) -> object: ...

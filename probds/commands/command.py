@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from probds._native.words import Binding
 from probds.commands import errors
+from probds.commands.binding import bind
 from probds.commands.context import ValueType
 from probds.commands.grammar import (
     Argument,
@@ -22,7 +23,6 @@ from probds.commands.grammar import (
     Word,
     Words,
     as_option,
-    is_verbatim,
 )
 from probds.commands.replies import CommandError, Reply
 
@@ -99,10 +99,12 @@ class Command:
         self.takes_session = Trait.SESSION in flags
 
         self._fewest = len(self.words) + (grammar.fewest if fewest is None else fewest)
-        self._most = None if most is None else len(self.words) + most
+        self._most = sys.maxsize if most is None else len(self.words) + most
         self.arity = self._fewest if grammar.fixed else -self._fewest
         self.key_range, self.movable_keys = self._locate_keys()
-        self.call: Callable[[Any, list[bytes]], Reply] = self._bind()
+        self.call = bind(
+            grammar, handler, self._parse_and_call, len(self.words), self._fewest, self._most
+        )
 
     def __repr__(self) -> str:
         return f"<Command {self.syntax}>"
@@ -133,7 +135,7 @@ class Command:
 
     def _parse_and_call(self, context: Any, request: list[bytes]) -> Reply:
         self.check_arity(request)
-        if self._most is not None and len(request) > self._most:
+        if len(request) > self._most:
             raise self._wrong_arity()
         words = Words(self.label, request, len(self.words))
         try:
@@ -144,18 +146,6 @@ class Command:
                     context.get(key, declared.checked_as)
             raise
         return self.handler(context, *values, **named)
-
-    def _bind(self) -> Callable[[Any, list[bytes]], Reply]:
-        args = list(self.grammar.args)
-        variadic = bool(args) and isinstance(args[-1], Many) and args[-1].verbatim
-        singles = [item for item in args if isinstance(item, Word)]
-        skip = len(self.words)
-        simple = len(singles) + variadic == len(args) and self._fewest <= skip + len(args)
-        checked = any(isinstance(item, Key) and item.checked_as for item in singles)
-        if not simple or checked or (variadic and self._most is not None):
-            return self._parse_and_call
-        converters = tuple(None if is_verbatim(item) else item.convert for item in singles)
-        return Binding(self.handler, self._parse_and_call, converters, skip, variadic).call
 
     def _locate_keys(self) -> tuple[tuple[int, int, int], bool]:
         """Return the (first, last, step) of COMMAND INFO, and whether that misses any key."""

@@ -10,11 +10,12 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from probds._native.dispatch import Dispatcher, EngineCore
 from probds._native.resp import request_size
 from probds.commands import errors
 from probds.commands.command import Command, Trait
 from probds.commands.keyspace import Keyspace, Watch
-from probds.commands.replies import CommandError, Reply, Status, plain
+from probds.commands.replies import CommandError, Status, plain
 from probds.commands.table import CommandTable
 
 log = logging.getLogger("probds")
@@ -37,7 +38,7 @@ class Recorder(Protocol):
         """Note that every key that had expired by `now` is gone."""
 
 
-class Engine:
+class Engine(EngineCore):
     """Commands in this process, with no server. It is safe to share between threads.
 
     >>> db = Engine()
@@ -47,6 +48,11 @@ class Engine:
     `clock` returns Unix time in seconds. Past `max_memory` bytes, commands that grow are refused.
     """
 
+    keyspace: Keyspace
+    recorder: Recorder | None
+    observe_key: Callable[[bytes], object] | None
+    """If set, it is called with each key that a command names, before the command runs."""
+
     def __init__(
         self,
         table: CommandTable | None = None,
@@ -55,11 +61,7 @@ class Engine:
         max_memory: int | None = None,
     ) -> None:
         self.table = CommandTable() if table is None else table
-        self.keyspace = Keyspace(max_memory)
-        self.recorder: Recorder | None = None
-        self.observe_key: Callable[[bytes], object] | None = None
-        """Called with each key that a command names, before the command runs."""
-        self._clock = clock
+        super().__init__(Keyspace(max_memory), clock)
         self._lock = threading.Lock()
         self._sessions = threading.local()
 
@@ -81,16 +83,11 @@ class Engine:
             raise reply
         return plain(reply)
 
-    def tick(self) -> None:
-        """Read the clock."""
-        keyspace = self.keyspace
-        now = int(self._clock() * 1000 + 0.5)
-        if now < keyspace.now:
-            # Which keys had expired must not depend on whether anything noticed in time.
-            keyspace.sweep(len(keyspace))
-            if self.recorder is not None:
-                self.recorder.record_sweep(keyspace.now)
-        keyspace.now = now
+    def _before_stepping_back(self) -> None:
+        """Which keys had expired must not depend on whether anything noticed them in time."""
+        self.keyspace.sweep(len(self.keyspace))
+        if self.recorder is not None:
+            self.recorder.record_sweep(self.keyspace.now)
 
 
 def as_word(value: object) -> bytes:
@@ -110,65 +107,17 @@ def aborted(cause: CommandError) -> CommandError:
     return CommandError(f"EXECABORT Transaction discarded because of: {reason}")
 
 
-class Session:
+class Session(Dispatcher):
     """One client of an engine: its transaction and its watched keys."""
 
+    engine: Engine
+    keyspace: Keyspace
+
     def __init__(self, engine: Engine, max_held: int = sys.maxsize) -> None:
-        self.engine = engine
-        self.keyspace = engine.keyspace
-        self.authenticated = True
-        self.queue: list[tuple[Command, list[bytes]]] | None = None
-        self.doomed = False
+        super().__init__(engine, engine.table.by_word)
         self.watch = Watch()
         self._held = 0
         self._max_held = max_held
-        self._by_word = engine.table.by_word
-
-    def dispatch(self, request: list[bytes]) -> Reply:
-        """Run or queue one request. Errors are returned, never raised."""
-        try:
-            command = self._by_word.get(request[0]) or self.engine.table.resolve(request)
-            if not self.authenticated and Trait.NO_AUTH not in command.flags:
-                raise CommandError("NOAUTH Authentication required.")
-            if self.queue is not None or command.takes_session:
-                self._check_arity(command, request)
-                if self.queue is not None and Trait.IMMEDIATE not in command.flags:
-                    return self._enqueue(self.queue, command, request)
-            if command.writes:
-                self.admit(command.grows, request_size(request))
-        except CommandError as error:
-            self.doomed = self.queue is not None
-            return error.with_traceback(None)
-        self.engine.tick()
-        return self.run(command, request)
-
-    def admit(self, grows: bool, size: int) -> None:
-        """Refuse a write while nothing has changed yet, if memory or the journal is full."""
-        if grows:
-            self.keyspace.reserve(size)
-        if self.engine.recorder is not None:
-            self.engine.recorder.admit(size)
-
-    def run(self, command: Command, request: list[bytes]) -> Reply:
-        engine, keyspace = self.engine, self.keyspace
-        if engine.observe_key is not None:
-            for key in command.keys(request):
-                engine.observe_key(key)
-        changes = keyspace.changes
-        try:
-            reply = command.call(self if command.takes_session else keyspace, request)
-        except CommandError as error:
-            reply = error.with_traceback(None)
-        except MemoryError:
-            reply = CommandError(errors.OUT_OF_MEMORY)
-        except Exception as error:
-            log.exception("%s failed", command.name)
-            reply = CommandError(f"ERR '{command.label}' failed: {type(error).__name__}: {error}")
-        if keyspace.replicated:
-            self._record_instead(command)
-        elif engine.recorder and keyspace.changes != changes and not command.takes_session:
-            engine.recorder.record(keyspace.now, command, request)
-        return reply
 
     def hold(self, size: int) -> None:
         """Count bytes that the server keeps for this client until its transaction ends."""
@@ -181,7 +130,11 @@ class Session:
         self.queue, self.doomed, self._held = None, False, 0
         return self.keyspace.unwatch(self.watch)
 
-    def _check_arity(self, command: Command, request: list[bytes]) -> None:
+    def _screen(self, request: list[bytes]) -> tuple[Command, Status | None]:
+        """Find the command of a request that may be unknown, forbidden, or one to queue."""
+        command = self.engine.table.resolve(request)
+        if not self.authenticated and Trait.NO_AUTH not in command.flags:
+            raise CommandError("NOAUTH Authentication required.")
         try:
             command.check_arity(request)
         except CommandError as error:
@@ -189,10 +142,22 @@ class Session:
                 raise
             self.end_transaction()
             raise aborted(error) from None
+        if self.queue is None or Trait.IMMEDIATE in command.flags:
+            return command, None
+        self._enqueue(self.queue, command, request)
+        return command, QUEUED
+
+    def _failure_reply(self, command: Command, error: Exception) -> CommandError:
+        if isinstance(error, CommandError):
+            return error.with_traceback(None)
+        if isinstance(error, MemoryError):
+            return CommandError(errors.OUT_OF_MEMORY)
+        log.error("%s failed", command.name, exc_info=error)
+        return CommandError(f"ERR '{command.label}' failed: {type(error).__name__}: {error}")
 
     def _enqueue(
         self, queue: list[tuple[Command, list[bytes]]], command: Command, request: list[bytes]
-    ) -> Reply:
+    ) -> None:
         if Trait.NO_MULTI in command.flags:
             raise CommandError("ERR Command not allowed inside a transaction")
         size = request_size(request)
@@ -200,7 +165,6 @@ class Session:
             self.admit(command.grows, size)
         self.hold(size)
         queue.append((command, request))
-        return QUEUED
 
     def _record_instead(self, command: Command) -> None:
         requests, self.keyspace.replicated = self.keyspace.replicated, []

@@ -247,7 +247,6 @@ class Many(Argument):
         self.name = self.group.name
         self.fewest = 0 if optional else len(items)
         self.error = error
-        self.verbatim = len(items) == 1 and is_verbatim(items[0])
 
     def parts(self) -> Sequence[Argument]:
         return self.group.items
@@ -279,7 +278,6 @@ class Counted(Many):
         self.count = count
         self.none = none
         self.fewest = 2
-        self.verbatim = False
 
     def repeats(self, words: Words) -> int:
         words.counted = self.count.convert(words.take())
@@ -299,10 +297,6 @@ class Counted(Many):
 
 class PerCounted(Many):
     """One item for each that an earlier `Counted` took, as the weights of ZUNION."""
-
-    def __init__(self, item: Word) -> None:
-        super().__init__(item)
-        self.verbatim = False
 
     def repeats(self, words: Words) -> int:
         if words.counted > words.left:
@@ -412,12 +406,6 @@ class OneOf(Argument):
 
 def as_option(item: Option | Word) -> Option:
     return item if isinstance(item, Option) else Option(item.name, item)
-
-
-def is_verbatim(item: Argument) -> bool:
-    if type(item) is Key:
-        return item.checked_as is None
-    return type(item) is Text and item.parse is None
 
 
 def flagged(entry: Mapping[str, object], flag: str) -> dict[str, object]:

@@ -11,10 +11,12 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
+from probds._native.dispatch import Entry, KeyIndex
+from probds._native.runtime import direct_calls
 from probds.commands import errors
-from probds.commands.context import Context, Value, ValueType
+from probds.commands.context import Context
 from probds.commands.replies import CommandError
 from probds.sortedset import SortedSet
 
@@ -23,18 +25,6 @@ KEY_OVERHEAD = 256
 
 HOLES_PER_KEY = 10
 """Empty slots that one SCAN may pass for each key that it was asked for."""
-
-
-class Entry:
-    __slots__ = ("expiry", "kind", "size", "slot", "value")
-
-    kind: ValueType[Any]
-    value: Any
-
-    def __init__(self, slot: int) -> None:
-        self.slot = slot
-        self.expiry: int | None = None
-        self.size = 0
 
 
 class Dumped(NamedTuple):
@@ -81,70 +71,22 @@ class Frozen(Iterator[Dumped]):
         return Dumped(key, entry.kind.name, entry.expiry, entry.kind.dump(entry.value))
 
 
-class Keyspace(Context):
+@direct_calls
+class Keyspace(KeyIndex, Context):
     """Keys in this process. Its owner sets `now` before each command, and does the locking."""
 
     def __init__(self, max_memory: int | None = None) -> None:
-        self.now = 0
         self.max_memory = max_memory
-        self.used_memory = 0
-        self.changes = 0
         self.expired = 0
-        self.replicated: list[list[bytes]] = []
-        self._entries: dict[bytes, Entry] = {}
         self._slots: list[bytes | None] = []
         self._free_slots: list[int] = []
         self._deadlines = SortedSet()
-        self._watches: dict[bytes, set[Watch]] = {}
-        self._frozen: Frozen | None = None
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def __contains__(self, key: bytes) -> bool:
         return self.find(key) is not None
-
-    def find(self, key: bytes) -> Entry | None:
-        """Return the entry of a live key, for reading."""
-        entry = self._entries.get(key)
-        if entry is None:
-            return None
-        if entry.expiry is not None and entry.expiry < self.now:
-            self._drop_expired(key)
-            return None
-        if self._frozen is not None:
-            self._frozen.rescue(key)
-        return entry
-
-    def get(self, key: bytes, kind: ValueType[Value]) -> Value | None:
-        entry = self.find(key)
-        if entry is None:
-            return None
-        if entry.kind is not kind:
-            raise CommandError(errors.WRONG_TYPE)
-        value: Value = entry.value
-        return value
-
-    def put(
-        self, key: bytes, kind: ValueType[Value], value: Value, *, keep_expiry: bool = False
-    ) -> None:
-        size = kind.size(value)
-        entry = self.find(key) or self._create(key)
-        if entry.expiry is not None and not keep_expiry:
-            self.expire(key, None)
-        entry.kind, entry.value = kind, value
-        self.used_memory += size - entry.size
-        entry.size = size
-        self._touch(key)
-
-    def changed(self, key: bytes) -> None:
-        self._touch(key)
-        self._measure(self._entries[key])
-
-    def recode(self, key: bytes, value: object) -> None:
-        entry = self._entries[key]
-        entry.value = value
-        self._measure(entry)
 
     def delete(self, key: bytes) -> bool:
         if self.find(key) is None:
@@ -162,10 +104,6 @@ class Keyspace(Context):
             self._deadlines[key] = float(at)
         entry.expiry = at
         self._touch(key)
-
-    def reserve(self, size: int) -> None:
-        if self.max_memory is not None and self.used_memory + size > self.max_memory:
-            raise CommandError(errors.OUT_OF_MEMORY)
 
     def replicate(self, *request: bytes) -> None:
         self.replicated.append(list(request))
@@ -219,8 +157,8 @@ class Keyspace(Context):
 
     def freeze(self) -> Frozen:
         """Start a snapshot. There is one at a time, and `thaw` ends it."""
-        self._frozen = Frozen(self._entries.copy())
-        return self._frozen
+        self._frozen = frozen = Frozen(self._entries.copy())
+        return frozen
 
     def thaw(self) -> None:
         self._frozen = None
@@ -252,15 +190,11 @@ class Keyspace(Context):
         self._remove(key)
         self.expired += 1
 
-    def _measure(self, entry: Entry) -> None:
-        size = entry.kind.size(entry.value)
-        self.used_memory += size - entry.size
-        entry.size = size
+    def _wrong_type(self) -> CommandError:
+        return CommandError(errors.WRONG_TYPE)
 
-    def _touch(self, key: bytes) -> None:
-        self.changes += 1
-        if self._watches:
-            self._trip(key)
+    def _out_of_memory(self) -> CommandError:
+        return CommandError(errors.OUT_OF_MEMORY)
 
     def _trip(self, key: bytes) -> None:
         for watch in self._watches.get(key, ()):

@@ -1,5 +1,6 @@
 """Declaring, loading, renaming and documenting commands."""
 
+import random
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ from probds.commands import (
     ValueType,
     reference,
 )
+from probds.commands.keyspace import Keyspace
 from probds.commands.table import STANDARD, find_module
 from probds.hosts.server.server import SERVER_MODULES
 
@@ -144,3 +146,22 @@ def test_our_modules_run_in_a_strangers_dispatcher():
         "new: [True, True, False]",
         "allowed: [1, 1, 0]",
     ]
+
+
+def outcome(call, request):
+    try:
+        return repr(call(Keyspace(), request))
+    except CommandError as error:
+        return str(error)
+
+
+def test_the_compiled_shortcut_agrees_with_the_grammar():
+    chance, twin = random.Random(1), Module("twin")
+    for name, command in CommandTable().items():
+        grammar = command.grammar
+        twin.command(name, args=grammar.args, options=grammar.options)(lambda db, *a, **k: (a, k))
+        command = twin.commands[-1]
+        vocabulary = [*grammar.keywords, *b"1 1 1 1 1 1 1 2 0.5 -1 x nx km min".split()]
+        for _ in range(300):
+            request = [*command.words, *chance.choices(vocabulary, k=chance.randrange(9))]
+            assert outcome(command.call, request) == outcome(command._parse_and_call, request)

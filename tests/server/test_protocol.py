@@ -117,9 +117,9 @@ def test_a_password_guards_every_command():
         for protocol in (2, 3):
             with client(server, password="sesame", protocol=protocol) as db:
                 assert db.append("k", "v" * 100_000) == 100_000 * (protocol - 1)
-        with client(server, username="ann", password="sesame") as db:
-            with pytest.raises(redis.AuthenticationError):
-                db.ping()
+        stranger = client(server, username="ann", password="sesame")
+        with stranger, pytest.raises(redis.AuthenticationError):
+            stranger.ping()
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", ""])

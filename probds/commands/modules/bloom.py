@@ -1,7 +1,7 @@
 """Bloom filters with the bits, replies and error texts of RedisBloom."""
 
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 from probds import _scandump
 from probds._native.bloom import planned_size
@@ -94,7 +94,7 @@ def new_filter(
     reserve_layer(db, grows, capacity, error_rate)
     kind = ScalableBloomFilter if grows else BloomFilter
     # Not the constructor: the header of BF.SCANDUMP shows the expansion even of a fixed filter.
-    bloom = kind.__new__(kind)
+    bloom = cast(Filter, kind.__new__(kind))
     bloom._start(capacity, error_rate, expansion, "redis")
     return bloom
 

@@ -104,15 +104,16 @@ class Journal:
         self._now: int | None = None
 
     def admit(self, size: int) -> None:
+        file, problem = self.file, self.failure
         size += len(self.pending) + self.OVERHEAD
-        if self.failure is None and self.file.size + size <= self.file.reserved:
-            return None
-        problem = self.failure
         if problem is None:
             try:
-                return self.file.reserve(size)
+                if file.size + size > file.reserved:
+                    file.reserve(size)
             except OSError as error:
                 problem = error
+            else:
+                return
         raise CommandError(f"MISCONF writes are refused: the journal cannot be written: {problem}")
 
     def record(self, now: int, command: Command, request: list[bytes]) -> None:
