@@ -25,8 +25,8 @@ cdef class Entry:
 cdef class KeyIndex:
     """Needs `_create`, `_drop_expired`, `_trip`, `expire`, `_wrong_type` and `_out_of_memory`."""
 
-    cdef public int64_t now, changes, used_memory
-    cdef public object max_memory, _frozen
+    cdef public int64_t now, changes, used_memory, max_memory
+    cdef public object _frozen
     cdef public dict _entries, _watches
     cdef public list replicated
 
@@ -54,8 +54,8 @@ cdef class KeyIndex:
         self.used_memory += size - entry.size
         entry.size = size
 
-    cdef int make_room(self, size) except -1:
-        if self.max_memory is not None and size > self.max_memory - self.used_memory:
+    cdef int make_room(self, double size) except -1:  # a double, since any size may be asked for
+        if size > self.max_memory - self.used_memory:
             raise self._out_of_memory()
         return 0
 
@@ -171,8 +171,9 @@ cdef class Dispatcher:
     cdef int make_room(self, bint grows, size) except -1:
         if grows:
             self.keyspace.make_room(size)
-        if self.engine.recorder is not None:
-            self.engine.recorder.admit(size)
+        recorder = self.engine.recorder
+        if recorder is not None and size > recorder.room:
+            recorder.admit(size)
         return 0
 
     cdef object perform(self, command, list request):

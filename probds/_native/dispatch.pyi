@@ -18,7 +18,7 @@ class KeyIndex:
     now: int
     changes: int
     used_memory: int
-    max_memory: int | None
+    max_memory: int
     replicated: list[list[bytes]]
     _frozen: object
     _entries: dict[bytes, Entry]

@@ -7,7 +7,7 @@ import numbers
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from probds._native.dispatch import Dispatcher, EngineCore
@@ -15,7 +15,7 @@ from probds._native.resp import request_size
 from probds.commands import errors
 from probds.commands.command import Command, Trait
 from probds.commands.keyspace import Keyspace, Watch
-from probds.commands.replies import CommandError, Status, plain
+from probds.commands.replies import CommandError, Reply, Status, plain
 from probds.commands.table import CommandTable
 
 log = logging.getLogger("probds")
@@ -27,6 +27,9 @@ SWEPT_PER_CALL = 8
 
 class Recorder(Protocol):
     """Where an engine reports its writes, so that they can be run again."""
+
+    room: int
+    """Requests of up to this many bytes need not ask `admit`."""
 
     def admit(self, size: int) -> None:
         """Raise CommandError unless requests of this many bytes can be recorded."""
@@ -124,6 +127,10 @@ class Session(Dispatcher):
         if self._held + size > self._max_held:
             raise CommandError(f"ERR a transaction is limited to {self._max_held} bytes")
         self._held += size
+
+    def collect(self, replies: Iterator[Reply]) -> Reply:
+        """Gather the replies of a transaction. Its commands run as they are drawn."""
+        return list(replies)
 
     def end_transaction(self) -> bool:
         """Forget the queue and the watched keys, and say whether one of those changed."""

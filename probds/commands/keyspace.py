@@ -9,6 +9,7 @@ Snapshot  `freeze` copies only the index. Any key that is touched before the sna
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple, cast
@@ -76,7 +77,7 @@ class Keyspace(KeyIndex, Context):
     """Keys in this process. Its owner sets `now` before each command, and does the locking."""
 
     def __init__(self, max_memory: int | None = None) -> None:
-        self.max_memory = max_memory
+        self.max_memory = sys.maxsize if max_memory is None else max_memory
         self.expired = 0
         self._slots: list[bytes | None] = []
         self._free_slots: list[int] = []

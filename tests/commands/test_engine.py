@@ -1,7 +1,9 @@
 """The engine and its keyspace: arguments, time, scans, memory and threads."""
 
+import random
 import struct
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -180,3 +182,25 @@ def test_rebuild_keeps_only_the_history_in_one_layer(db):
     with pytest.raises(CommandError, match=r"^WRONGTYPE"):
         db.execute("BF.REBUILD", "f", "alike")
     assert db.execute("BF.SCANDUMP", "f", 1) == before
+
+
+def test_no_request_makes_a_handler_fail_or_changes_keys_unreported(caplog):
+    """Replaying just the requests that reported a change must give the same keys."""
+    chance, clock = random.Random(1), Clock()
+    db, replica = Engine(clock=clock, max_memory=2**22), Engine(clock=clock)
+    extremes = [2**63 - 1, -(2**63), 2**52, 2**30, "inf", "-inf", 1e308, 5e-324, "", "(1", "[a"]
+    ordinary = [0, 1, 1, 2, 2, 3, -1, 0.5, "a", "b", "km", "MIN"]
+    commands = [one for one in db.table.values() if not (one.takes_session or "FLUSH" in one.name)]
+    for _ in range(30_000):
+        command = chance.choice(commands)
+        words = [*ordinary * 3, *extremes, *[*command.grammar.keywords] * 3]
+        count = abs(command.arity) - len(command.words) + chance.randrange(4) * (command.arity < 0)
+        request = [*command.words, *chance.choices(words, k=count)]
+        changes = db.keyspace.changes
+        with suppress(CommandError):
+            db.execute(*request)
+        if db.keyspace.changes != changes:
+            replica.execute(*request)
+    assert caplog.text == ""
+    assert len(db.keyspace) > 10
+    assert sorted(db.keyspace.freeze()) == sorted(replica.keyspace.freeze())

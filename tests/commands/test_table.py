@@ -1,6 +1,7 @@
 """Declaring, loading, renaming and documenting commands."""
 
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -165,3 +166,11 @@ def test_the_compiled_shortcut_agrees_with_the_grammar():
         for _ in range(300):
             request = [*command.words, *chance.choices(vocabulary, k=chance.randrange(9))]
             assert outcome(command.call, request) == outcome(command._parse_and_call, request)
+
+
+@pytest.mark.parametrize("page", ["modules.md", "server.md"])
+def test_the_code_in_the_manual_runs(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    assert blocks
+    for block in blocks:
+        exec(block, {})

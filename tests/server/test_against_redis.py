@@ -37,8 +37,10 @@ EXTRAS = "[WITHDIST] [WITHHASH] [WITHCOORD]"
 COMBINE = "[WEIGHTS <score> <score>] [AGGREGATE {SUM|MIN|MAX|COUNT}]"
 LIMIT = "[LIMIT <int> <int>]"
 TEMPLATES = f"""
-SET <string> <text> [{{NX|XX|IFEQ <text>|IFNE <text>}}] [GET] [{{EXAT <when>|KEEPTTL}}]
+SET <string> <text> [{{NX|XX}}] [{{IFEQ|IFNE}} <text>] [GET] [{{EXAT <when>|KEEPTTL}}]
 {{GET|GETDEL|STRLEN|INCR|DECR|TYPE|PERSIST|EXPIRETIME|PEXPIRETIME}} <key>
+SET <string> <text> {{IFEQ|IFNE}} <text> {{NX|XX}}
+SET <string> <text>
 SETNX <string> <text>
 APPEND edited <text>
 COPY edited <string> REPLACE

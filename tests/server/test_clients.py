@@ -100,6 +100,16 @@ def test_serve_says_that_it_is_memory_only_and_stops_on_shutdown():
         assert server.process.wait(30) == 0
 
 
+def test_a_loaded_module_can_take_a_disabled_name(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from probds.commands import Module\n"
+        "module = Module('mine')\n"
+        "module.command('TIME')(lambda db: 'late')\n"
+    )
+    with ServerProcess("--load", "mine", "--disable", "TIME", cwd=tmp_path) as server:
+        assert exchange(server, b"TIME\r\n") == b"$4\r\nlate\r\n"
+
+
 def test_serve_stops_cleanly_on_a_signal(tmp_path):
     with ServerProcess("--dir", tmp_path) as server, client(server) as db:
         db.set("k", "v")

@@ -82,6 +82,9 @@ def test_reply_size_is_limited():
         assert len(db.mget("k", "k")) == 2
         with pytest.raises(redis.ResponseError, match="limit of 1000 bytes"):
             db.mget("k", "k", "k")
+        with pytest.raises(redis.ResponseError, match="the transaction ran"):
+            db.pipeline().get("k").get("k").get("k").incr("n").execute()
+        assert db.get("n") == b"1"
 
 
 def test_connections_are_limited():

@@ -22,10 +22,7 @@ def check_header(data: bytes | bytearray) -> None:
         raise CommandError(NOT_A_SKETCH)
 
 
-def find_sketch(db: Context, key: bytes) -> HyperLogLog | None:
-    value = db.get(key, STRING)
-    if value is None or isinstance(value, HyperLogLog):
-        return value
+def decode(db: Context, key: bytes, value: bytes | bytearray) -> HyperLogLog:
     check_header(value)
     try:
         sketch = HyperLogLog.from_redis(value)
@@ -33,6 +30,11 @@ def find_sketch(db: Context, key: bytes) -> HyperLogLog | None:
         raise CommandError(CORRUPT) from None
     db.recode(key, sketch)
     return sketch
+
+
+def find_sketch(db: Context, key: bytes) -> HyperLogLog | None:
+    value = db.get(key, STRING)
+    return value if value is None or isinstance(value, HyperLogLog) else decode(db, key, value)
 
 
 def find_sketches(db: Context, keys: list[bytes]) -> list[HyperLogLog]:
@@ -49,12 +51,13 @@ def find_sketches(db: Context, keys: list[bytes]) -> list[HyperLogLog]:
 )
 def add(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Add items to a HyperLogLog."""
-    sketch = find_sketch(db, key)
+    sketch = db.get(key, STRING)
     changed = sketch is None
-    if sketch is None:
-        sketch = HyperLogLog()
+    if not isinstance(sketch, HyperLogLog):
+        sketch = HyperLogLog() if sketch is None else decode(db, key, sketch)
     for item in items:
-        changed |= sketch.add(item)
+        if sketch.add(item):
+            changed = True
     if not changed:
         return 0
     db.put(key, STRING, sketch, keep_expiry=True)

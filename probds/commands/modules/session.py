@@ -66,7 +66,7 @@ def execute(session: Session) -> Reply:
             session.admit(any(command.grows for command, _ in queue), size)
         except CommandError as error:
             raise aborted(error) from None
-    return [session.run(command, request) for command, request in queue]
+    return session.collect(session.run(command, request) for command, request in queue)
 
 
 @module.command("DISCARD", flags=CONTROL | FAST, reply="OK")

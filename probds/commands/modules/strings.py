@@ -18,7 +18,6 @@ NO_DIGESTS = "ERR IFDEQ and IFDNE are not supported; compare values with IFEQ or
 KEY = Key("key")
 VALUE = Text("value")
 NUMBER = Int("number")
-COMPARISONS = (Option("IFEQ", Text("old-value")), Option("IFNE", Text("old-value")))
 EXPIRY_UNITS = {"ex": (1000, True), "px": (1, True), "exat": (1000, False), "pxat": (1, False)}
 
 
@@ -61,11 +60,11 @@ def get(db: Context, key: bytes) -> Reply:
     flags=GROWS | TIMED,
     args=[KEY, VALUE],
     options=[
+        OneOf("presence", Flag("NX"), Flag("XX")),
         OneOf(
-            "condition",
-            Flag("NX"),
-            Flag("XX"),
-            *COMPARISONS,
+            "comparison",
+            Option("IFEQ", Text("old-value")),
+            Option("IFNE", Text("old-value")),
             Option("IFDEQ", Text("digest")),
             Option("IFDNE", Text("digest")),
         ),
@@ -86,16 +85,18 @@ def set_string(
     key: bytes,
     value: bytes,
     *,
-    condition: tuple[str, object] | None = None,
     get: bool = False,
     expiry: tuple[str, bytes] | None = None,
+    **conditions: tuple[str, object],
 ) -> Reply:
     """Store a string in place of any value. IFDEQ and IFDNE are refused."""
+    if conditions and list(conditions) == ["presence", "comparison"]:  # Redis takes the reverse
+        raise CommandError(errors.SYNTAX)
     at = None
     if expiry and expiry[0] != "keepttl":
         at = expiry_time(db, expiry[0], NUMBER.convert(expiry[1]), "set")
     old = db.get(key, STRING) if get else None
-    met = condition is None or holds(db, key, *condition)
+    met = not conditions or all(holds(db, key, *one) for one in conditions.values())
     if met:
         db.put(key, STRING, value, keep_expiry=expiry is not None)
         if at is not None:
@@ -108,7 +109,10 @@ def set_string(
 @module.command("SETNX", flags=GROWS | FAST, args=[KEY, VALUE], reply="1 if stored, or 0")
 def set_if_missing(db: Keyspace, key: bytes, value: bytes) -> Reply:
     """Store a string at a key that is not in use."""
-    return int(set_string(db, key, value, condition=("nx", None)) is OK)
+    if key in db:
+        return 0
+    db.put(key, STRING, value)
+    return 1
 
 
 def set_expiring(db: Context, key: bytes, value: bytes, at: int) -> Reply:
@@ -171,11 +175,11 @@ def set_many(db: Context, pairs: list[tuple[bytes, bytes]]) -> Reply:
 @module.command(
     "DELEX",
     flags=WRITE | FAST,
-    args=[KEY, Many(Text("IFEQ|IFNE old-value"), optional=True)],
+    args=[KEY, Many(Text("condition"), optional=True)],
     reply="1 if removed, or 0",
 )
 def delete_if(db: Keyspace, key: bytes, condition: list[bytes]) -> Reply:
-    """Remove a key, if its string is, or is not, the one given."""
+    """Remove a key, if the condition holds: none, `IFEQ value` or `IFNE value`."""
     if len(condition) not in (0, 2):
         raise CommandError(errors.ARITY.format(command="delex"))
     entry = db.find(key)

@@ -279,6 +279,7 @@ def directory_of(client: Client) -> Directory:
 def save(client: Client) -> Reply:
     """Write a snapshot and empty the journal, while all clients wait."""
     directory = directory_of(client)
+    client.settle()
     directory.save()
     if directory.compaction_error is not None:
         raise CommandError(f"ERR cannot save: {directory.compaction_error}")
@@ -306,7 +307,6 @@ def shutdown(client: Client, **options: bool) -> Reply:
             raise CommandError(errors.SYNTAX)
         save(client)
     client.end()
-    client.server._deliver(client)
-    client.server._commit()  # closes the connection, so this reply is never sent
+    client.settle()  # closes the connection, so this reply is never sent
     client.server._stopping.set()
     return OK

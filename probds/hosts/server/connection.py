@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
 from probds._native.resp import ProtocolError, ReplyWriter, RequestReader
 from probds.commands.engine import Session
-from probds.commands.replies import CommandError
+from probds.commands.replies import CommandError, Reply
 
 if TYPE_CHECKING:
     from probds.hosts.server.server import Server
@@ -48,6 +50,24 @@ class Client(Session, asyncio.Protocol):
     def address(self, end: str = "peername") -> str:
         host, port, *_ = self._transport.get_extra_info(end) or ("?", 0)
         return f"{host}:{port}"
+
+    def collect(self, replies: Iterator[Reply]) -> Reply:
+        """Keep no more than can be sent: a short transaction can read a large value many times."""
+        limit = self.server.limits.reply_size
+        scale, kept, size = ReplyWriter(sys.maxsize), [], 0
+        for reply in replies:
+            if size <= limit:
+                kept.append(reply)
+                size += scale.add(reply)
+                scale.take()
+        if size > limit:
+            return CommandError(f"ERR the transaction ran, but its replies exceed {limit} bytes")
+        return kept
+
+    def settle(self) -> None:
+        """Commit now and send the replies so far, before a snapshot or the end."""
+        self.server._deliver(self)
+        self.server._commit()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

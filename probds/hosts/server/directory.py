@@ -189,7 +189,7 @@ class Directory:
         try:
             with replacing(self._snapshot) as stream:
                 for chunk in snapshot.chunks(keys, generation):
-                    stream.write(chunk)
+                    stream.writelines(chunk)
                     yield True
                 stream.flush()
                 synced = self._disk.submit(os.fsync, stream.fileno())

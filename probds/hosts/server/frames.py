@@ -46,8 +46,12 @@ def file_header(magic: bytes, generation: int) -> bytes:
     return sealed(FILE_HEADER.pack(magic, VERSION, generation))
 
 
-def frame(payload: bytes) -> bytes:
-    return sealed(FRAME_HEADER.pack(MARKER, len(payload), zlib.crc32(payload))) + payload
+def frame(*parts: bytes) -> list[bytes]:
+    """Return a header and then the parts of its payload, which may be too large to copy."""
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+    return [sealed(FRAME_HEADER.pack(MARKER, sum(map(len, parts)), checksum)), *parts]
 
 
 def read_generation(path: Path, magic: bytes) -> int:

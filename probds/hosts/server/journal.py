@@ -75,7 +75,7 @@ class JournalFile:
         self.reserved = self.size + size
 
     def append(self, payload: bytes) -> None:
-        data = memoryview(frames.frame(payload))
+        data = memoryview(b"".join(frames.frame(payload)))
         written = 0
         while written < len(data):
             written += self._file.write(data[written:])
@@ -101,6 +101,7 @@ class Journal:
         self.pending = ReplyWriter(sys.maxsize)
         self.failure: OSError | None = None
         """Why the file can no longer be trusted. Only a new snapshot makes up for that."""
+        self.room = self._capacity = 0
         self._now: int | None = None
 
     def admit(self, size: int) -> None:
@@ -113,6 +114,8 @@ class Journal:
             except OSError as error:
                 problem = error
             else:
+                self._capacity = file.reserved - file.size - self.OVERHEAD
+                self.room = self._capacity - len(self.pending)
                 return
         raise CommandError(f"MISCONF writes are refused: the journal cannot be written: {problem}")
 
@@ -125,7 +128,7 @@ class Journal:
         if now != self._now:
             self._now = now
             self.pending.add((b"@time", b"%d" % now))
-        self.pending.add((command.id, *request))
+        self.room = self._capacity - self.pending.add((command.id, *request))
 
     def record_sweep(self, now: int) -> None:
         self._now = now
@@ -133,6 +136,7 @@ class Journal:
 
     def take(self) -> bytes:
         self._now = None
+        self.room = self._capacity = 0
         return self.pending.take()
 
     def commit(self, *, sync: bool) -> None:
@@ -149,6 +153,7 @@ class Journal:
     def fail(self, error: OSError) -> None:
         log.error("the journal failed, so writes are refused until a snapshot is saved: %s", error)
         self.failure = error
+        self.room = self._capacity = 0
 
 
 def replay(path: Path, engine: Engine) -> None:

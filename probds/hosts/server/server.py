@@ -139,6 +139,7 @@ class Server:
                 cleanup.callback(self._directory.close)
             self._engine.keyspace.max_memory = self.limits.memory
             listener = cleanup.enter_context(socket.create_server(address, family=family))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # clients inherit it
             self.port = listener.getsockname()[1]
             self._loop = new_loop()
             cleanup.callback(self._loop.close)

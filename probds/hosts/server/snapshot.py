@@ -19,9 +19,9 @@ FRAME_SIZE = 32 * 1024
 """A frame is one step of a compaction, so this sets how long clients wait for it."""
 
 
-def chunks(keys: Iterable[Dumped], generation: int) -> Iterator[bytes]:
-    """Yield the file in parts. It holds all that came before the journal of that generation."""
-    yield frames.file_header(MAGIC, generation)
+def chunks(keys: Iterable[Dumped], generation: int) -> Iterator[list[bytes]]:
+    """Yield the file by frames. It holds all that came before the journal of that generation."""
+    yield [frames.file_header(MAGIC, generation)]
     parts: list[bytes] = []
     size = 0
     for key, kind, expiry, data in keys:
@@ -30,11 +30,11 @@ def chunks(keys: Iterable[Dumped], generation: int) -> Iterator[bytes]:
         parts += (RECORD.pack(len(key), len(name), deadline, len(data)), key, name, data)
         size += RECORD.size + len(key) + len(data)
         if size >= FRAME_SIZE:
-            yield frames.frame(b"".join(parts))
+            yield frames.frame(b"".join(parts[:-1]), data)
             parts, size = [], 0
     if parts:
         yield frames.frame(b"".join(parts))
-    yield frames.frame(b"")
+    yield frames.frame()
 
 
 def records(payload: bytes) -> Iterator[Dumped]:

@@ -8,6 +8,7 @@ from probds.commands.command import FAST, GROWS, WRITE
 from probds.commands.context import Context, zset_changed
 from probds.commands.grammar import Choice, Counted, Flag, Float, Int, Many, Maybe, Option, Switches
 from probds.commands.modules.zset.common import (
+    CHECKED_SOURCE,
     KEY,
     MEMBER,
     WITH_SCORES,
@@ -206,7 +207,7 @@ def pick(db: Context, key: bytes, count: int | None, *, withscores: bool = False
 
 @module.command(
     "ZSCAN",
-    args=[KEY, CURSOR],
+    args=[CHECKED_SOURCE, CURSOR],
     options=SCAN_OPTIONS,
     reply="the next cursor, 0 at the end, and some members with scores",
     complexity="O(count)",
