@@ -1,0 +1,3 @@
+from probds.cli import main
+
+main()
