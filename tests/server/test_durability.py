@@ -175,7 +175,8 @@ def contents(engine):
     return {key: engine.execute("GET", key) for key in engine.execute("KEYS", "*")}
 
 
-def test_a_crash_at_every_step_of_a_compaction_keeps_every_write_once(tmp_path):
+@pytest.mark.parametrize("flush", [False, True])
+def test_a_crash_at_every_step_of_a_compaction_keeps_every_write_once(tmp_path, flush):
     engine, chance = Engine(), random.Random(2)
     directory = Directory(tmp_path / "live", engine, "no", 2**40)
     for number in range(100):
@@ -186,7 +187,7 @@ def test_a_crash_at_every_step_of_a_compaction_keeps_every_write_once(tmp_path):
         for _ in range(10):
             engine.execute("APPEND", chance.randrange(110), step)
         engine.execute("DEL", chance.randrange(100))
-        if step == 6:
+        if flush and step == 6:
             engine.execute("FLUSHALL")
         directory.commit()
         recovered, image = Engine(), shutil.copytree(directory.path, tmp_path / str(step))
