@@ -153,6 +153,7 @@ def big_files(tmp_path_factory):
         path.unlink()
 
 
+@pytest.mark.unsanitized
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(
     ("statement", "copies"),

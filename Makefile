@@ -1,0 +1,51 @@
+# Each target sets up what it needs in .venv. It takes Python 3.10 or newer and a C compiler.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
+CHECKED := build/checked/tree
+
+.PHONY: demo test lint stubs sanitize fuzz bench clean
+
+demo: .venv/has-demo
+	@$(BIN)/python examples/demo.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/cython-lint _ext
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python -m bench $(STUDIES)
+
+# The checked build has bounds checks, ASan and UBSan, and signatures that stubtest can read.
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+IN_CHECKED := cd $(CHECKED) && PYTHONPATH=$(CURDIR)/$(CHECKED) PYTHONMALLOC=malloc \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	LD_PRELOAD="$(shell gcc -print-file-name=libasan.so) $(shell gcc -print-file-name=libstdc++.so)"
+
+.PHONY: checked
+checked: .venv/has-dev
+	PROBDS_CHECKED=1 CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
+		$(BIN)/python setup.py -q build --build-lib $(CHECKED)
+	cp -R README.md pyproject.toml docs examples tests $(CHECKED)
+
+stubs: checked
+	$(IN_CHECKED) $(BIN)/python -m mypy.stubtest probds._native \
+		--allowlist tests/stubtest-allowlist.txt
+
+sanitize: checked
+	$(IN_CHECKED) $(BIN)/python -m pytest -n auto --maxprocesses 4 --capture=sys \
+		-m "not unsanitized" $(TESTS)
+
+.venv/has-%: $(SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@ $(if $(filter dev,$*),.venv/has-test .venv/has-demo)
+
+clean:
+	rm -rf .venv build dist *.egg-info probds/_native/*.so

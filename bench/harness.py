@@ -1,0 +1,78 @@
+"""Times probds and its peers on the same work, in turns, and checks every answer."""
+
+import gc
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+ROUNDS = 5
+
+
+@dataclass
+class Side:
+    """One contender. Only `run` is timed; it gets what `prepare` made."""
+
+    name: str
+    run: Callable[[Any], Any]
+    is_right: Callable[[Any], bool]
+    prepare: Callable[[], Any] = lambda: None
+    best: float = field(default=float("inf"), init=False)
+
+    def take_turn(self) -> None:
+        state = self.prepare()
+        gc.collect()
+        gc.disable()  # or a collection would walk the other contenders' data
+        try:
+            start = time.perf_counter()
+            answer = self.run(state)
+            self.best = min(self.best, time.perf_counter() - start)
+        finally:
+            gc.enable()
+        if not self.is_right(state if answer is None else answer):
+            raise AssertionError(f"{self.name} gave a wrong answer")
+
+
+@dataclass
+class Row:
+    work: str
+    items: int
+    ours: Side
+    peers: list[Side]
+    bar: float | None = None
+    goal: float | None = None
+    rounds: int = ROUNDS
+
+    def measure(self) -> dict[str, Any]:
+        for _ in range(self.rounds):
+            for side in (self.ours, *self.peers):
+                side.take_turn()
+        peer = min(self.peers, key=lambda side: side.best)
+        return {
+            "work": self.work,
+            "ours_ns": self.ours.best / self.items * 1e9,
+            "peer": peer.name,
+            "peer_ns": peer.best / self.items * 1e9,
+            "ratio": peer.best / self.ours.best,
+            "bar": self.bar,
+            "goal": self.goal,
+        }
+
+
+def each(method: Callable[[Any], Any], items: Iterable[Any]) -> None:
+    for item in items:
+        method(item)
+
+
+def figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    print()
+    print_row(*titles)
+    print("|" + "---|" * len(titles))
