@@ -110,6 +110,16 @@ def aborted(cause: CommandError) -> CommandError:
     return CommandError(f"EXECABORT Transaction discarded because of: {reason}")
 
 
+def failure_reply(command: Command, error: BaseException) -> CommandError:
+    """Return what the client is told when a handler raises."""
+    if isinstance(error, CommandError):
+        return error.with_traceback(None)
+    if isinstance(error, MemoryError):
+        return CommandError(errors.OUT_OF_MEMORY)
+    log.error("%s failed", command.name, exc_info=error)
+    return CommandError(f"ERR '{command.label}' failed: {type(error).__name__}: {error}")
+
+
 class Session(Dispatcher):
     """One client of an engine: its transaction and its watched keys."""
 
@@ -155,12 +165,7 @@ class Session(Dispatcher):
         return command, QUEUED
 
     def _failure_reply(self, command: Command, error: Exception) -> CommandError:
-        if isinstance(error, CommandError):
-            return error.with_traceback(None)
-        if isinstance(error, MemoryError):
-            return CommandError(errors.OUT_OF_MEMORY)
-        log.error("%s failed", command.name, exc_info=error)
-        return CommandError(f"ERR '{command.label}' failed: {type(error).__name__}: {error}")
+        return failure_reply(command, error)
 
     def _enqueue(
         self, queue: list[tuple[Command, list[bytes]]], command: Command, request: list[bytes]
