@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,8 +11,9 @@ from typing import Any, NamedTuple
 import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-from rich.table import Table
-from rich.text import Text
+
+from probds.cli.output import note, print_table
+from probds.cli.serve import Size
 
 _LENGTH_COMMANDS = {
     "string": "STRLEN",
@@ -34,15 +34,6 @@ class _Key(NamedTuple):
     type: str
     members: int | None
     size: int | None  # a string's length; for any other type, memory
-
-
-class _Size(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if not (parts := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?(?:([kmg])i?)?b?", value.lower())):
-            self.fail(f"{value!r} is not a size such as 512, 10KB or 1.5MB", param, ctx)
-        return int(float(parts[1]) * _UNITS[parts[2] or ""])
 
 
 class _Survey:
@@ -133,38 +124,21 @@ def _count(servers: Sequence[Any]) -> int | None:
     return None
 
 
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
 def _in_units(size: int) -> str:
     letter = max((u for u in _UNITS if _UNITS[u] <= size), key=_UNITS.__getitem__, default="")
     return f"{size / _UNITS[letter]:.1f} {letter.upper()}B" if letter else f"{size} B"
 
 
-def _print_table(keys: Sequence[_Key]) -> None:
-    table = Table(box=None, pad_edge=False)
-    table.add_column("size", justify="right", no_wrap=True)
-    table.add_column("members", justify="right", no_wrap=True)
-    table.add_column("type", no_wrap=True)
-    table.add_column("key", overflow="fold")
-    for key in keys:
-        table.add_row(
-            "?" if key.size is None else _in_units(key.size),
-            "" if key.members is None else f"{key.members:,}",
-            Text(_printable(key.type)),
-            Text(_printable(key.name.decode(errors="backslashreplace"))),
-        )
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1 << 20  # one line for each key, for grep
-    console.print(table)
+def _row(key: _Key) -> tuple[str, ...]:
+    size = "?" if key.size is None else _in_units(key.size)
+    members = "" if key.members is None else str(key.members)
+    return size, members, key.type, key.name.decode(errors="backslashreplace")
 
 
 @click.command()
 @click.argument("url")
 @click.option(
-    "--string-size", type=_Size(), default="10KB", show_default=True, help="List longer strings."
+    "--string-size", type=Size(), default="10KB", show_default=True, help="List longer strings."
 )
 @click.option(
     "--members",
@@ -175,7 +149,7 @@ def _print_table(keys: Sequence[_Key]) -> None:
 )
 @click.option(
     "--size",
-    type=_Size(),
+    type=Size(),
     default="10MB",
     show_default=True,
     help="List collections, filters and other types that take more memory.",
@@ -214,7 +188,7 @@ def bigkeys(
                     survey.look_at(server, names)
                     progress.advance(task, len(names))
     except (RedisError, RedisClusterException) as error:
-        raise click.ClickException(_printable(str(error))) from None
+        raise click.ClickException(str(error)) from None
 
     found = survey.largest_first()
     if as_json:
@@ -222,7 +196,7 @@ def bigkeys(
             key = name.decode(errors="surrogateescape")
             click.echo(json.dumps({"key": key, "type": kind, "members": length, "bytes": nbytes}))
     elif found:
-        _print_table(found)
+        print_table(("size", "members", "type", "key"), map(_row, found), numbers=2)
     for command, refusal in survey.refusals.items():
-        click.echo(f"{command} failed, so keys may be missing: {_printable(refusal)}", err=True)
-    click.echo(f"{len(found):,} big among {survey.scanned:,} keys", err=True)
+        note(f"{command} failed, so keys may be missing: {refusal}")
+    note(f"{len(found):,} big among {survey.scanned:,} keys")

@@ -44,7 +44,7 @@ def test_keys_over_a_limit_are_listed_largest_first(site):
     ]
     assert found[0]["bytes"] > 11 << 20
     assert found[2]["bytes"] == 10241
-    options = "--string-size", "9.5KB", "--members", "6000", "--size", "1gb"
+    options = "--string-size", "9KB", "--members", "6000", "--size", "1gb"
     assert [key["key"] for key in listed(site.server, *options)] == ["string", "at the limit"]
     assert [key["key"] for key in listed(site.server, "--match", "cr*")] == ["crowded"]
 
@@ -77,8 +77,7 @@ def test_the_walk_keeps_to_its_rate(server, monkeypatch):
 def test_key_names_stay_text(server):
     name = b"[red]\x1b[2J\n\xff\xc3\xa9" + b"x" * 200
     server.plain.set(name, bytes(20480))
-    header, row = run(server).stdout.splitlines()
-    assert header.split() == ["size", "members", "type", "key"]
+    (row,) = run(server).stdout.splitlines()
     assert row.split() == ["20.0", "KB", "string", r"[red]\x1b[2J\n\xffé" + "x" * 200]
     assert listed(server)[0]["key"].encode(errors="surrogateescape") == name
 
@@ -87,7 +86,7 @@ def test_a_forbidden_command_is_reported_and_the_rest_still_listed(server):
     server.plain.execute_command("ACL SETUSER auditor on >pw ~* +@all -memory")
     server.plain.sadd("set", *"abc")
     result = run(server, "--members", "2", user="auditor:pw@")
-    assert result.stdout.splitlines()[1].split() == ["?", "3", "set", "set"]
+    assert result.stdout == "?\t3\tset\tset\n"
     assert "MEMORY failed, so keys may be missing" in result.stderr
 
 
