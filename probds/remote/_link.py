@@ -35,6 +35,7 @@ _OUTAGES = (
     exceptions.ClusterError,
     exceptions.RedisClusterException,
     exceptions.TryAgainError,
+    exceptions.WatchError,  # a conflict never gets this far, but a broken connection does
     exceptions.ReadOnlyError,
     exceptions.OutOfMemoryError,
 )
@@ -86,13 +87,20 @@ return redis.call('DEL', KEYS[1])
 
 
 @dataclass
+class _Stall:
+    """The latest call to a server that someone stopped waiting for."""
+
+    call: Future[Any]
+    began: float
+    recheck_at: float
+
+
+@dataclass
 class _Knowledge:
     """What calls through one client have shown, kept for every object that uses the client."""
 
     lacks: set[str] = field(default_factory=set)
-    overdue: Future[Any] | None = None  # the latest call that someone stopped waiting for
-    overdue_since: float = 0.0
-    recheck_at: float = 0.0
+    stalls: dict[str | None, _Stall] = field(default_factory=dict)  # by cluster node
 
 
 _knowledge: weakref.WeakKeyDictionary[Any, _Knowledge] = weakref.WeakKeyDictionary()
@@ -104,18 +112,34 @@ class Link:
         self.is_cluster = hasattr(client, "get_primaries")
         self._client: Any = client
         self._known = _knowledge.setdefault(client, _Knowledge())
+        self._encoder = self._client.get_encoder()
+
+    def decoded(self, data: bytes) -> bytes | str:
+        """`data` as text, if the client asks for text and it is UTF-8."""
+        if self._encoder.decode_responses:
+            with contextlib.suppress(UnicodeDecodeError):
+                return data.decode()
+        return data
 
     async def call(self, *command: Argument) -> Any:
         return await self._send(self._client.execute_command, *command, **_UNDECODED)
 
     async def pipeline(self, *commands: Command) -> list[Any]:
         """Send together. Commands on one slot run in order; they are not atomic."""
+        replies = await self.attempt(*commands)
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    async def attempt(self, *commands: Command) -> list[Any]:
+        """Like `pipeline`, but a command that fails has its error for a reply."""
 
         def execute() -> Any:
             pipeline = self._client.pipeline(transaction=False)
             for command in commands:
                 pipeline.execute_command(*command, **_UNDECODED)
-            return pipeline.execute()
+            return pipeline.execute(raise_on_error=False)
 
         return list(await self._send(execute))
 
@@ -190,53 +214,65 @@ class Link:
         finally:
             await self.runtime.resolve(pipeline.reset())
 
-    async def within(self, timeout: float | None, work: Callable[[Link], Steps[T]]) -> T:
-        """The result of `work`, or redis.TimeoutError, whatever the client's own settings."""
+    async def within(
+        self, timeout: float | None, key: bytes | None, work: Callable[[Link], Steps[T]]
+    ) -> T:
+        """The result of `work` on `key`, or redis.TimeoutError, whatever the client's settings."""
         if timeout is None:
             return await work(self)
-        (outcome,) = await ask_all([self], timeout, work)
+        (outcome,) = await ask_all([self], timeout, key, work)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
-    def _is_stalled(self, timeout: float, now: float) -> bool:
+    def _node(self, key: bytes | None) -> str | None:
+        if self.is_cluster and key is not None:
+            with contextlib.suppress(LookupError, *REDIS_ERRORS):  # the slots are not known yet
+                return str(self._client.get_node_from_key(key).name)
+        return None
+
+    def _is_stalled(self, key: bytes | None, timeout: float, now: float) -> bool:
         """Whether an earlier call has gone unanswered for longer than this one would wait.
 
         Failing at once then spares the caller the wait and keeps late calls from piling up.
         """
-        known, overdue = self._known, self._known.overdue
-        if overdue is None or overdue.done() or now - known.overdue_since < timeout:
+        stall = self._known.stalls and self._known.stalls.get(self._node(key))
+        if not stall or stall.call.done() or now - stall.began < timeout:
             return False
-        if now < known.recheck_at:
+        if now < stall.recheck_at:
             return True
-        known.recheck_at = now + timeout + _STALL_RECHECK
+        stall.recheck_at = now + timeout + _STALL_RECHECK
         return False
 
-    def _outcome(self, job: Future[T] | None, timeout: float, began: float) -> T | Exception:
-        known = self._known
-        if job is not None and job.done():
+    def _outcome(
+        self, call: Future[T] | None, key: bytes | None, timeout: float, began: float
+    ) -> T | Exception:
+        stalls = self._known.stalls
+        if call is not None and call.done():
             try:
-                result = job.result()
+                result = call.result()
             except REDIS_ERRORS as error:
                 return error
-            known.overdue = None
+            if stalls:
+                stalls.pop(self._node(key), None)
             return result
-        if job is not None:
-            known.overdue, known.overdue_since = job, began
-            known.recheck_at = time.monotonic() + _STALL_RECHECK
+        if call is not None:
+            stalls[self._node(key)] = _Stall(call, began, time.monotonic() + _STALL_RECHECK)
         return exceptions.TimeoutError(f"the server did not answer within {timeout:g} s")
 
 
 async def ask_all(
-    links: Sequence[Link], timeout: float, work: Callable[[Link], Steps[T]]
+    links: Sequence[Link], timeout: float, key: bytes | None, work: Callable[[Link], Steps[T]]
 ) -> list[T | Exception]:
     """Do `work` on every link at once. Work that is late carries on in the background."""
     runtime, began = links[0].runtime, time.monotonic()
-    jobs = {
-        link: runtime.start(work(link)) for link in links if not link._is_stalled(timeout, began)
+    calls = {
+        link: runtime.start(work(link))
+        for link in links
+        if not link._is_stalled(key, timeout, began)
     }
-    await runtime.wait(jobs.values(), timeout)
-    return [link._outcome(jobs.get(link), timeout, began) for link in links]
+    await runtime.wait(calls.values(), timeout)
+    return [link._outcome(calls.get(link), key, timeout, began) for link in links]
 
 
 class Watch:
@@ -248,6 +284,10 @@ class Watch:
 
     async def call(self, *command: Argument) -> Any:
         return await self._runtime.resolve(self._pipeline.execute_command(*command, **_UNDECODED))
+
+    async def held(self, key: bytes) -> bool:
+        """End the watch, and return whether the keys, `key` among them, were left alone."""
+        return await self.commit(("EXISTS", key)) is not None
 
     async def commit(self, *commands: Command) -> list[Any] | None:
         """Run the commands as one. None if a watched key changed, and then none of them ran."""

@@ -24,7 +24,7 @@ from typing import Any, TypeVar
 
 from redis import exceptions
 
-from probds.remote._durations import milliseconds, seconds, wait_limit
+from probds.remote._arguments import milliseconds, seconds, wait_limit
 from probds.remote._keys import key_bytes, sibling
 from probds.remote._link import REDIS_ERRORS, Link, ask_all, pauses
 from probds.remote._runtime import ClientT, Driven, Future, Steps, driven
@@ -182,7 +182,7 @@ class _LeaseLock(Driven[ClientT]):
     ) -> list[T | Exception]:
         if timeout is None:
             return [await work(link) for link in self._links]
-        return await ask_all(self._links, timeout, work)
+        return await ask_all(self._links, timeout, self._key, work)
 
     def _no_quorum(self, answers: Sequence[object]) -> NoQuorum:
         errors = [answer for answer in answers if isinstance(answer, Exception)]

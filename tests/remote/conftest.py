@@ -9,6 +9,7 @@ import os
 
 import pytest
 
+from probds.hosts.server import Server
 from tests.cluster import RealCluster
 from tests.remote.sites import Clients, Site, Style
 from tests.servers import RealServer
@@ -19,6 +20,8 @@ SITES = [
     ("valkey", Style(protocol=3, decodes=True)),
     ("redis7-cluster", Style(protocol=2, decodes=True)),
     ("valkey-cluster", Style(is_async=True, protocol=3)),
+    ("serve", Style(protocol=3)),
+    ("serve", Style(is_async=True, protocol=2, decodes=True)),
 ]
 if os.environ.get("PROBDS_EVERY_CLIENT"):
     names = sorted({name for name, _ in SITES} | {"redis-cluster"})
@@ -31,7 +34,9 @@ def server_named(tmp_path_factory):
     servers = {}
 
     def named(name):
-        if name not in servers:
+        if name == "serve" and name not in servers:
+            servers[name] = running.enter_context(Server())
+        elif name not in servers:
             flavour, _, shape = name.partition("-")
             kind = RealCluster if shape == "cluster" else RealServer
             servers[name] = running.enter_context(kind(flavour, tmp_path_factory.mktemp(name)))

@@ -52,9 +52,10 @@ class Clients:
         return self._clients[-1]
 
     def run(self, result):
-        if not inspect.isawaitable(result):
-            return result
-        return asyncio.run_coroutine_threadsafe(_awaited(result), self._loop).result()
+        return self.start(result).result() if inspect.isawaitable(result) else result
+
+    def start(self, awaitable):
+        return asyncio.run_coroutine_threadsafe(_awaited(awaitable), self._loop)
 
     def blocking(self, target):
         """`target`, with its methods run to their end even if they are coroutines."""

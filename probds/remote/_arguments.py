@@ -1,10 +1,16 @@
-"""Lengths of time, as callers give them and as servers take them."""
+"""Checks of what callers pass, and lengths of time as servers take them."""
 
 import math
 import numbers
 from datetime import timedelta
 
 _LONGEST = 100 * 365 * 86400.0  # keeps milliseconds exact in a script's doubles
+
+
+def one_of(choice: str, what: str, *choices: str) -> str:
+    if choice not in choices:
+        raise ValueError(f"{what} must be {' or '.join(map(repr, choices))}, not {choice!r}")
+    return choice
 
 
 def seconds(duration: float | timedelta, what: str, *, least: float = 0.001) -> float:
