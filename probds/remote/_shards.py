@@ -1,0 +1,158 @@
+"""One build of a remote filter: the keys that hold it, and the commands that use them.
+
+Keys   "<name>:<build id>:<shard>". An item's shard is mmh3.hash128(item) % shards.
+bf     A shard is the server's own filter, made by BF.RESERVE.
+bits   For servers without BF.*, a shard is a string used through BITFIELD. Probe i, from 0, is bit
+       1 + mmh3.hash128(item, 1000 + i) % bits. Bit 0 is set when the shard is made, so one that
+       was evicted, and then made again by a write, is not taken for an empty one.
+"""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import mmh3
+
+from probds.remote._link import Argument, Command, Link
+
+_SHARD_BYTES = 4 << 20
+_LARGEST_SHARD_BYTES = 512 << 20  # Redis's limit for a string
+_MOST_SHARDS = 65536
+_SPREAD = 16  # a smaller filter is still split this far, to reach every node of a cluster
+_FEWEST_ITEMS = 1000  # of a shard; below that, uneven loads waste memory
+_FIRST_SEED = 1000  # MurmurHash3 mixes short items badly when the seed equals their length
+
+
+class Build(NamedTuple):
+    id: str
+    capacity: int
+    error_rate: float
+    shards: int
+    bits: int
+    probes: int
+    storage: str = "bits"
+
+    @classmethod
+    def plan(cls, capacity: int, error_rate: float, shards: int | None) -> Build:
+        probes = max(round(-math.log2(error_rate)), 1)
+        bits_per_item = -probes / math.log1p(-(error_rate ** (1 / probes)))
+        if shards is None:
+            by_size = math.ceil(capacity * bits_per_item / 8 / _SHARD_BYTES)
+            shards = min(max(by_size, min(capacity // _FEWEST_ITEMS, _SPREAD), 1), _MOST_SHARDS)
+        bits = math.ceil(_fullest(capacity, shards) * bits_per_item)
+        if bits >= 8 * _LARGEST_SHARD_BYTES:
+            raise ValueError(
+                f"a capacity of {capacity:,} in {shards:,} shards needs keys of over 512 MB; "
+                "use more shards or less capacity"
+            )
+        return cls(secrets.token_hex(4), capacity, error_rate, shards, bits, probes)
+
+    def key(self, name: bytes, shard: int) -> bytes:
+        return b"%b:%b:%d" % (name, self.id.encode(), shard)
+
+    def all_keys(self, name: bytes) -> list[bytes]:
+        return [self.key(name, shard) for shard in range(self.shards)]
+
+    async def allocate(self, link: Link, name: bytes) -> Build:
+        """Make the shards, in the storage that the server has. One at a time, so it can breathe."""
+        share = _fullest(self.capacity, self.shards)
+
+        async def make(storage: str, command: str, *arguments: Argument) -> Build:
+            for key in self.all_keys(name):
+                await link.call(command, key, *arguments)
+            return self._replace(storage=storage)
+
+        both_ends = "SET", "u1", self.bits, 0, "SET", "u1", 0, 1
+        return await link.first_supported(
+            {
+                "BF.RESERVE": lambda: make("bf", "BF.RESERVE", self.error_rate, share),
+                "BITFIELD": lambda: make("bits", "BITFIELD", *both_ends),
+            }
+        )
+
+    async def drop(self, link: Link, name: bytes) -> None:
+        await link.pipeline(*(("UNLINK", key) for key in self.all_keys(name)))
+
+    async def item_count(self, link: Link, name: bytes) -> int:
+        command = "BF.CARD" if self.storage == "bf" else "BITCOUNT"
+        counts: list[int] = [await link.call(command, key) for key in self.all_keys(name)]
+        if self.storage == "bf":
+            return sum(counts)
+        fills = (min(max(ones - 1, 0), self.bits - 1) / self.bits for ones in counts)
+        return round(-self.bits / self.probes * sum(math.log1p(-fill) for fill in fills))
+
+
+def _fullest(capacity: int, shards: int) -> int:
+    """Items in a shard that is three standard deviations over its share."""
+    share = capacity / shards
+    return math.ceil(share + 3 * math.sqrt(share))
+
+
+class Visit:
+    """The commands that look items up in a build, or add them, and the reading of the replies."""
+
+    def __init__(
+        self, build: Build, name: bytes, items: Sequence[bytes | None], adding: bool
+    ) -> None:
+        self._build, self._adding, self._length = build, adding, len(items)
+        self._rows: dict[int, list[int]] = defaultdict(list)
+        groups: dict[int, list[bytes]] = defaultdict(list)
+        for row, item in enumerate(items):
+            if item is not None:
+                shard = mmh3.hash128(item) % build.shards
+                self._rows[shard].append(row)
+                groups[shard].append(item)
+        spell = self._bf_commands if build.storage == "bf" else self._bit_commands
+        self.commands = [
+            command
+            for shard, group in groups.items()
+            for command in spell(build.key(name, shard), group)
+        ]
+
+    def _bf_commands(self, key: bytes, items: list[bytes]) -> list[Command]:
+        if self._adding:
+            return [("BF.INSERT", key, "NOCREATE", "ITEMS", *items)]
+        return [("BF.MEXISTS", key, *items), ("EXISTS", key)]
+
+    def _bit_commands(self, key: bytes, items: list[bytes]) -> list[Command]:
+        bits, hash128 = self._build.bits, mmh3.hash128
+        seeds = range(_FIRST_SEED, _FIRST_SEED + self._build.probes)
+        offsets = [b"%d" % (1 + hash128(item, seed) % bits) for item in items for seed in seeds]
+        field = [b"SET", b"u1", b"", b"1"] if self._adding else [b"GET", b"u1", b""]
+        fields = field * len(offsets)
+        fields[2 :: len(field)] = offsets
+        return [("BITFIELD" if self._adding else "BITFIELD_RO", key, "GET", "u1", 0, *fields)]
+
+    def found(self, replies: Sequence[Any]) -> list[bool] | None:
+        """Whether each item was there already, or None if a shard is gone."""
+        for reply in replies:
+            if isinstance(reply, Exception):
+                if "not found" in str(reply):
+                    return None
+                raise reply
+        if self._build.storage == "bits":
+            if not all(reply[0] for reply in replies):
+                return None
+            k = self._build.probes
+            groups = [[all(r[i : i + k]) for i in range(1, len(r), k)] for r in replies]
+        elif self._adding:
+            groups = [[not _checked(added) for added in reply] for reply in replies]
+        elif all(replies[1::2]):
+            groups = [list(map(bool, reply)) for reply in replies[::2]]
+        else:
+            return None
+        found = [self._adding] * self._length  # a null is neither new nor present
+        for rows, answers in zip(self._rows.values(), groups, strict=True):
+            for row, answer in zip(rows, answers, strict=True):
+                found[row] = answer
+        return found
+
+
+def _checked(reply: object) -> object:
+    if isinstance(reply, Exception):  # a filter that cannot grow says so inside the array
+        raise reply
+    return reply

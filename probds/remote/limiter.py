@@ -1,0 +1,270 @@
+"""A rate limit that all processes share, decided in one atomic round trip on the server's clock.
+
+Keys  "<name>:<w|g><limit>/<window ms>:{:<key>}", one for each rate, where w is the sliding window
+      and g is GCRA. The braces keep a key's rates in one cluster slot, and the colon inside keeps
+      them doing so for a key that is empty or starts with a brace.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
+
+from probds._native.arguments import whole
+from probds._native.items import item_bytes
+from probds._types import Item
+from probds.rates import Decision, Limits, Patience, Rate, parse_rates, throttled
+from probds.remote import _limit_scripts
+from probds.remote._arguments import milliseconds, one_of, seconds
+from probds.remote._keys import prefix_bytes
+from probds.remote._link import REDIS_ERRORS, Command, Link, Watch, is_outage, pauses
+from probds.remote._runtime import ClientT, Driven, driven
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+_Reply: TypeAlias = Sequence[int]  # allowed, remaining, retry after (-1 for never), reset after
+
+_log = logging.getLogger("probds")
+
+_LARGEST = 2**52  # that RL.* take, so that sums stay exact as doubles
+_MOST_LOGGED = 1_000_000
+_OUTAGE_RETRY = 1.0  # seconds that a caller refused by an outage is told to wait
+
+
+class _Rule(NamedTuple):
+    """One rate, in the terms of the RL.* commands."""
+
+    is_gcra: bool
+    limit: int
+    window_ms: int
+    burst: int
+
+    def hit(self, key: bytes, cost: int) -> Command:
+        if self.is_gcra:
+            return "RL.GCRA", key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
+        return "RL.HIT", key, self.limit, self.window_ms, "COST", cost
+
+    async def peek(self, server: Link | Watch, key: bytes, cost: int) -> _Reply:
+        if not self.is_gcra:
+            return list(await server.call("RL.PEEK", *self.hit(key, cost)[1:]))
+        _, remaining, _, reset_after = await server.call(*self.hit(key, 0))
+        if cost <= remaining:
+            return 1, remaining, 0, reset_after
+        spare_ms = (self.burst - cost) * self.window_ms // self.limit  # need not be waited out
+        retry_after = max(reset_after - spare_ms, 1) if cost <= self.burst else -1
+        return 0, remaining, retry_after, reset_after
+
+
+def _decision(replies: Sequence[_Reply]) -> Decision:
+    allowed, remaining, retry_after, reset_after = zip(*replies, strict=True)
+    wait = math.inf if -1 in retry_after else max(retry_after) / 1000
+    return Decision(all(allowed), min(remaining), wait, max(reset_after) / 1000)
+
+
+class RedisLimiter(Driven[ClientT]):
+    """The methods and Decision of the local limiters, with one limit for every process.
+
+        limiter = RedisLimiter(client, "100/minute", name="api", timeout=0.1, on_outage="allow")
+        if not limiter.allow(user_id): ...
+
+    Rates are written as for SlidingWindowLimiter, and windows are rounded up to milliseconds.
+    Limiters with the same `name`, algorithm and rate count together.
+
+    `on_outage` is what happens to a hit when the server fails, or takes more than `timeout`:
+    "allow", "refuse", or "raise" the client's error. Without a `timeout`, the client's own
+    timeouts and retries decide how long that takes.
+    """
+
+    def __init__(
+        self,
+        client: ClientT,
+        limit: Limits,
+        window: float | timedelta | None = None,
+        *,
+        algorithm: Literal["sliding", "gcra"] = "sliding",
+        burst: int | None = None,
+        name: str | bytes = "limit",
+        timeout: float | timedelta | None = None,
+        on_outage: Literal["allow", "refuse", "raise"] = "raise",
+    ) -> None:
+        self._link = Link(client)
+        self._runtime = self._link.runtime
+        self._rates = parse_rates(limit, window)
+        is_gcra = one_of(algorithm, "algorithm", "sliding", "gcra") == "gcra"
+        if burst is not None and (not is_gcra or len(self._rates) > 1):
+            raise ValueError('burst needs algorithm="gcra" and a single rate')
+        self._rules = list(dict.fromkeys(self._rule(is_gcra, rate, burst) for rate in self._rates))
+        self._script = _limit_scripts.GCRA if is_gcra else _limit_scripts.SLIDING_WINDOW
+        self._script_arguments = [b"%d" % number for rule in self._rules for number in rule[1:]]
+        prefix = b"%b:%b" % (prefix_bytes(name), b"g" if is_gcra else b"w")
+        self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[1:3]) for rule in self._rules]
+        self._command = "RL.GCRA" if is_gcra else "RL.HIT"
+        self._timeout = None if timeout is None else seconds(timeout, "timeout")
+        self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
+        self._is_degraded = False
+
+    @staticmethod
+    def _rule(is_gcra: bool, rate: Rate, burst: int | None) -> _Rule:
+        window = seconds(rate.window, "window")
+        burst = rate.limit if burst is None else whole(burst, "burst", 1, _LARGEST - 1)
+        seconds(window * burst / rate.limit, "the time that a burst takes to refill", least=0)
+        return _Rule(
+            is_gcra, whole(rate.limit, "limit", 1, _LARGEST - 1), milliseconds(window), burst
+        )
+
+    @property
+    def rates(self) -> tuple[Rate, ...]:
+        """The (limit, window) pairs that a hit must all fit."""
+        return self._rates
+
+    @property
+    def degraded(self) -> bool:
+        """Whether the latest answer came from `on_outage` instead of the server."""
+        return self._is_degraded
+
+    @driven
+    async def allow(self, key: Item, cost: int = 1) -> bool:
+        """Return True, and charge the key, if a hit of that cost fits. A refusal costs nothing."""
+        return (await self._decide(key, cost, charge=True)).allowed
+
+    @driven
+    async def hit(self, key: Item, cost: int = 1) -> Decision:
+        """Like `allow`, but return a Decision, which also says what is left and when to retry."""
+        return await self._decide(key, cost, charge=True)
+
+    @driven
+    async def peek(self, key: Item, cost: int = 1) -> Decision:
+        """Return a Decision on whether a hit would pass, without charging the key."""
+        return await self._decide(key, cost, charge=False)
+
+    @driven
+    async def reset(self, key: Item, /) -> None:
+        """Forget a key's hits. An outage always raises here."""
+        keys = self._keys(key)
+        await self._link.within(self._timeout, keys[0], lambda link: link.call("UNLINK", *keys))
+
+    @driven
+    async def wait(
+        self,
+        key: Item,
+        cost: int = 1,
+        *,
+        timeout: float | timedelta | None = None,
+        sleep: Callable[[float], object] | None = None,
+    ) -> Decision:
+        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once."""
+
+        async def pause(length: float) -> None:
+            await (self._runtime.resolve(sleep(length)) if sleep else self._runtime.sleep(length))
+
+        return await _wait(lambda: self._decide(key, cost, charge=True), pause, timeout)
+
+    async def wait_async(
+        self,
+        key: Item,
+        cost: int = 1,
+        *,
+        timeout: float | timedelta | None = None,
+        sleep: Callable[[float], Awaitable[object]] | None = None,
+    ) -> Decision:
+        """Like `wait`, with either kind of client. A blocking one is used from a thread."""
+
+        def hit() -> Awaitable[Decision]:
+            if self._runtime.blocking:
+                return asyncio.to_thread(self.hit, key, cost)
+            return self._decide(key, cost, charge=True)
+
+        return await _wait(hit, sleep or asyncio.sleep, timeout)
+
+    def throttle(
+        self,
+        key: Item | Callable[..., Item] | None = None,
+        *,
+        cost: int = 1,
+        timeout: float | timedelta | None = 0,
+    ) -> Callable[[FunctionT], FunctionT]:
+        """Decorate a function so that each call is a hit, as the local limiters do."""
+
+        def wait(*args: Any, **options: Any) -> Decision:
+            self._require(blocking=True, instead="it to throttle async functions only")
+            return cast(Decision, self.wait(*args, **options))
+
+        return throttled(wait, self.wait_async, key, cost, timeout)
+
+    def _keys(self, key: Item) -> list[bytes]:
+        ending = item_bytes(key) + b"}"
+        return [prefix + ending for prefix in self._prefixes]
+
+    async def _decide(self, key: Item, cost: int, charge: bool) -> Decision:
+        keys, cost = self._keys(key), min(whole(cost, "cost", 1, 2**63 - 1), _LARGEST)
+        if cost > _MOST_LOGGED and all(not r.is_gcra and cost <= r.limit for r in self._rules):
+            raise ValueError(
+                f"a sliding window stores each unit of cost, so a hit can cost at most "
+                f'{_MOST_LOGGED:,}, not {cost:,}; use algorithm="gcra"'
+            )
+        try:
+            replies = await self._link.within(
+                self._timeout, keys[0], lambda link: self._ask(link, keys, cost, charge)
+            )
+        except REDIS_ERRORS as error:
+            if self._on_outage == "raise" or not is_outage(error):
+                raise
+            return self._improvise(cost, error)
+        if self._is_degraded:
+            self._is_degraded = False
+            _log.warning("the rate limiter's server is back")
+        return _decision(replies)
+
+    def _improvise(self, cost: int, error: Exception) -> Decision:
+        if not self._is_degraded:
+            self._is_degraded = True
+            _log.warning("the rate limiter will %s every hit for now: %s", self._on_outage, error)
+        if any(cost > rule.burst for rule in self._rules):
+            return Decision(False, 0, math.inf, 0)
+        if self._on_outage == "allow":
+            return Decision(True, 0, 0, 0)
+        return Decision(False, 0, _OUTAGE_RETRY, _OUTAGE_RETRY)
+
+    async def _ask(self, link: Link, keys: list[bytes], cost: int, charge: bool) -> list[_Reply]:
+        ways = {
+            "EVALSHA": lambda: link.run(
+                self._script, keys, b"1" if charge else b"0", cost, *self._script_arguments
+            ),
+            self._command: lambda: self._by_commands(link, keys, cost, charge),
+        }
+        # A command is faster than a script, but only a script decides several rates in one trip.
+        return await link.first_supported(ways if len(keys) > 1 else dict(reversed(ways.items())))
+
+    async def _by_commands(
+        self, link: Link, keys: list[bytes], cost: int, charge: bool
+    ) -> list[_Reply]:
+        pairs = list(zip(self._rules, keys, strict=True))
+        if not charge:
+            return [await rule.peek(link, key, cost) for rule, key in pairs]
+        hits = [rule.hit(key, cost) for rule, key in pairs]
+        if len(hits) == 1:
+            return [await link.call(*hits[0])]
+        waits = pauses(0.001, 0.05)
+        while True:  # time only ever makes room, so hits that fit now still fit at the commit
+            async with link.watch(*keys) as watch:
+                replies = [await rule.peek(watch, key, cost) for rule, key in pairs]
+                if not all(reply[0] for reply in replies):
+                    return replies
+                if charged := await watch.commit(*hits):
+                    return charged
+            await link.runtime.sleep(next(waits))
+
+
+async def _wait(
+    hit: Callable[[], Awaitable[Decision]],
+    sleep: Callable[[float], Awaitable[object]],
+    timeout: float | timedelta | None,
+) -> Decision:
+    patience = Patience(timeout, time.monotonic)
+    while (pause := patience.pause_after(decision := await hit())) is not None:
+        await sleep(pause)
+    return decision

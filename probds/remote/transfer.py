@@ -1,0 +1,278 @@
+"""Moving whole structures to and from a server, as its native types.
+
+A push fills a temporary key in the target's slot, in bounded chunks, and renames it into place.
+The temporary key expires, so even a process that is killed halfway leaves nothing for long.
+A pull reads in chunks under WATCH, so it never joins halves of two values.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import timedelta
+from typing import Any, TypeAlias, TypeVar, overload
+
+from redis import exceptions
+
+from probds._native.items import item_bytes
+from probds._scandump import read_header
+from probds.bloom import BloomFilter, ScalableBloomFilter
+from probds.geo import GeoIndex
+from probds.hyperloglog import HyperLogLog
+from probds.remote._arguments import milliseconds, seconds
+from probds.remote._keys import key_bytes, sibling
+from probds.remote._link import REDIS_ERRORS, Argument, Command, Link, is_unsupported
+from probds.remote._runtime import AsyncClient, Client, Steps, SyncClient
+from probds.sortedset import SortedSet
+
+Filter: TypeAlias = BloomFilter | ScalableBloomFilter
+Structure: TypeAlias = HyperLogLog | Filter | SortedSet | GeoIndex
+StructureT = TypeVar("StructureT", bound=Structure)
+_Chunks: TypeAlias = list[tuple[int, bytes]]
+
+_CHUNK_BYTES = 1 << 20
+_CHUNK_MEMBERS = 2000
+_STAGING_MS = 60_000  # from the latest chunk
+_READS = 3  # of a key that is being written to
+_KINDS = HyperLogLog, BloomFilter, ScalableBloomFilter, SortedSet, GeoIndex
+_KIND_NAMES = "a HyperLogLog, a Bloom filter, a SortedSet or a GeoIndex"
+
+
+@overload
+def push(
+    client: SyncClient,
+    key: str | bytes,
+    structure: Structure,
+    *,
+    merge: bool = False,
+    ttl: float | timedelta | None = None,
+) -> None: ...
+@overload
+def push(
+    client: AsyncClient,
+    key: str | bytes,
+    structure: Structure,
+    *,
+    merge: bool = False,
+    ttl: float | timedelta | None = None,
+) -> Steps[None]: ...
+def push(
+    client: Client,
+    key: str | bytes,
+    structure: Structure,
+    *,
+    merge: bool = False,
+    ttl: float | timedelta | None = None,
+) -> Any:
+    """Replace `key` by the structure, at one stroke. If it fails, the old value stays.
+
+    With `merge`, a HyperLogLog is added to the one that is there. The key expires after `ttl`;
+    without one, a replaced key does not expire and a merged key keeps its expiry.
+    """
+    link, target = Link(client), key_bytes(key, "key")
+    ttl_ms = None if ttl is None else milliseconds(seconds(ttl, "ttl"))
+    if not isinstance(structure, _KINDS):
+        raise TypeError(
+            f"only {_KIND_NAMES} has a Redis type, not {type(structure).__name__}; "
+            "store its to_bytes() with SET"
+        )
+    if isinstance(structure, HyperLogLog):
+        send = _merge_sketch if merge else _push_sketch
+        return link.runtime.drive(send(link, target, structure.to_redis(), ttl_ms))
+    if merge:
+        raise TypeError("only a HyperLogLog can be merged by a push; pull, combine and push")
+    if isinstance(structure, Filter):
+        return link.runtime.drive(_push_filter(link, target, structure.to_redis(), ttl_ms))
+    members = structure.sorted_set if isinstance(structure, GeoIndex) else structure
+    return link.runtime.drive(_push_members(link, target, members, ttl_ms))
+
+
+@overload
+def pull(client: SyncClient, key: str | bytes, kind: type[StructureT]) -> StructureT: ...
+@overload
+def pull(client: SyncClient, key: str | bytes) -> Any: ...
+@overload
+def pull(client: AsyncClient, key: str | bytes, kind: type[StructureT]) -> Steps[StructureT]: ...
+@overload
+def pull(client: AsyncClient, key: str | bytes) -> Steps[Any]: ...
+def pull(client: Client, key: str | bytes, kind: type[Any] | None = None) -> Any:
+    """Return a local copy of the HyperLogLog, filter or sorted set at `key`, or raise KeyError.
+
+    `kind` is the class to expect. Redis keeps a geo index as a plain sorted set, so pass GeoIndex
+    to get one. Members are bytes, or str if the client has `decode_responses`.
+    """
+    link = Link(client)
+    if kind is not None and kind not in _KINDS:
+        raise TypeError(f"kind must be the class of {_KIND_NAMES}, not {kind!r}")
+    return link.runtime.drive(_pull(link, key, kind))
+
+
+@contextlib.asynccontextmanager
+async def _staging(link: Link, key: bytes) -> AsyncIterator[bytes]:
+    staging = sibling(key, b"push-" + secrets.token_hex(8).encode())
+    try:
+        yield staging
+    except BaseException:
+        with contextlib.suppress(*REDIS_ERRORS):
+            await link.call("UNLINK", staging)
+        raise
+
+
+def _staging_lost(key: bytes) -> exceptions.RedisError:
+    return exceptions.RedisError(
+        f"the server evicted or expired the temporary key of a push to {key!r}, which is unchanged"
+    )
+
+
+async def _stage(link: Link, staging: bytes, command: Command) -> None:
+    await link.pipeline(command, ("PEXPIRE", staging, _STAGING_MS))
+
+
+async def _publish(link: Link, staging: bytes, key: bytes, ttl_ms: int | None) -> None:
+    expiry = ("PERSIST", staging) if ttl_ms is None else ("PEXPIRE", staging, ttl_ms)
+    async with link.watch(staging) as watch:
+        if not await watch.call("EXISTS", staging):
+            raise _staging_lost(key)
+        if await watch.commit(expiry, ("RENAME", staging, key)) is None:
+            raise exceptions.ConnectionError(f"the push to {key!r} was cut off at its last step")
+
+
+async def _push_sketch(link: Link, key: bytes, value: bytes, ttl_ms: int | None) -> None:
+    await link.call("SET", key, value, *(() if ttl_ms is None else ("PX", ttl_ms)))
+
+
+async def _merge_sketch(link: Link, key: bytes, value: bytes, ttl_ms: int | None) -> None:
+    async with _staging(link, key) as staging:
+        await link.call("SET", staging, value, "PX", _STAGING_MS)
+        await link.call("PFMERGE", key, staging)
+        if not await link.call("DEL", staging):
+            raise _staging_lost(key)
+    if ttl_ms is not None:
+        await link.call("PEXPIRE", key, ttl_ms)
+
+
+async def _push_filter(
+    link: Link, key: bytes, chunks: Iterator[tuple[int, bytes]], ttl_ms: int | None
+) -> None:
+    async with _staging(link, key) as staging:
+        try:
+            await _stage(link, staging, ("BF.LOADCHUNK", staging, *next(chunks)))
+        except exceptions.RedisError as error:
+            if not is_unsupported(error):
+                raise
+            raise exceptions.ResponseError(
+                "this server has no BF.* commands; load them with "
+                "`--loadmodule $(probds module-args)`, use remote.RedisBloomFilter, which needs "
+                "none, or store the filter's to_bytes() with SET"
+            ) from error
+        for end, data in chunks:
+            for start in range(0, len(data), _CHUNK_BYTES):
+                part = data[start : start + _CHUNK_BYTES]
+                cursor = end - len(data) + start + len(part)
+                await _stage(link, staging, ("BF.LOADCHUNK", staging, cursor, part))
+        await _publish(link, staging, key, ttl_ms)
+
+
+async def _push_members(link: Link, key: bytes, members: SortedSet, ttl_ms: int | None) -> None:
+    async with _staging(link, key) as staging:
+        sent = 0
+        for chunk in _zadd_chunks(members.copy().items()):
+            await _stage(link, staging, ("ZADD", staging, *chunk))
+            sent += len(chunk) // 2
+        if not sent:  # Redis has no empty sorted set
+            await link.call("UNLINK", key)
+        elif await link.call("ZCARD", staging) != sent:  # ZADD would have started it afresh
+            raise _staging_lost(key)
+        else:
+            await _publish(link, staging, key, ttl_ms)
+
+
+def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Argument]]:
+    chunk: list[Argument] = []
+    size = 0
+    for member, score in pairs:
+        chunk += score, (data := item_bytes(member))
+        size += len(data)
+        if size >= _CHUNK_BYTES or len(chunk) == 2 * _CHUNK_MEMBERS:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
+async def _pull(link: Link, name: str | bytes, kind: type[Structure] | None) -> Structure:
+    key = key_bytes(name, "key")
+    found: Structure | None = None
+    stored = (await link.call("TYPE", key)).decode()
+    if stored == "string":
+        value = await link.call("GET", key)
+        found = None if value is None else HyperLogLog.from_redis(value)
+    elif stored == "zset":
+        found = await _pull_members(link, key)
+        if found is not None and kind is GeoIndex:
+            found = GeoIndex(found)
+    elif stored != "none":
+        found = await _pull_filter(link, key, stored)
+    if found is None:
+        raise KeyError(name)
+    if kind is not None and not isinstance(found, kind):
+        raise TypeError(f"key {name!r} holds a {type(found).__name__}, not a {kind.__name__}")
+    return found
+
+
+async def _pull_members(link: Link, key: bytes) -> SortedSet | None:
+    for _ in range(_READS):
+        pairs: list[tuple[bytes | str, float]] = []
+        async with link.watch(key) as watch:
+            while True:
+                last = len(pairs) + _CHUNK_MEMBERS - 1
+                pairs += _pairs(
+                    link, await watch.call("ZRANGE", key, len(pairs), last, "WITHSCORES")
+                )
+                if len(pairs) <= last:
+                    break
+            if await watch.held(key):
+                break
+    else:  # a key that is never left alone can only be read in one go
+        pairs = _pairs(link, await link.call("ZRANGE", key, 0, -1, "WITHSCORES"))
+    return SortedSet(pairs) if pairs else None
+
+
+def _pairs(link: Link, reply: list[Any]) -> list[tuple[bytes | str, float]]:
+    is_flat = bool(reply) and isinstance(reply[0], bytes)  # RESP2
+    pairs = zip(reply[::2], reply[1::2], strict=True) if is_flat else reply
+    return [(link.decoded(member), float(score)) for member, score in pairs]
+
+
+async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
+    if stored in ("list", "set", "hash", "stream"):
+        raise TypeError(f"key {key!r} holds a {stored}; only {_KIND_NAMES} can be pulled")
+    earlier: _Chunks = []
+    for _ in range(_READS):
+        chunks: _Chunks = []
+        async with link.watch(key) as watch:
+            cursor, data = await watch.call("BF.SCANDUMP", key, 0)
+            while cursor:
+                chunks.append((cursor, data))
+                cursor, data = await watch.call("BF.SCANDUMP", key, cursor)
+            if await watch.held(key):
+                return BloomFilter.from_redis(chunks)
+        if earlier and _only_grew(earlier, chunks):
+            return BloomFilter.from_redis(chunks)
+        earlier = chunks
+    raise exceptions.WatchError(f"the filter at {key!r} kept being replaced while it was read")
+
+
+def _only_grew(earlier: _Chunks, later: _Chunks) -> bool:
+    """Whether two reads of a busy filter differ only by adds, which leave every chunk valid."""
+    import numpy as np
+
+    if [cursor for cursor, _ in earlier] != [cursor for cursor, _ in later]:
+        return False
+    if read_header(later[0][1]).size + 1 != later[-1][0]:  # it gained a layer after the header
+        return False
+    return not any(
+        (np.frombuffer(old, np.uint8) & ~np.frombuffer(new, np.uint8)).any()
+        for (_, old), (_, new) in zip(earlier[1:], later[1:], strict=True)
+    )
