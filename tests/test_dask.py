@@ -1,0 +1,66 @@
+import functools
+import os
+
+import dask.array as da
+import dask.bag as db
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+from probds import BloomFilter, HyperLogLog, ScalableBloomFilter
+from probds.dask import sketch
+
+IDS = np.random.default_rng(1).integers(0, 20_000, 30_000)
+URLS = [f"https://example.org/é/{n}" for n in IDS]
+FRAME = pd.DataFrame({"id": IDS, "url": pd.array([None, *URLS[1:]], dtype="string")})
+
+COLLECTIONS = {
+    "bag": lambda: (db.from_sequence(URLS, npartitions=11).map(str.upper), map(str.upper, URLS)),
+    "array": lambda: (da.from_array(IDS.reshape(300, 100), chunks=(100, 40)), IDS),
+    "integers": lambda: (dd.from_pandas(FRAME, npartitions=5)["id"], IDS),
+    "text with nulls": lambda: (dd.from_pandas(FRAME, npartitions=5)["url"], URLS[1:]),
+    "empty": lambda: (db.from_sequence([]), []),
+}
+
+
+@pytest.fixture(scope="module")
+def workers():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with (
+        LocalCluster(n_workers=2, processes=True, **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        assert len({os.getpid(), *client.run(os.getpid).values()}) == 3
+        yield client
+
+
+@pytest.mark.parametrize("name", COLLECTIONS)
+@pytest.mark.parametrize("make", [HyperLogLog, functools.partial(BloomFilter, 20_000)])
+def test_the_result_is_that_of_one_process(workers, name, make):
+    collection, items = COLLECTIONS[name]()
+    expected = make()
+    expected.update(items)
+    result = sketch(collection, make, split_every=3, scheduler=workers)
+    assert result == expected
+    assert result.count() == pytest.approx(expected.count(), rel=0.01)
+
+
+def test_no_cluster_is_needed():
+    assert sketch(da.arange(1000, chunks=100), HyperLogLog).count() == 1001
+
+
+@pytest.mark.parametrize(
+    ("items", "make", "message"),
+    [
+        (IDS, HyperLogLog, "must be a Dask bag"),
+        (dd.from_pandas(FRAME, npartitions=2), HyperLogLog, "one column"),
+        (da.arange(9), HyperLogLog(), "must be a function"),
+        (da.arange(9), ScalableBloomFilter, "fixed size"),
+        (da.ones(9), HyperLogLog, "not float64"),
+    ],
+)
+def test_what_cannot_be_sketched_is_named(items, make, message):
+    with pytest.raises(TypeError, match=message):
+        sketch(items, make)
