@@ -13,6 +13,7 @@
 typedef uint64_t Lanes __attribute__((vector_size(64)));
 #define LANES AVX512 INLINE
 #define ALL(value) ((Lanes)_mm512_set1_epi64((long long)(value)))
+#define LOAD(from) ((Lanes)_mm512_loadu_si512(from))
 #define AT_LEAST(lanes, value) _mm512_cmpge_epu64_mask((__m512i)(lanes), (__m512i)ALL(value))
 #define CHOOSE(mask, yes, no) ((Lanes)_mm512_mask_mov_epi64((__m512i)(no), mask, (__m512i)(yes)))
 #define ROTATE(lanes, by) ((Lanes)_mm512_rol_epi64((__m512i)(lanes), by))
@@ -22,6 +23,7 @@ typedef uint64_t Lanes __attribute__((vector_size(64)));
 #define SHIFT_DOWN(lanes, by) ((Lanes)_mm512_srlv_epi64((__m512i)(lanes), (__m512i)(by)))
 
 enum { LANE_BYTES = 256 }; /* a group with a longer item goes one by one */
+enum { INTEGER_GROUPS = 16 };
 
 LANES Lanes murmur64a_lanes(const Lanes *words, size_t count, Lanes sizes, Lanes seed) {
     Lanes h = seed ^ sizes * MURMUR2_M;
@@ -139,34 +141,68 @@ LANES Lanes zero_digit_bits(Lanes digits) {
     return (64 - (Lanes)_mm512_lzcnt_epi64((__m512i)((digits - 1) & ~digits))) & 0x78;
 }
 
-LANES void hash_eight_integers(HashKind kind, const uint64_t *integers, int is_signed,
-                               uint64_t *a, uint64_t *b) {
-    const uint64_t ascii = 0x3030303030303030ULL;
-    Lanes values = (Lanes)_mm512_loadu_si512(integers), words[4] = {{0}};
-    if (!AT_LEAST(values, 100000000)) {
-        Lanes digits = eight_digits_lanes(values), skip = zero_digit_bits(digits | 1ULL << 56);
-        words[0] = SHIFT_DOWN(digits | ascii, skip);
-        digest_lanes(kind, words, 1, 8 - (skip >> 3), a, b);
+/* The decimal text of eight integers, on its way from numbers to words. */
+typedef struct {
+    Lanes words[4], sizes;
+    __mmask8 negative;
+} Decimals;
+
+#define ZERO_DIGITS 0x3030303030303030ULL
+
+LANES void split_integers(Lanes values, int is_signed, Decimals *text) {
+    text->negative = is_signed ? AT_LEAST(values, 1ULL << 63) : 0;
+    values = CHOOSE(text->negative, -values, values);
+    text->words[2] = split_digits(&values);
+    text->words[1] = split_digits(&values);
+    text->words[0] = values;
+}
+
+/* Of the 24 digits, drops the leading zeros, but keeps one to become a minus sign. */
+LANES void align_digits(Decimals *text) {
+    Lanes high = text->words[0], middle = text->words[1], low = text->words[2];
+    __mmask8 has_high = AT_LEAST(high, 1), has_more = has_high | AT_LEAST(middle, 1);
+    Lanes leading = CHOOSE(has_high, high, CHOOSE(has_more, middle, low | 1ULL << 56));
+    Lanes skip = CHOOSE(has_high, ALL(0), CHOOSE(has_more, ALL(64), ALL(128)));
+    skip += zero_digit_bits(leading);
+    skip = CHOOSE(text->negative, skip - 8, skip);
+    high |= ZERO_DIGITS, middle |= ZERO_DIGITS, low |= ZERO_DIGITS;
+    Lanes first = SHIFT_DOWN(high, skip) | SHIFT_UP(middle, 64 - skip) |
+                  SHIFT_DOWN(middle, skip - 64) | SHIFT_UP(low, 128 - skip) |
+                  SHIFT_DOWN(low, skip - 128);
+    text->words[0] = CHOOSE(text->negative, first - ('0' - '-'), first);
+    text->words[1] =
+        SHIFT_DOWN(middle, skip) | SHIFT_UP(low, 64 - skip) | SHIFT_DOWN(low, skip - 64);
+    text->words[2] = SHIFT_DOWN(low, skip);
+    text->words[3] = ALL(0);
+    text->sizes = 24 - (skip >> 3);
+}
+
+/* Each stage runs over all the groups before the next starts. One group's stages form a chain of
+ * some 200 cycles, too long for the processor to overlap with the next group's by itself. */
+LANES void hash_integer_groups(HashKind kind, const uint64_t *integers, int is_signed,
+                               size_t groups, uint64_t *a, uint64_t *b) {
+    Decimals texts[INTEGER_GROUPS];
+    __mmask8 is_long = 0;
+    for (size_t g = 0; g < groups; g++) is_long |= AT_LEAST(LOAD(integers + 8 * g), 100000000);
+    if (!is_long) {
+        for (size_t g = 0; g < groups; g++) {
+            Lanes digits = eight_digits_lanes(LOAD(integers + 8 * g));
+            Lanes skip = zero_digit_bits(digits | 1ULL << 56);
+            texts[g].words[0] = SHIFT_DOWN(digits | ZERO_DIGITS, skip);
+            texts[g].words[1] = ALL(0);
+            texts[g].sizes = 8 - (skip >> 3);
+        }
+        for (size_t g = 0; g < groups; g++)
+            digest_lanes(kind, texts[g].words, 1, texts[g].sizes, a + 8 * g, b + 8 * g);
         return;
     }
-    __mmask8 negative = is_signed ? AT_LEAST(values, 1ULL << 63) : 0;
-    values = CHOOSE(negative, -values, values);
-    Lanes low = eight_digits_lanes(split_digits(&values));
-    Lanes middle = eight_digits_lanes(split_digits(&values)), high = eight_digits_lanes(values);
-
-    /* Of the 24 digits, drop the leading zeros, but keep one to become a minus sign. */
-    Lanes skip = zero_digit_bits(low | 1ULL << 56) + 128;
-    skip = CHOOSE(AT_LEAST(middle, 1), zero_digit_bits(middle) + 64, skip);
-    skip = CHOOSE(AT_LEAST(high, 1), zero_digit_bits(high), skip);
-    skip = CHOOSE(negative, skip - 8, skip);
-    high |= ascii, middle |= ascii, low |= ascii;
-    words[0] = SHIFT_DOWN(high, skip) | SHIFT_UP(middle, 64 - skip) |
-               SHIFT_DOWN(middle, skip - 64) | SHIFT_UP(low, 128 - skip) |
-               SHIFT_DOWN(low, skip - 128);
-    words[0] = CHOOSE(negative, words[0] - ('0' - '-'), words[0]);
-    words[1] = SHIFT_DOWN(middle, skip) | SHIFT_UP(low, 64 - skip) | SHIFT_DOWN(low, skip - 64);
-    words[2] = SHIFT_DOWN(low, skip);
-    digest_lanes(kind, words, 3, 24 - (skip >> 3), a, b);
+    for (size_t g = 0; g < groups; g++)
+        split_integers(LOAD(integers + 8 * g), is_signed, texts + g);
+    for (size_t g = 0; g < groups; g++)
+        for (int w = 0; w < 3; w++) texts[g].words[w] = eight_digits_lanes(texts[g].words[w]);
+    for (size_t g = 0; g < groups; g++) align_digits(texts + g);
+    for (size_t g = 0; g < groups; g++)
+        digest_lanes(kind, texts[g].words, 3, texts[g].sizes, a + 8 * g, b + 8 * g);
 }
 
 /* Both return how many of the leading items they hashed. */
@@ -180,7 +216,10 @@ AVX512 static size_t hash_spans_avx512(HashKind kind, const Span *spans, size_t 
 AVX512 static size_t hash_integers_avx512(HashKind kind, const uint64_t *integers, int is_signed,
                                           size_t count, uint64_t *a, uint64_t *b) {
     size_t i = 0;
-    for (; i + 8 <= count; i += 8) hash_eight_integers(kind, integers + i, is_signed, a + i, b + i);
+    for (size_t groups; (groups = (count - i) / 8); i += 8 * groups) {
+        if (groups > INTEGER_GROUPS) groups = INTEGER_GROUPS;
+        hash_integer_groups(kind, integers + i, is_signed, groups, a + i, b + i);
+    }
     return i;
 }
 #else

@@ -22,11 +22,16 @@ typedef struct {
     uint64_t a, b;
 } Digest;
 
+/* Two shifts, because one of 64 is undefined. Lengths vary, so a branch here would mispredict. */
+INLINE uint64_t top_bytes(uint64_t word, size_t count) {
+    return word >> (32 - 4 * count) >> (32 - 4 * count);
+}
+
 /* The last `count` (0 to 8) bytes of an item, as one integer. */
 INLINE uint64_t load_tail(const char *data, size_t size, size_t count) {
     const uint8_t *tail = (const uint8_t *)data + size - count;
+    if (size >= 8) return top_bytes(load64(data + size - 8), count);
     if (!count) return 0;
-    if (size >= 8) return load64(data + size - 8) >> (64 - 8 * count);
     if (count >= 4) return load32(tail) | (uint64_t)load32(tail + count - 4) << (8 * (count - 4));
     return tail[0] | (uint64_t)tail[count / 2] << (8 * (count / 2)) |
            (uint64_t)tail[count - 1] << (8 * (count - 1));
@@ -38,7 +43,7 @@ INLINE uint64_t murmur64a(const char *data, size_t size, uint64_t seed) {
         uint64_t word = load64(data + at) * MURMUR2_M;
         h = (h ^ ((word ^ word >> 47) * MURMUR2_M)) * MURMUR2_M;
     }
-    if (size & 7) h = (h ^ load_tail(data, size, size & 7)) * MURMUR2_M;
+    h = (h ^ load_tail(data, size, size & 7)) * (1 + (MURMUR2_M - 1) * ((size & 7) != 0));
     h = (h ^ h >> 47) * MURMUR2_M;
     return h ^ h >> 47;
 }
@@ -60,8 +65,9 @@ INLINE Digest murmur3(const char *data, size_t size) {
         b ^= rotate_left(load64(data + at + 8) * MURMUR3_C2, 33) * MURMUR3_C1;
         b = (rotate_left(b, 31) + a) * 5 + 0x38495ab5;
     }
-    uint64_t low = rest > 8 ? load64(data + at) : load_tail(data, size, rest);
-    uint64_t high = rest > 8 ? load_tail(data, size, rest - 8) : 0;
+    size_t past_eight = (rest & 7) * (rest >> 3);
+    uint64_t low = load_tail(data, size - past_eight, rest - past_eight);
+    uint64_t high = load_tail(data, size, past_eight);
     a ^= rotate_left(low * MURMUR3_C1, 31) * MURMUR3_C2 ^ size;
     b ^= rotate_left(high * MURMUR3_C2, 33) * MURMUR3_C1 ^ size;
     a += b;

@@ -16,6 +16,7 @@ cdef extern from "hashes.h" nogil:
         uint64_t a
         uint64_t b
 
+    uint64_t load_tail(const char* data, size_t size, size_t count)
     Digest digest_of(HashKind kind, const char* data, size_t size)
     uint64_t keyed_hash(const char* data, size_t size, const uint64_t* secret)
     uint64_t murmur3_finish(uint64_t word)

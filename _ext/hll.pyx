@@ -53,8 +53,10 @@ from .sparse cimport (
 cdef extern from "registers.h" nogil:
     uint8_t offered_value(uint64_t hash, int precision)
     void raise_registers(
-        int level, uint8_t* registers, int precision, const uint64_t* hashes, size_t count
+        int level, uint8_t* registers, int precision, uint8_t least, const uint64_t* hashes,
+        size_t count,
     )
+    uint8_t least_register(const uint8_t* registers, size_t count)
     void take_maximum(int level, uint8_t* into, const uint8_t* source, size_t count)
     void count_values(int level, const uint8_t* registers, size_t count, uint32_t* histogram)
 
@@ -134,11 +136,15 @@ cdef inline size_t present_hashes(
 cdef void absorb_share(void* argument) noexcept nogil:
     cdef Share* share = <Share*>argument
     cdef Digests digests
-    cdef size_t count, start = share.start
+    cdef size_t count, start = share.start, size = <size_t>1 << share.precision
+    cdef size_t interval = max(<size_t>(16 * BLOCK), 2 * size)
+    cdef uint8_t least = 0
     while start < share.stop:
         count = present_hashes(share.column, start, share.stop, &digests)
-        raise_registers(vector_level, share.registers, share.precision, digests.a, count)
+        raise_registers(vector_level, share.registers, share.precision, least, digests.a, count)
         start += BLOCK
+        if not (start - share.start) & (interval - 1):
+            least = least_register(share.registers, size)
 
 
 cdef size_t absorb_sparse(Share* share, Runs* runs) noexcept nogil:
@@ -294,6 +300,7 @@ cdef class Sketch:
             )
             if i:
                 shares[i].registers = <uint8_t*>spare.data + (i - 1) * size
+                memcpy(shares[i].registers, self.dense, size)
         cdef PyThreadState* state = detach(count)
         run_together(absorb_share, shares, sizeof(Share), workers)
         for i in range(1, workers):

@@ -10,11 +10,15 @@ from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8, PyUnicode_FromObject
 from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
-from .hashes cimport decimal_text
+from .compat cimport load64
+from .hashes cimport decimal_text, load_tail
 
 
 cdef extern from "Python.h":
+    object PyUnicode_New(Py_ssize_t size, Py_UCS4 highest)
+    void* PyUnicode_1BYTE_DATA(object text)
     bint PyLong_CheckExact(PyObject* item)
     long long PyLong_AsLongLongAndOverflow(PyObject* item, int* overflow)
 
@@ -87,8 +91,20 @@ cdef object read_unusual(object source, Item* item):
     return source
 
 
+cdef inline bint is_ascii(Span span) noexcept:
+    cdef uint64_t bits = load_tail(span.data, span.size, min(span.size, <size_t>8))
+    cdef size_t word
+    for word in range(span.size // 8):
+        bits |= load64(span.data + 8 * word)
+    return not bits & 0x8080808080808080ULL
+
+
 cdef object item_object(Span span, ItemType type):
     """Return the item as its first type. This cannot start a garbage collection."""
+    if type == TEXT and span.size > 1 and is_ascii(span):  # twice as fast as decoding
+        text = PyUnicode_New(span.size, 127)
+        memcpy(PyUnicode_1BYTE_DATA(text), span.data, span.size)
+        return text
     if type == TEXT:
         return PyUnicode_DecodeUTF8(span.data, span.size, NULL)
     data = PyBytes_FromStringAndSize(span.data, span.size)

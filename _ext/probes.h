@@ -24,7 +24,7 @@ typedef struct {
     int is_blocked, grows;
 } Chain;
 
-enum { PROBE_AHEAD = 16 };
+enum { PROBE_AHEAD = 32, MAX_KEYS = 256 };
 
 INLINE Digest stirred(Digest digest) {
     uint64_t a = (digest.a + digest.b) * MURMUR3_F1;
@@ -101,38 +101,79 @@ INLINE int probe_to_add(int vectors, const Chain *chain, Digest digest) {
     return is_new;
 }
 
-/* An older layer nearly always says no at once, so only the last has all its probes fetched. */
-INLINE void prefetch_probes(const Chain *chain, Digest digest) {
-    const Layer *last = chain->layers + chain->length - 1;
-    for (const Layer *layer = chain->layers; layer <= last; layer++) {
-        Digest probe = digest;
-        uint64_t wanted = layer == last ? layer->probes : 1;
-        if (chain->is_blocked) {
-            for (prefetch(line_of(layer, probe)); --wanted;)
-                prefetch(line_of(layer, probe = stirred(probe)));
-        } else if (layer->size > 1 << 20) {
-            for (; wanted--; probe.a += probe.b)
-                prefetch(layer->bits + probe.a % (8 * layer->size) / 8);
-        }
+INLINE void prefetch_probes(int is_blocked, const Layer *layer, Digest digest, uint64_t probes) {
+    if (is_blocked) {
+        for (prefetch(line_of(layer, digest)); --probes;)
+            prefetch(line_of(layer, digest = stirred(digest)));
+    } else if (layer->size > 1 << 20) {
+        for (; probes--; digest.a += digest.b)
+            prefetch(layer->bits + digest.a % (8 * layer->size) / 8);
     }
 }
 
-INLINE size_t probe_many(int vectors, const Chain *shared, const uint64_t *a, const uint64_t *b,
-                         const uint8_t *present, size_t count, int add, uint8_t *answers) {
-    const Chain chain = *shared; /* a copy that stores to the bits cannot alias */
-    for (size_t i = 0; i < count && i < PROBE_AHEAD; i++)
-        prefetch_probes(&chain, (Digest){a[i], b[i]});
-    for (size_t i = 0; i < count; i++) {
-        Digest digest = {a[i], b[i]};
-        if (i + PROBE_AHEAD < count)
-            prefetch_probes(&chain, (Digest){a[i + PROBE_AHEAD], b[i + PROBE_AHEAD]});
-        int answer = present && !present[i] ? 0
-                     : add                  ? probe_to_add(vectors, &chain, digest)
-                                            : probe_layers(vectors, &chain, chain.length, digest);
-        if (answer < 0) return i;
-        answers[i] = (uint8_t)answer;
+/* Some of a block's keys, by their rows in it. */
+typedef struct {
+    const uint64_t *a, *b;
+    uint32_t *rows;
+    size_t count;
+} Keys;
+
+/* Probes one layer with each key, and keeps the keys that were not there. `fetched` is how many
+ * probes of each to prefetch. The layer is a copy, which stores to its bits cannot alias. */
+INLINE size_t sift_keys(int vectors, int is_blocked, Layer layer, uint64_t probes, Keys keys,
+                        int set, uint64_t fetched) {
+    size_t kept = 0;
+    layer.probes = probes;
+    for (size_t i = 0; i < keys.count + PROBE_AHEAD; i++) {
+        if (i < keys.count) {
+            Digest digest = {keys.a[keys.rows[i]], keys.b[keys.rows[i]]};
+            prefetch_probes(is_blocked, &layer, digest, fetched);
+        }
+        if (i >= PROBE_AHEAD) {
+            uint32_t row = keys.rows[kept] = keys.rows[i - PROBE_AHEAD];
+            Digest digest = {keys.a[row], keys.b[row]};
+            kept += !probe_layer(vectors, is_blocked, &layer, digest, set);
+        }
     }
-    return count;
+    return kept;
+}
+
+/* An older layer nearly always says no at once, so only the last has all its probes fetched. */
+INLINE size_t sift(int vectors, const Chain *chain, const Layer *layer, Keys keys, int set) {
+    uint64_t probes = layer->probes;
+    uint64_t fetched = layer == chain->layers + chain->length - 1 ? probes : 1;
+    if (!chain->is_blocked) return sift_keys(vectors, 0, *layer, probes, keys, set, fetched);
+    if (probes == 1) return sift_keys(vectors, 1, *layer, 1, keys, set, 1);
+    return sift_keys(vectors, 1, *layer, probes, keys, set, fetched);
+}
+
+/* Goes layer by layer, not key by key: the loops stay tight, and older layers never change. */
+INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, const uint64_t *b,
+                         const uint8_t *present, size_t count, int add, uint8_t *answers) {
+    Layer *last = chain->layers + chain->length - 1;
+    uint32_t rows[MAX_KEYS];
+    Keys keys = {a, b, rows, 0};
+    for (uint32_t row = 0; row < count; row++) {
+        rows[keys.count] = row;
+        keys.count += !present || present[row];
+    }
+    for (size_t row = 0; row < count; row++) answers[row] = !add && (!present || present[row]);
+    for (size_t i = chain->length - add; i--;)
+        keys.count = sift(vectors, chain, chain->layers + i, keys, 0);
+    if (!add) {
+        for (size_t i = 0; i < keys.count; i++) answers[rows[i]] = 0;
+        return count;
+    }
+    while (keys.count && !(chain->grows && last->count >= last->capacity)) {
+        Keys fitting = keys;
+        if (chain->grows && keys.count > last->capacity - last->count)
+            fitting.count = last->capacity - last->count;
+        size_t added = sift(vectors, chain, last, fitting, 1);
+        for (size_t i = 0; i < added; i++) answers[keys.rows[i]] = 1;
+        last->count += added;
+        keys.rows += fitting.count, keys.count -= fitting.count;
+    }
+    return keys.count && sift(vectors, chain, last, keys, 0) ? keys.rows[0] : count;
 }
 
 /* Defines name(level, ...) as `call`, whose first argument says whether to use vectors. */
@@ -154,7 +195,7 @@ WITH_AND_WITHOUT_VECTORS(int, chain_has, (const Chain *chain, Digest digest), (c
 WITH_AND_WITHOUT_VECTORS(int, chain_add, (const Chain *chain, Digest digest), (chain, digest),
                          probe_to_add(vectors, chain, digest))
 
-/* Returns how many keys it answered: fewer than `count` when the next needs another layer. */
+/* Takes up to MAX_KEYS, and returns how many it answered: fewer if the next needs a new layer. */
 WITH_AND_WITHOUT_VECTORS(size_t, chain_probe_many,
                          (const Chain *chain, const uint64_t *a, const uint64_t *b,
                           const uint8_t *present, size_t count, int add, uint8_t *answers),

@@ -9,17 +9,49 @@ INLINE uint8_t offered_value(uint64_t hash, int precision) {
     return (uint8_t)(1 + trailing_zeros(hash >> precision | 1ULL << (64 - precision)));
 }
 
-INLINE void raise_registers_loop(uint8_t *registers, int precision, const uint64_t *hashes,
-                                 size_t count) {
+INLINE void raise_each(uint8_t *registers, int precision, const uint64_t *hashes, size_t count) {
     uint64_t mask = (1ULL << precision) - 1;
     for (size_t i = 0; i < count; i++) {
         uint8_t value = offered_value(hashes[i], precision), old = registers[hashes[i] & mask];
         registers[hashes[i] & mask] = value > old ? value : old;
     }
 }
-VECTORISED(raise_registers,
-           (uint8_t *registers, int precision, const uint64_t *hashes, size_t count),
-           (registers, precision, hashes, count))
+
+enum { MAX_HASHES = 256 };
+
+#ifdef HAVE_X86_VECTORS
+AVX512 static size_t keep_hopeful(const uint64_t *hashes, size_t count, uint64_t zeros,
+                                  uint64_t *kept) {
+    size_t length = 0, i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m512i eight = _mm512_loadu_si512(hashes + i);
+        __mmask8 hopeful = _mm512_testn_epi64_mask(eight, _mm512_set1_epi64((long long)zeros));
+        _mm512_storeu_si512(kept + length, _mm512_maskz_compress_epi64(hopeful, eight));
+        length += count_ones(hopeful);
+    }
+    while (i < count) kept[length++] = hashes[i++];
+    return length;
+}
+#endif
+
+/* Takes up to MAX_HASHES. No register is below `least`, so only one hash in 2^least can count. */
+static inline void raise_registers(int level, uint8_t *registers, int precision, uint8_t least,
+                                   const uint64_t *hashes, size_t count) {
+#ifdef HAVE_X86_VECTORS
+    uint64_t kept[MAX_HASHES];
+    if (level == VECTOR_AVX512 && least) {
+        count = keep_hopeful(hashes, count, ((1ULL << least) - 1) << precision, kept);
+        hashes = kept;
+    }
+#endif
+    raise_each(registers, precision, hashes, count);
+}
+
+static inline uint8_t least_register(const uint8_t *registers, size_t count) {
+    uint8_t least = 63;
+    for (size_t i = 0; i < count; i++) least = registers[i] < least ? registers[i] : least;
+    return least;
+}
 
 INLINE void take_maximum_loop(uint8_t *restrict into, const uint8_t *restrict from, size_t count) {
     for (size_t i = 0; i < count; i++) into[i] = from[i] > into[i] ? from[i] : into[i];

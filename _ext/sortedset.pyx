@@ -1,11 +1,14 @@
 """The sorted set's Python face: arguments in, objects out. scored.pyx does the work.
 
 Threads  `gate` guards the set. Nothing inside it may start a garbage collection, whose finalisers
-         could change the set, so results are gathered in a flat list and paired up outside.
+         could change the set, so results are gathered loose and paired up outside.
 """
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
+from cpython.list cimport PyList_New, PyList_SET_ITEM
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.math cimport isnan
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -28,7 +31,7 @@ from .members cimport (
     record_key,
     record_type,
 )
-from .memory cimport Buffer, buffer_release
+from .memory cimport Buffer, allocate, buffer_release, release
 from .runtime cimport gate_enter, gate_leave
 from .scored cimport (
     score_of,
@@ -45,7 +48,16 @@ from .scored cimport (
     scored_remove_range,
     scored_stage,
 )
-from .skiplist cimport Cursor, Path, cursor_at_rank, score_at, seek_score, step_forward, tag_at
+from .skiplist cimport (
+    Cursor,
+    Path,
+    cursor_at_rank,
+    score_at,
+    scores_of,
+    seek_score,
+    step_forward,
+    tag_at,
+)
 
 
 cdef extern from "Python.h":
@@ -126,43 +138,77 @@ cdef bint take(ScoredMembers target, member, double* score) except -1:
     return slot != NULL
 
 
-cdef inline int append_entry(list flat, const char* records, Ref ref, double score) except -1:
-    flat.append(item_object(record_key(records, ref), <ItemType>record_type(records, ref)))
-    flat.append(score)
-    return 0
+@cython.final
+@cython.internal
+@cython.freelist(2)
+cdef class Gathered:
+    """Members and scores as objects, not yet in anything that the garbage collector tracks."""
+
+    cdef PyObject** objects
+    cdef size_t count
+    cdef size_t capacity
+    cdef PyObject* few[32]
+
+    def __dealloc__(self):
+        cdef size_t i
+        for i in range(self.count):
+            Py_XDECREF(self.objects[i])
+        if self.objects != self.few:
+            release(self.objects, self.capacity * sizeof(PyObject*))
+
+    cdef int reserve(self, size_t pairs) except -1:
+        self.objects = self.few
+        if 2 * pairs > sizeof(self.few) // sizeof(PyObject*):
+            self.objects = <PyObject**>allocate(2 * pairs * sizeof(PyObject*))
+            self.capacity = 2 * pairs
+        return 0
+
+    cdef inline void keep(self, value) noexcept:
+        Py_INCREF(value)
+        self.objects[self.count] = <PyObject*>value
+        self.count += 1
+
+    cdef inline int append(self, const char* records, Ref ref, double score) except -1:
+        self.keep(item_object(record_key(records, ref), <ItemType>record_type(records, ref)))
+        self.keep(score)
+        return 0
+
+    cdef list pairs(self, bint reverse):
+        cdef size_t i, count = self.count // 2
+        cdef list pairs = PyList_New(count)
+        for i in range(count):
+            pair = <object>self.objects[2 * i], <object>self.objects[2 * i + 1]
+            Py_INCREF(pair)
+            PyList_SET_ITEM(pairs, count - 1 - i if reverse else i, pair)
+        return pairs
 
 
-cdef int use_range(Scored* scored, size_t start, size_t count, int actions, list flat) except -1:
+cdef int use_range(
+    Scored* scored, size_t start, size_t count, int actions, Gathered found
+) except -1:
     cdef const char* records = scored.members.records.data
     cdef Cursor cursor, ahead
     cdef size_t i, fetched = 0
     if actions & READ and count:
         cursor = ahead = cursor_at_rank(&scored.entries, start)
+        prefetch(scores_of(cursor.leaf) + cursor.index)
+        found.reserve(count)
         for i in range(count):
             while fetched < min(count, i + 16):
                 prefetch(records + 8 * <size_t>tag_at(ahead))
+                prefetch(records + 8 * <size_t>tag_at(ahead) + 15)
                 step_forward(&ahead)
                 fetched += 1
-            append_entry(flat, records, tag_at(cursor), score_at(cursor))
+            found.append(records, tag_at(cursor), score_at(cursor))
             step_forward(&cursor)
     if actions & REMOVE:
         scored_remove_range(scored, start, count)
     return 0
 
 
-cdef list paired(list flat, bint reverse):
-    cdef Py_ssize_t i, count = PyList_GET_SIZE(flat) // 2
-    cdef list pairs = [None] * count
-    for i in range(count):
-        pairs[count - 1 - i if reverse else i] = (
-            <object>PyList_GET_ITEM(flat, 2 * i), <object>PyList_GET_ITEM(flat, 2 * i + 1)
-        )
-    return pairs
-
-
 cdef use_slice(ScoredMembers target, start, stop, int actions):
     cdef Py_ssize_t count, length, first = 0, last = PY_SSIZE_T_MAX
-    cdef list flat = []
+    cdef Gathered found = Gathered.__new__(Gathered)
     if start is not None:
         first = clamped_index(start, NULL)
     if stop is not None:
@@ -173,10 +219,10 @@ cdef use_slice(ScoredMembers target, start, stop, int actions):
         count = PySlice_AdjustIndices(length, &first, &last, 1)
         if actions & REVERSE:
             first = length - last
-        use_range(&target.scored, first, count, actions, flat)
+        use_range(&target.scored, first, count, actions, found)
     finally:
         gate_leave(&target.gate)
-    return paired(flat, actions & REVERSE) if actions & READ else count
+    return found.pairs(actions & REVERSE) if actions & READ else count
 
 
 cdef class ScoredMembers:
@@ -306,7 +352,7 @@ cdef class ScoredMembers:
         cdef double low_score = 0, high_score = 0
         cdef size_t start = 0, stop, most = PY_SSIZE_T_MAX if count is None else count
         cdef Path path
-        cdef list flat = []
+        cdef Gathered found = Gathered.__new__(Gathered)
         if low is not None and by_member:
             low = read_item(low, &low_item)
         elif low is not None:
@@ -328,27 +374,28 @@ cdef class ScoredMembers:
                 stop = seek_score(&self.scored.entries, high_score, with_high, &path)
             most = min(most, stop - start - offset) if stop > start and stop - start > offset else 0
             start = stop - offset - most if reverse else start + offset
-            use_range(&self.scored, start, most, READ * read | REMOVE * remove, flat)
+            use_range(&self.scored, start, most, READ * read | REMOVE * remove, found)
         finally:
             gate_leave(&self.gate)
-        return paired(flat, reverse) if read else most
+        return found.pairs(reverse) if read else most
 
     def _scan(self, uint64_t cursor, size_t count, /):
         cdef Buffer refs = Buffer(NULL, 0, 0)
-        cdef list flat = []
+        cdef Gathered found = Gathered.__new__(Gathered)
         cdef Ref ref
         cdef size_t i
         gate_enter(&self.gate)
         try:
             cursor = members_scan(&self.scored.members, cursor, count, &refs)
+            found.reserve(refs.size // sizeof(Ref))
             for i in range(refs.size // sizeof(Ref)):
                 ref = (<Ref*>refs.data)[i]
                 score = score_of(&self.scored, ref)
-                append_entry(flat, self.scored.members.records.data, ref, score)
+                found.append(self.scored.members.records.data, ref, score)
         finally:
             gate_leave(&self.gate)
             buffer_release(&refs)
-        return cursor, paired(flat, False)
+        return cursor, found.pairs(False)
 
     def _put_many(self, members, scores, /):
         """Set many scores, or none if any input is bad. Return how many members were new."""
