@@ -54,7 +54,18 @@ extensions = [
     for source in staged_kernels()
 ]
 
+kernels = cythonize(extensions, include_path=[str(BUILD)], compiler_directives=DIRECTIVES)
+loader = Extension(
+    "probds._native._loader",
+    [(SOURCES / "module_loader.c").as_posix()],
+    depends=[(SOURCES / "module_api.h").as_posix()],
+    libraries=["dl"] if sys.platform == "linux" else [],
+)
+for extension in (*kernels, loader):
+    # What runs inside a Redis server needs POSIX, and the rest of probds works without it.
+    extension.optional = extension is loader or ".module_" in extension.name
+
 setup(
-    ext_modules=cythonize(extensions, include_path=[str(BUILD)], compiler_directives=DIRECTIVES),
+    ext_modules=[one for one in (*kernels, loader) if os.name == "posix" or not one.optional],
     options={"build": {"build_base": str(BUILD), "parallel": os.cpu_count()}},
 )

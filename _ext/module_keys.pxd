@@ -1,0 +1,40 @@
+from libc.stdint cimport int64_t
+
+from .module_api cimport Ctx, Handle, Str
+
+
+cdef class OpenKey:
+    cdef bytes name
+    cdef Str* string
+    cdef bint owns_string, is_changed
+    cdef Handle* handle
+    cdef object kind, value
+    cdef OpenKey next
+
+    cdef long long expiry(self) noexcept
+    cdef void set_expiry(self, long long expiry) noexcept
+    cdef void close(self) noexcept
+
+
+cdef class ServerContext:
+    cdef Ctx* ctx
+    cdef Str** argv
+    cdef list request
+    cdef unsigned long thread
+    cdef bint may_write, knows_time
+    cdef int64_t time
+    cdef OpenKey first, last, first_changed
+    cdef dict others
+    cdef list replicated
+
+    cdef int require_running(self) except -1
+    cdef int64_t read_clock(self) except -1
+    cdef OpenKey open(self, key)
+    cdef OpenKey open_to_write(self, key)
+    cdef void mark(self, OpenKey key) noexcept
+    cdef int write_back(self, OpenKey key, kind, value, bint keep_expiry) except -1
+    cdef void close(self) noexcept
+    cdef void announce(self, const char* event) noexcept
+
+
+cdef ServerContext new_context(Ctx* ctx, Str** argv, list request, bint may_write)
