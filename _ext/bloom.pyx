@@ -19,10 +19,12 @@ from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from .batch cimport STRETCH, Batch, open_batch
-from .column cimport BLOCK, DIGESTS, Column, Digests, column_digests
-from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, Digest, HashKind, digest_of
+from .column cimport BLOCK, DIGESTS, SPANS, Column, Digests, column_digests
+from .compat cimport Span
+from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
 from .items cimport Item, read_item
 from .layers cimport (
+    MAX_PROBES,
     Chain,
     Layer,
     chain_add,
@@ -48,10 +50,6 @@ from .runtime cimport (
     vector_level,
     workers_for,
 )
-
-
-cdef enum:
-    MAX_PROBES = 2048  # the smallest double needs 1,075
 
 
 ctypedef struct Share:  # one thread's rows
@@ -225,22 +223,25 @@ cdef class Filter:
         )
         return PyErr_WarnEx(RuntimeWarning, message.encode(), 1)
 
+    @cython.final
+    cdef int note_for_rebuild(self, Span item) except -1:
+        cdef Column column
+        memset(&column, 0, sizeof(column))
+        column.layout, column.values, column.length = SPANS, <const char*>&item, 1
+        return append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
+
     def add(self, item, /):
         """Add an item. Return True if it was new, and False if it was, or seemed, present."""
         cdef Item read
         item = read_item(item, &read)
-        cdef Digest digest = digest_of(hash_kind(&self.chain), read.span.data, read.span.size)
-        cdef const char* second_half = <const char*>&digest.b
-        cdef Column column
         cdef int answer
         gate_enter(&self.gate)
         try:
             if not self.is_writable:
                 self.make_writable()
             if self.rebuilds:
-                column = digest_column(<const char*>&digest.a, &second_half, 1)
-                append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
-            while (answer := chain_add(vector_level, &self.chain, digest)) < 0:
+                self.note_for_rebuild(read.span)
+            while (answer := chain_add(vector_level, &self.chain, read.span)) < 0:
                 self.append_empty(plan_next(&self.chain, self._growth))
             overfull = self.newly_overfull()
         finally:
@@ -252,9 +253,8 @@ cdef class Filter:
     def __contains__(self, item):
         cdef Item read
         item = read_item(item, &read)
-        cdef Digest digest = digest_of(hash_kind(&self.chain), read.span.data, read.span.size)
         gate_enter(&self.gate)
-        cdef bint found = chain_has(vector_level, &self.chain, digest)
+        cdef bint found = chain_has(vector_level, &self.chain, read.span)
         gate_leave(&self.gate)
         return found
 

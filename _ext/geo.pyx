@@ -10,7 +10,7 @@ from libc.stdint cimport INT64_MAX, uint64_t
 from libc.string cimport memcpy
 
 from .arguments cimport Words, real, whole, words_of
-from .compat cimport load32, load64
+from .compat cimport Span, load32, prefetch
 from .geohash cimport (
     MAX_LATITUDE,
     check_position,
@@ -23,8 +23,9 @@ from .geohash cimport (
 )
 from .geosearch cimport Search, Shape, search_release, search_shape
 from .items cimport ItemType, item_object
-from .members cimport Ref, padded_key_size, record_key, record_type
-from .memory cimport allocate, release
+from .members cimport Ref, record_key, record_type
+from .memory cimport allocate, reallocate, release
+from .ordering cimport Keyed
 from .runtime cimport breathe, gate_enter, gate_leave
 from .sortedset cimport ScoredMembers, put
 
@@ -50,6 +51,14 @@ Hit = hit_type
 cdef size_t KEPT_WORK = 1 << 20  # working memory past this is given back after a search
 
 
+cdef enum:
+    SHORT = 12
+
+ctypedef struct Entry:
+    uint64_t score
+    uint64_t record[2]  # the start of the member's record; if it is not short, then its offset
+
+
 cdef inline void set_field(hit, Py_ssize_t index, value) noexcept:
     Py_INCREF(value)
     PyStructSequence_SetItem(hit, index, value)
@@ -60,43 +69,50 @@ cdef inline void set_field(hit, Py_ssize_t index, value) noexcept:
 cdef class Hits:
     """What a search found, nearest first: a sequence of Hit that also gives whole columns."""
 
-    cdef char* block  # the scores, then the Refs, then the records that those point into
+    cdef Entry* entries  # followed by the bytes of the long members
     cdef size_t size
     cdef size_t count
     cdef double lon, lat, unit
 
     def __dealloc__(self):
-        release(self.block, self.size)
+        release(self.entries, self.size)
 
     cdef int fill(self, const Search* search, const char* records) except -1:
         cdef const uint64_t* scores = <const uint64_t*>search.scores.data
         cdef const Ref* refs = <const Ref*>search.refs.data
-        cdef size_t i, words, count = search.count, at = (12 * count + 7) // 8
-        cdef size_t size = 8 * at
+        cdef const Keyed* found = search.found
+        cdef size_t i, size, count = search.count, long_size = 0
         cdef const char* record
+        cdef Entry* entries = <Entry*>allocate(count * sizeof(Entry))
+        self.entries, self.size = entries, count * sizeof(Entry)
         for i in range(count):
-            size += padded_key_size(record_key(records, refs[search.found[i].value]).size)
-        if size >> 35:
-            raise MemoryError("the hits of one search can take at most 32 GiB")
-        cdef uint64_t* block = <uint64_t*>allocate(size)
-        cdef Ref* own_refs = <Ref*>(block + count)
-        for i in range(count):
-            record = records + 8 * <size_t>refs[search.found[i].value]
-            block[i], own_refs[i] = scores[search.found[i].value], at
-            words = padded_key_size(load32(record) >> 2) // 8
-            block[at], block[at + words - 1] = load64(record), load64(record + 8 * (words - 1))
-            if words > 2:
-                memcpy(block + at, record, 8 * words)
-            at += words
-        self.block, self.size, self.count = <char*>block, size, count
+            prefetch(records + 8 * <size_t>refs[found[min(i + 24, count - 1)].value])
+            record = records + 8 * <size_t>refs[found[i].value]
+            entries[i].score = scores[found[i].value]
+            memcpy(entries[i].record, record, 16)  # a Buffer always has eight bytes to spare
+            size = load32(record) >> 2
+            long_size += size * (size > SHORT)
+        if long_size:
+            self.entries = <Entry*>reallocate(entries, self.size, self.size + long_size)
+            self.size, long_size = self.size + long_size, self.size
+        for i in range(count if long_size else 0):
+            key = record_key(records, refs[found[i].value])
+            if key.size > SHORT:
+                memcpy(<char*>self.entries + long_size, key.data, key.size)
+                self.entries[i].record[1] = long_size
+                long_size += key.size
+        self.count = count
         return 0
 
     cdef inline uint64_t score(self, size_t index) noexcept:
-        return (<const uint64_t*>self.block)[index]
+        return self.entries[index].score
 
     cdef inline object member(self, size_t index):
-        cdef Ref ref = (<const Ref*>(self.block + 8 * self.count))[index]
-        return item_object(record_key(self.block, ref), <ItemType>record_type(self.block, ref))
+        cdef const char* record = <const char*>self.entries[index].record
+        cdef Span key = record_key(record, 0)
+        if key.size > SHORT:
+            key.data = <const char*>self.entries + self.entries[index].record[1]
+        return item_object(key, <ItemType>record_type(record, 0))
 
     cdef inline double distance(self, size_t index) noexcept:
         cdef double lon = longitude_of(self.score(index)), lat = latitude_of(self.score(index))

@@ -10,7 +10,7 @@ Order    A vectorised haversine filters and sorts the candidates. The exact dist
 """
 
 from libc.math cimport asin, cos, fabs, sin
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from .compat cimport leading_zeros
 from .geohash cimport (
@@ -34,6 +34,7 @@ from .memory cimport buffer_release, buffer_room
 from .ordering cimport key_of_double, sort_keyed
 from .runtime cimport vector_level
 from .skiplist cimport (
+    FULL_LEAF,
     Cursor,
     Leaf,
     Path,
@@ -87,29 +88,33 @@ cdef int scan(Search* search, Cursor* cursor, uint64_t low, uint64_t high, doubl
     """Keep the entries up to `end` that are in the box with those corners."""
     cdef uint64_t west = low & LONGITUDE_BITS, width = (high & LONGITUDE_BITS) - west
     cdef uint64_t south = low & LATITUDE_BITS, height = (high & LATITUDE_BITS) - south
-    cdef uint64_t score
     cdef uint64_t* kept_scores
     cdef uint32_t* kept_refs
     cdef const double* scores
     cdef const uint32_t* refs
-    cdef size_t i, kept, count
+    cdef uint64_t whole[FULL_LEAF]
+    cdef uint8_t inside[FULL_LEAF]
+    cdef size_t i, kept, count, stop
     while cursor.leaf:
         scores, refs, count = scores_of(cursor.leaf), tags_of(cursor.leaf), cursor.leaf.count
         kept_scores = <uint64_t*>buffer_room(&search.scores, 8 * count)
         kept_refs = <uint32_t*>buffer_room(&search.refs, 4 * count)
-        i, kept = cursor.index, 0
-        while i < count and scores[i] < end:
-            score = <int64_t>scores[i]
-            kept_scores[kept], kept_refs[kept] = score, refs[i]
-            kept += (
-                ((score & LONGITUDE_BITS) - west <= width)
-                & ((score & LATITUDE_BITS) - south <= height)
+        stop = count if scores[count - 1] < end else scores_below(scores, count, end)
+        # Two passes, so that no store's address has to wait for a conversion.
+        for i in range(cursor.index, stop):
+            whole[i] = <int64_t>scores[i]
+            inside[i] = (
+                ((whole[i] & LONGITUDE_BITS) - west <= width)
+                & ((whole[i] & LATITUDE_BITS) - south <= height)
             )
-            i += 1
+        kept = 0
+        for i in range(cursor.index, stop):
+            kept_scores[kept], kept_refs[kept] = whole[i], refs[i]
+            kept += inside[i]
         search.scores.size += 8 * kept
         search.refs.size += 4 * kept
-        if i < count:
-            cursor.index = i
+        if stop < count:
+            cursor.index = stop
             break
         cursor[0] = Cursor(links_of(cursor.leaf).next, 0)
     return 0
@@ -226,13 +231,17 @@ cdef int rank_candidates(Search* search, size_t count, Shape shape, size_t most)
     cdef double outer = rim * rim * (1 + DOUBT) + 1e-40
     cdef double inner = -1 if shape.is_box else rim * rim * (1 - DOUBT) - 1e-40
     cdef double scale = 2.0**62 / outer
+    cdef Keyed item
     haversines(vector_level, scores, count, shape.lon, shape.lat, cos(shape.lat * DEGREE), values)
     for i in range(count):
-        found[kept] = Keyed(<int64_t>(min(values[i], outer) * scale), i)
+        found[i].key = <int64_t>(min(values[i], outer) * scale)
+        found[i].value = values[i] <= inner
         if (values[i] > inner) & (values[i] <= outer):
-            kept += contains(shape, scores[i])
-        else:
-            kept += values[i] <= inner
+            found[i].value = contains(shape, scores[i])
+    for i in range(count):
+        item = found[i]
+        found[kept] = Keyed(item.key, i)
+        kept += item.value
     sort_keyed(found, found + count, kept)
     search.found, search.count = found, kept
     settle_ties(search, shape, found + count, most)

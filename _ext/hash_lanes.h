@@ -116,21 +116,29 @@ LANES int hash_eight_spans(HashKind kind, const Span *spans, uint64_t *a, uint64
     return 1;
 }
 
+/* GCC would turn a multiplication by a known constant into five shifts and additions. */
+LANES __m512i times16(__m512i values, short factor) {
+    __m512i factors = _mm512_set1_epi16(factor);
+    __asm__("" : "+v"(factors));
+    return _mm512_mullo_epi16(values, factors);
+}
+
 LANES Lanes eight_digits_lanes(Lanes values) {
     Lanes high = TIMES32(values, 109951163) >> 40;
     __m512i fours = (__m512i)(high | (values - TIMES32(high, 10000)) << 32);
     __m512i hundreds = _mm512_srli_epi16(_mm512_mulhi_epu16(fours, _mm512_set1_epi16(5243)), 3);
-    __m512i rest = _mm512_sub_epi16(fours, _mm512_mullo_epi16(hundreds, _mm512_set1_epi16(100)));
+    __m512i rest = _mm512_sub_epi16(fours, times16(hundreds, 100));
     __m512i twos = hundreds | _mm512_slli_epi32(rest, 16);
     __m512i tens = _mm512_mulhi_epu16(twos, _mm512_set1_epi16(6554));
-    rest = _mm512_sub_epi16(twos, _mm512_mullo_epi16(tens, _mm512_set1_epi16(10)));
+    rest = _mm512_sub_epi16(twos, times16(tens, 10));
     return (Lanes)(tens | _mm512_slli_epi16(rest, 8));
 }
 
 /* Divides by 1e8 and returns the remainder. Doubles give the quotient to within one. */
 LANES Lanes split_digits(Lanes *values) {
     __m512d estimate = _mm512_cvtepu64_pd((__m512i)*values) * 1e-8 - 0.25;
-    Lanes quotient = (Lanes)_mm512_cvttpd_epi64(estimate), rest = *values - quotient * 100000000;
+    Lanes quotient = (Lanes)_mm512_cvttpd_epi64(estimate);
+    Lanes rest = (*values - TIMES32(quotient, 100000000)) & 0xffffffff; /* it is below 2e8 */
     __mmask8 short_by_one = AT_LEAST(rest, 100000000);
     *values = CHOOSE(short_by_one, quotient + 1, quotient);
     return CHOOSE(short_by_one, rest - 100000000, rest);

@@ -66,8 +66,13 @@ INLINE Digest murmur3(const char *data, size_t size) {
         b = (rotate_left(b, 31) + a) * 5 + 0x38495ab5;
     }
     size_t past_eight = (rest & 7) * (rest >> 3);
-    uint64_t low = load_tail(data, size - past_eight, rest - past_eight);
-    uint64_t high = load_tail(data, size, past_eight);
+    uint64_t low, high = 0;
+    if (size >= 8) {
+        low = top_bytes(load64(data + size - past_eight - 8), rest - past_eight);
+        high = top_bytes(load64(data + size - 8), past_eight);
+    } else {
+        low = load_tail(data, size, size);
+    }
     a ^= rotate_left(low * MURMUR3_C1, 31) * MURMUR3_C2 ^ size;
     b ^= rotate_left(high * MURMUR3_C2, 33) * MURMUR3_C1 ^ size;
     a += b;

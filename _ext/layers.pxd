@@ -1,9 +1,12 @@
 from libc.stdint cimport uint8_t, uint64_t
 
-from .hashes cimport Digest
+from .compat cimport Span
 
 
 cdef extern from "probes.h" nogil:
+    enum:
+        MAX_PROBES
+
     ctypedef struct Layer:
         uint8_t* bits
         uint64_t size
@@ -20,8 +23,8 @@ cdef extern from "probes.h" nogil:
         bint is_blocked
         bint grows
 
-    bint chain_has(int level, const Chain* chain, Digest digest)
-    int chain_add(int level, const Chain* chain, Digest digest)
+    bint chain_has(int level, const Chain* chain, Span item)
+    int chain_add(int level, const Chain* chain, Span item)
     size_t chain_probe_many(
         int level, const Chain* chain, const uint64_t* a, const uint64_t* b,
         const uint8_t* present, size_t count, bint add, uint8_t* answers

@@ -32,7 +32,7 @@ cdef void buffer_release(Buffer* buffer) noexcept
 
 
 cdef inline char* buffer_room(Buffer* buffer, size_t extra) except NULL:
-    """Return the end of the buffer, with at least `extra` writable bytes after it."""
-    if extra >= buffer.capacity - buffer.size:
+    """Return the end of the buffer, with room after it for `extra` bytes and eight more."""
+    if extra + 8 > buffer.capacity - buffer.size:
         buffer_grow(buffer, extra)
     return buffer.data + buffer.size

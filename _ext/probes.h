@@ -25,16 +25,25 @@ typedef struct {
 } Chain;
 
 enum { PROBE_AHEAD = 32, MAX_KEYS = 256 };
+enum { MAX_PROBES = 2048 }; /* the smallest error rate that a double holds needs 1,075 */
 
-INLINE Digest stirred(Digest digest) {
+INLINE Digest next_probe(int is_blocked, Digest digest) {
+    if (!is_blocked) return (Digest){digest.a + digest.b, digest.b};
     uint64_t a = (digest.a + digest.b) * MURMUR3_F1;
     a ^= a >> 32;
     uint64_t b = (digest.b + a) * MURMUR3_F2;
     return (Digest){a, b ^ b >> 32};
 }
 
-INLINE uint8_t *line_of(const Layer *layer, Digest digest) {
-    return layer->bits + 64 * multiply_high(digest.a, layer->size / 64);
+/* Returns the line or the byte that a probe looks at. `pattern` says which bits of it. */
+INLINE uint8_t *place_of(int is_blocked, const Layer *layer, Digest digest, uint64_t *pattern) {
+    if (is_blocked) {
+        *pattern = digest.b;
+        return layer->bits + 64 * multiply_high(digest.a, layer->size / 64);
+    }
+    uint64_t bit = digest.a % (8 * layer->size);
+    *pattern = 1 << bit % 8;
+    return layer->bits + bit / 8;
 }
 
 /* Returns whether all eight bits were set already, and sets them if `set`. */
@@ -66,20 +75,21 @@ AVX2 static inline int probe_line_avx2(uint8_t *line, uint64_t pattern, int set)
 #define probe_line_avx2 probe_line_plain
 #endif
 
+INLINE int probe_place(int vectors, int is_blocked, uint8_t *place, uint64_t pattern, int set) {
+    if (is_blocked && vectors) return probe_line_avx2(place, pattern, set);
+    if (is_blocked) return probe_line_plain(place, pattern, set);
+    int found = (*place & pattern) != 0;
+    if (set) *place |= (uint8_t)pattern;
+    return found;
+}
+
 INLINE int probe_layer(int vectors, int is_blocked, const Layer *layer, Digest digest, int set) {
     int found = 1;
-    for (uint64_t left = layer->probes;; left--) {
-        if (is_blocked) {
-            uint8_t *line = line_of(layer, digest);
-            found &= vectors ? probe_line_avx2(line, digest.b, set)
-                             : probe_line_plain(line, digest.b, set);
-        } else {
-            uint64_t bit = digest.a % (8 * layer->size);
-            found &= layer->bits[bit / 8] >> bit % 8;
-            if (set) layer->bits[bit / 8] |= (uint8_t)(1 << bit % 8);
-        }
+    for (uint64_t pattern, left = layer->probes;; left--) {
+        uint8_t *place = place_of(is_blocked, layer, digest, &pattern);
+        found &= probe_place(vectors, is_blocked, place, pattern, set);
         if (left == 1 || !(set || found)) return found;
-        digest = is_blocked ? stirred(digest) : (Digest){digest.a + digest.b, digest.b};
+        digest = next_probe(is_blocked, digest);
     }
 }
 
@@ -101,14 +111,22 @@ INLINE int probe_to_add(int vectors, const Chain *chain, Digest digest) {
     return is_new;
 }
 
-INLINE void prefetch_probes(int is_blocked, const Layer *layer, Digest digest, uint64_t probes) {
-    if (is_blocked) {
-        for (prefetch(line_of(layer, digest)); --probes;)
-            prefetch(line_of(layer, digest = stirred(digest)));
-    } else if (layer->size > 1 << 20) {
-        for (; probes--; digest.a += digest.b)
-            prefetch(layer->bits + digest.a % (8 * layer->size) / 8);
-    }
+INLINE Digest digest_for(const Chain *chain, Span item) {
+    return digest_of(chain->is_blocked ? HASH_MURMUR3 : HASH_REDIS_BLOOM, item.data, item.size);
+}
+
+/* The usual filter has a path of its own, short enough for the processor to reach the next call
+ * while this one's line is still on its way. */
+INLINE int is_one_line(const Chain *chain) {
+    return chain->length == 1 && chain->is_blocked && chain->layers->probes == 1;
+}
+
+INLINE int probe_only_line(int vectors, Layer *layer, Span item, int set) {
+    uint64_t pattern;
+    uint8_t *line = place_of(1, layer, murmur3(item.data, item.size), &pattern);
+    int found = probe_place(vectors, 1, line, pattern, set);
+    if (set && !found) layer->count++;
+    return set ? !found : found;
 }
 
 /* Some of a block's keys, by their rows in it. */
@@ -118,33 +136,56 @@ typedef struct {
     size_t count;
 } Keys;
 
-/* Probes one layer with each key, and keeps the keys that were not there. `fetched` is how many
- * probes of each to prefetch. The layer is a copy, which stores to its bits cannot alias. */
-INLINE size_t sift_keys(int vectors, int is_blocked, Layer layer, uint64_t probes, Keys keys,
-                        int set, uint64_t fetched) {
-    size_t kept = 0;
-    layer.probes = probes;
-    for (size_t i = 0; i < keys.count + PROBE_AHEAD; i++) {
-        if (i < keys.count) {
-            Digest digest = {keys.a[keys.rows[i]], keys.b[keys.rows[i]]};
-            prefetch_probes(is_blocked, &layer, digest, fetched);
-        }
-        if (i >= PROBE_AHEAD) {
-            uint32_t row = keys.rows[kept] = keys.rows[i - PROBE_AHEAD];
-            Digest digest = {keys.a[row], keys.b[row]};
-            kept += !probe_layer(vectors, is_blocked, &layer, digest, set);
+/* Sets found[i] to whether key i passes its first `probes` probes, in order.
+ *
+ * All addresses are worked out before any is used. That lets them be prefetched, and no load
+ * has to wait for the address of a store before it. */
+INLINE void probe_keys(int vectors, int is_blocked, Layer layer, Keys keys, size_t probes, int set,
+                       uint8_t *found) {
+    uint8_t *places[MAX_PROBES + PROBE_AHEAD];
+    uint64_t patterns[MAX_PROBES];
+    size_t count = 0;
+    for (size_t key = 0; key < keys.count; key++) {
+        Digest digest = {keys.a[keys.rows[key]], keys.b[keys.rows[key]]};
+        for (size_t probe = 0; probe < probes; probe++, count++) {
+            if (probe) digest = next_probe(is_blocked, digest);
+            places[count] = place_of(is_blocked, &layer, digest, patterns + count);
+            if (count < PROBE_AHEAD) prefetch(places[count]);
         }
     }
-    return kept;
+    for (size_t i = 0; i < PROBE_AHEAD; i++) places[count + i] = layer.bits;
+    for (size_t key = 0, i = 0; key < keys.count; key++) {
+        int all = 1;
+        for (size_t probe = 0; probe < probes; probe++, i++) {
+            prefetch(places[i + PROBE_AHEAD]);
+            all &= probe_place(vectors, is_blocked, places[i], patterns[i], set);
+        }
+        found[key] = (uint8_t)all;
+    }
 }
 
-/* An older layer nearly always says no at once, so only the last has all its probes fetched. */
+/* Probes a layer with each key, keeps the keys that were not there, and returns their number. */
 INLINE size_t sift(int vectors, const Chain *chain, const Layer *layer, Keys keys, int set) {
-    uint64_t probes = layer->probes;
-    uint64_t fetched = layer == chain->layers + chain->length - 1 ? probes : 1;
-    if (!chain->is_blocked) return sift_keys(vectors, 0, *layer, probes, keys, set, fetched);
-    if (probes == 1) return sift_keys(vectors, 1, *layer, 1, keys, set, 1);
-    return sift_keys(vectors, 1, *layer, probes, keys, set, fetched);
+    uint8_t found[MAX_KEYS];
+    size_t kept = 0, probes = layer->probes, enough = chain->is_blocked ? 1 : 4;
+    /* An older layer nearly always says no at once, so its first probes go ahead alone. */
+    if (layer < chain->layers + chain->length - 1 && probes > enough) probes = enough;
+    for (size_t start = 0, step = MAX_PROBES / probes; start < keys.count; start += step) {
+        Keys part = {keys.a, keys.b, keys.rows + start, keys.count - start};
+        if (part.count > step) part.count = step;
+        if (!chain->is_blocked) probe_keys(vectors, 0, *layer, part, probes, set, found + start);
+        else if (probes == 1) probe_keys(vectors, 1, *layer, part, 1, set, found + start);
+        else probe_keys(vectors, 1, *layer, part, probes, set, found + start);
+    }
+    for (size_t i = 0; probes < layer->probes && i < keys.count; i++) {
+        Digest digest = {keys.a[keys.rows[i]], keys.b[keys.rows[i]]};
+        if (found[i]) found[i] = probe_layer(vectors, chain->is_blocked, layer, digest, 0);
+    }
+    for (size_t i = 0; i < keys.count; i++) {
+        keys.rows[kept] = keys.rows[i];
+        kept += !found[i];
+    }
+    return kept;
 }
 
 /* Goes layer by layer, not key by key: the loops stay tight, and older layers never change. */
@@ -153,11 +194,14 @@ INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, con
     Layer *last = chain->layers + chain->length - 1;
     uint32_t rows[MAX_KEYS];
     Keys keys = {a, b, rows, 0};
-    for (uint32_t row = 0; row < count; row++) {
+    for (uint32_t row = 0; row < count; row++) rows[row] = row;
+    for (uint32_t row = 0; present && row < count; row++) {
         rows[keys.count] = row;
-        keys.count += !present || present[row];
+        keys.count += present[row];
     }
-    for (size_t row = 0; row < count; row++) answers[row] = !add && (!present || present[row]);
+    if (!present) keys.count = count;
+    if (present && !add) memcpy(answers, present, count);
+    else memset(answers, !add, count);
     for (size_t i = chain->length - add; i--;)
         keys.count = sift(vectors, chain, chain->layers + i, keys, 0);
     if (!add) {
@@ -189,11 +233,27 @@ INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, con
     static type name(int vectors, UNPACK parameters) { return call; }
 #endif
 
-WITH_AND_WITHOUT_VECTORS(int, chain_has, (const Chain *chain, Digest digest), (chain, digest),
-                         probe_layers(vectors, chain, chain->length, digest))
+WITH_AND_WITHOUT_VECTORS(int, chain_has_any, (const Chain *chain, Span item), (chain, item),
+                         probe_layers(vectors, chain, chain->length, digest_for(chain, item)))
 
-WITH_AND_WITHOUT_VECTORS(int, chain_add, (const Chain *chain, Digest digest), (chain, digest),
-                         probe_to_add(vectors, chain, digest))
+WITH_AND_WITHOUT_VECTORS(int, chain_add_any, (const Chain *chain, Span item), (chain, item),
+                         probe_to_add(vectors, chain, digest_for(chain, item)))
+
+WITH_AND_WITHOUT_VECTORS(int, line_has, (Layer *layer, Span item), (layer, item),
+                         probe_only_line(vectors, layer, item, 0))
+
+WITH_AND_WITHOUT_VECTORS(int, line_add, (Layer *layer, Span item), (layer, item),
+                         probe_only_line(vectors, layer, item, 1))
+
+INLINE int chain_has(int level, const Chain *chain, Span item) {
+    if (is_one_line(chain)) return line_has(level, chain->layers, item);
+    return chain_has_any(level, chain, item);
+}
+
+INLINE int chain_add(int level, const Chain *chain, Span item) {
+    if (is_one_line(chain) && !chain->grows) return line_add(level, chain->layers, item);
+    return chain_add_any(level, chain, item);
+}
 
 /* Takes up to MAX_KEYS, and returns how many it answered: fewer if the next needs a new layer. */
 WITH_AND_WITHOUT_VECTORS(size_t, chain_probe_many,

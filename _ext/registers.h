@@ -22,14 +22,14 @@ enum { MAX_HASHES = 256 };
 #ifdef HAVE_X86_VECTORS
 AVX512 static size_t keep_hopeful(const uint64_t *hashes, size_t count, uint64_t zeros,
                                   uint64_t *kept) {
-    size_t length = 0, i = 0;
-    for (; i + 8 <= count; i += 8) {
-        __m512i eight = _mm512_loadu_si512(hashes + i);
-        __mmask8 hopeful = _mm512_testn_epi64_mask(eight, _mm512_set1_epi64((long long)zeros));
+    size_t length = 0;
+    for (size_t i = 0; i < count; i += 8) {
+        __mmask8 given = (__mmask8)_bzhi_u32(255, count - i > 8 ? 8 : count - i);
+        __m512i eight = _mm512_maskz_loadu_epi64(given, hashes + i);
+        __mmask8 hopeful = _mm512_mask_testn_epi64_mask(given, eight, _mm512_set1_epi64(zeros));
         _mm512_storeu_si512(kept + length, _mm512_maskz_compress_epi64(hopeful, eight));
         length += count_ones(hopeful);
     }
-    while (i < count) kept[length++] = hashes[i++];
     return length;
 }
 #endif

@@ -5,6 +5,7 @@ from .compat cimport Span
 
 cdef enum:
     MAX_LEVELS = 24
+    FULL_LEAF = 128
 
 cdef struct Leaf:  # followed by `height` Links, `capacity` scores and `capacity` tags
     Leaf* previous

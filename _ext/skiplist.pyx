@@ -20,13 +20,13 @@ from .memory cimport allocate, release
 from .runtime cimport secret
 
 
-cdef size_t full_capacity = 128
+cdef size_t full_capacity = FULL_LEAF
 
 
-def use_leaf_capacity(size_t capacity=128):
+def use_leaf_capacity(size_t capacity=FULL_LEAF):
     """For tests: with small leaves, a few entries reach every split and merge."""
     global full_capacity
-    full_capacity = max(2, min(capacity, 1024))
+    full_capacity = max(2, min(capacity, <size_t>FULL_LEAF))
 
 
 cdef inline size_t leaf_size(size_t capacity, size_t height) noexcept:

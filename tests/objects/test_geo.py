@@ -33,7 +33,7 @@ def scattered_places():
 @pytest.fixture(scope="module")
 def world():
     points, index = scattered_places(), GeoIndex()
-    names = [b"%d" % i for i in range(len(points))]
+    names = [b"%d" % i + b"x" * (i // 9 % 20) for i in range(len(points))]
     index.add_many(names, lon=[lon for lon, _ in points], lat=[lat for _, lat in points])
     scores = [models.geo_score(*point) for point in points]
     places = [(s, name, models.geo_position(s)) for s, name in zip(scores, names, strict=True)]
