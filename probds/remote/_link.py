@@ -13,8 +13,10 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, TypeAlias, TypeVar
 
+import redis
 from redis import exceptions
 from redis.client import NEVER_DECODE
 
@@ -62,6 +64,39 @@ def _is_pool_full(error: BaseException) -> bool:
     return isinstance(error, exceptions.MaxConnectionsError) or str(error) == "Too many connections"
 
 
+def _plain_pool(client: Any) -> Any:
+    """The pool of a blocking client that no subclass, tracer or cache has a part in, or None."""
+    execute = getattr(client.execute_command, "__func__", None)
+    is_plain = (
+        type(client) is redis.Redis
+        and type(execute) is FunctionType
+        and execute.__globals__ is vars(redis.client)
+        and client.connection is None
+        and client.get_cache() is None
+    )
+    return client.connection_pool if is_plain else None
+
+
+def _shortcut(pool: Any, command: Command) -> Any:
+    """Send on a borrowed connection, which takes a fifth less time than the client's dispatch.
+
+    Returns None to leave the command to the client, if the pool is empty or the connection broke.
+    """
+    try:
+        connection = pool.get_connection()
+    except exceptions.ConnectionError as error:
+        if _is_pool_full(error):
+            return None
+        raise  # connecting has had its retries
+    try:
+        connection.send_command(*command)
+        return connection.read_response(disable_decoding=True)
+    except exceptions.ConnectionError:
+        return None
+    finally:
+        pool.release(connection)
+
+
 def pauses(first: float, longest: float) -> Iterator[float]:
     """Waits that double up to `longest`, jittered so that rivals drift apart."""
     while True:
@@ -70,9 +105,11 @@ def pauses(first: float, longest: float) -> Iterator[float]:
 
 
 class Script:
+    """A Lua script that never returns nil."""
+
     def __init__(self, source: str) -> None:
         self.source = source
-        self.digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+        self.digest = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest().encode()
 
 
 _REPLACE_IF = Script("""
@@ -113,6 +150,7 @@ class Link:
         self._client: Any = client
         self._known = _knowledge.setdefault(client, _Knowledge())
         self._encoder = self._client.get_encoder()
+        self._pool = _plain_pool(client)
 
     def decoded(self, data: bytes) -> bytes | str:
         """`data` as text, if the client asks for text and it is UTF-8."""
@@ -159,10 +197,13 @@ class Link:
             waited += pause
 
     async def run(self, script: Script, keys: Sequence[bytes], *args: Argument) -> Any:
+        command = "EVALSHA", script.digest, b"%d" % len(keys), *keys, *args
         try:
-            return await self.call("EVALSHA", script.digest, len(keys), *keys, *args)
+            if self._pool and (reply := _shortcut(self._pool, command)) is not None:
+                return reply
+            return await self.call(*command)
         except exceptions.NoScriptError:  # EVAL caches it, on just the node that needs it
-            return await self.call("EVAL", script.source, len(keys), *keys, *args)
+            return await self.call("EVAL", script.source, *command[2:])
 
     async def first_supported(self, ways: Mapping[str, Callable[[], Steps[T]]]) -> T:
         """Take the first way that the server has; each is named by the command it needs.

@@ -8,6 +8,7 @@ Keys  "<name>:<w|g><limit>/<window ms>:{:<key>}", one for each rate, where w is 
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import math
 import time
@@ -22,8 +23,16 @@ from probds.rates import Decision, Limits, Patience, Rate, parse_rates, throttle
 from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import REDIS_ERRORS, Command, Link, Watch, is_outage, pauses
-from probds.remote._runtime import ClientT, Driven, driven
+from probds.remote._link import (
+    REDIS_ERRORS,
+    Command,
+    Link,
+    Watch,
+    is_outage,
+    is_unsupported,
+    pauses,
+)
+from probds.remote._runtime import ClientT, Driven, Steps, driven
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 _Reply: TypeAlias = Sequence[int]  # allowed, remaining, retry after (-1 for never), reset after
@@ -99,10 +108,16 @@ class RedisLimiter(Driven[ClientT]):
             raise ValueError('burst needs algorithm="gcra" and a single rate')
         self._rules = list(dict.fromkeys(self._rule(is_gcra, rate, burst) for rate in self._rates))
         self._script = _limit_scripts.GCRA if is_gcra else _limit_scripts.SLIDING_WINDOW
-        self._script_arguments = [b"%d" % number for rule in self._rules for number in rule[1:]]
+        self._packed_rules = b"".join(_limit_scripts.RULE.pack(*rule[1:]) for rule in self._rules)
         prefix = b"%b:%b" % (prefix_bytes(name), b"g" if is_gcra else b"w")
         self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[1:3]) for rule in self._rules]
-        self._command = "RL.GCRA" if is_gcra else "RL.HIT"
+        ways = [
+            ("RL.GCRA" if is_gcra else "RL.HIT", self._by_commands),
+            ("EVALSHA", self._by_script),
+        ]
+        # A command is faster than a script, but only a script decides several rates in one trip.
+        self._ways = dict(ways if len(self._rules) == 1 else reversed(ways))
+        self._way: Callable[..., Steps[Decision]] = self._by_any_way
         self._timeout = None if timeout is None else seconds(timeout, "timeout")
         self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
         self._is_degraded = False
@@ -199,25 +214,34 @@ class RedisLimiter(Driven[ClientT]):
         ending = item_bytes(key) + b"}"
         return [prefix + ending for prefix in self._prefixes]
 
-    async def _decide(self, key: Item, cost: int, charge: bool) -> Decision:
-        keys, cost = self._keys(key), min(whole(cost, "cost", 1, 2**63 - 1), _LARGEST)
+    def _checked(self, cost: int) -> int:
+        cost = min(whole(cost, "cost", 1, 2**63 - 1), _LARGEST)
         if cost > _MOST_LOGGED and all(not r.is_gcra and cost <= r.limit for r in self._rules):
             raise ValueError(
                 f"a sliding window stores each unit of cost, so a hit can cost at most "
                 f'{_MOST_LOGGED:,}, not {cost:,}; use algorithm="gcra"'
             )
+        return cost
+
+    async def _decide(self, key: Item, cost: int, charge: bool) -> Decision:
+        keys, cost, way = self._keys(key), self._checked(cost), self._way
         try:
-            replies = await self._link.within(
-                self._timeout, keys[0], lambda link: self._ask(link, keys, cost, charge)
-            )
+            if self._timeout is None:
+                decision = await way(keys, cost, charge)
+            else:
+                work = functools.partial(way, keys, cost, charge)
+                decision = await self._link.within(self._timeout, keys[0], lambda _: work())
         except REDIS_ERRORS as error:
+            if is_unsupported(error) and way != self._by_any_way:
+                self._way = self._by_any_way  # another kind of server has taken over
+                return await self._decide(key, cost, charge)
             if self._on_outage == "raise" or not is_outage(error):
                 raise
             return self._improvise(cost, error)
         if self._is_degraded:
             self._is_degraded = False
             _log.warning("the rate limiter's server is back")
-        return _decision(replies)
+        return decision
 
     def _improvise(self, cost: int, error: Exception) -> Decision:
         if not self._is_degraded:
@@ -229,33 +253,38 @@ class RedisLimiter(Driven[ClientT]):
             return Decision(True, 0, 0, 0)
         return Decision(False, 0, _OUTAGE_RETRY, _OUTAGE_RETRY)
 
-    async def _ask(self, link: Link, keys: list[bytes], cost: int, charge: bool) -> list[_Reply]:
-        ways = {
-            "EVALSHA": lambda: link.run(
-                self._script, keys, b"1" if charge else b"0", cost, *self._script_arguments
-            ),
-            self._command: lambda: self._by_commands(link, keys, cost, charge),
-        }
-        # A command is faster than a script, but only a script decides several rates in one trip.
-        return await link.first_supported(ways if len(keys) > 1 else dict(reversed(ways.items())))
+    async def _by_any_way(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
+        """Find the way that works, and take it directly from now on."""
 
-    async def _by_commands(
-        self, link: Link, keys: list[bytes], cost: int, charge: bool
-    ) -> list[_Reply]:
-        pairs = list(zip(self._rules, keys, strict=True))
+        async def attempt(way: Callable[..., Steps[Decision]]) -> Decision:
+            decision = await way(keys, cost, charge)
+            self._way = way
+            return decision
+
+        ways = {needs: functools.partial(attempt, way) for needs, way in self._ways.items()}
+        return await self._link.first_supported(ways)
+
+    async def _by_script(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
+        request = _limit_scripts.REQUEST.pack(charge, cost) + self._packed_rules
+        reply = await self._link.run(self._script, keys, request)
+        allowed, remaining, retry_after, reset_after = _limit_scripts.REPLY.unpack(reply)
+        return Decision(allowed, int(remaining), retry_after / 1000, reset_after / 1000)
+
+    async def _by_commands(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
+        link, pairs = self._link, list(zip(self._rules, keys, strict=True))
         if not charge:
-            return [await rule.peek(link, key, cost) for rule, key in pairs]
+            return _decision([await rule.peek(link, key, cost) for rule, key in pairs])
         hits = [rule.hit(key, cost) for rule, key in pairs]
         if len(hits) == 1:
-            return [await link.call(*hits[0])]
+            return _decision([await link.call(*hits[0])])
         waits = pauses(0.001, 0.05)
         while True:  # time only ever makes room, so hits that fit now still fit at the commit
             async with link.watch(*keys) as watch:
-                replies = [await rule.peek(watch, key, cost) for rule, key in pairs]
-                if not all(reply[0] for reply in replies):
-                    return replies
-                if charged := await watch.commit(*hits):
-                    return charged
+                decision = _decision([await rule.peek(watch, key, cost) for rule, key in pairs])
+                if not decision:
+                    return decision
+                if replies := await watch.commit(*hits):
+                    return _decision(replies)
             await link.runtime.sleep(next(waits))
 
 

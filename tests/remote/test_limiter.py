@@ -41,9 +41,7 @@ def test_the_scripts_decide_as_the_local_limiters_do(server_named, flavour, kind
         in_seconds = [(limit, window / 1000) for limit, window in rates]
         shared = RedisLimiter(client, in_seconds, algorithm=algorithm, **options)
         source = shared._script.source
-        shared._script = Script(
-            source.replace("redis.call('TIME')", "redis.call('MGET', 's', 'us')")
-        )
+        shared._script = Script(source.replace("call('TIME')", "call('MGET', 's', 'us')"))
         for _ in range(400):
             now += rng.choice([0, 0, 0, 1, 100, 333, 999, 1000, 2500])
             client.mset({"s": now // 1000, "us": now % 1000 * 1000})
@@ -164,6 +162,53 @@ def test_a_flushed_script_cache_goes_unnoticed(own_site):
         answers.append(limiter.allow("ann"))
         own_site.plain.script_flush()
     assert answers == [True, True, False]
+
+
+def test_a_traced_client_sees_every_hit(real, monkeypatch):
+    seen, execute = [], redis.Redis.execute_command
+
+    @functools.wraps(execute)
+    def traced(self, *command, **options):
+        seen.append(command[0])
+        return execute(self, *command, **options)
+
+    monkeypatch.setattr(redis.Redis, "execute_command", traced)
+    limiter = RedisLimiter(real, 9, 60)
+    assert all(limiter.allow("ann") for _ in range(3))
+    assert seen.count("EVALSHA") == 3
+
+
+def test_scripts_and_commands_keep_one_limit_in_the_same_keys(server_named):
+    """Each hit goes to the other kind of server, with the key as the first one left it."""
+    with (
+        server_named("redis").client() as scripted,
+        redis.Redis("127.0.0.1", server_named("serve").port) as native,
+    ):
+        for algorithm, key in (
+            ("sliding", "limit:w9/6000000:{:a}"),
+            ("gcra", "limit:g9/6000000:{:a}"),
+        ):
+            scripted.flushall()
+            native.flushall()
+            remaining = []
+            for here, there in [(scripted, native), (native, scripted)] * 3:
+                decision = RedisLimiter(here, 9, 6000, algorithm=algorithm).hit("a", cost=2)
+                remaining.append(decision.remaining if decision else None)
+                if algorithm == "gcra":
+                    there.set(key, here.get(key))
+                else:
+                    there.zadd(key, dict(here.zrange(key, 0, -1, withscores=True)))
+            assert remaining == [7, 5, 3, 1, None, None]
+
+
+def test_a_limiter_follows_a_change_in_what_the_server_allows(own_site):
+    limiter = own_site.make(RedisLimiter, 1, 6000, on_outage="allow")
+    assert limiter.allow("ann")
+    own_site.plain.execute_command("ACL SETUSER default -@scripting")
+    with pytest.raises(redis.ResponseError, match=r"must allow RL\.HIT or EVALSHA"):
+        limiter.allow("ann")
+    own_site.plain.execute_command("ACL SETUSER default +@scripting")
+    assert not limiter.allow("ann")
 
 
 def test_a_hit_is_one_command(own_site):
