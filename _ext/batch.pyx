@@ -12,24 +12,19 @@ import sys
 from itertools import chain
 
 cimport cython
-from cpython.buffer cimport (
-    PyBUF_RECORDS_RO,
-    PyBuffer_Release,
-    PyObject_CheckBuffer,
-    PyObject_GetBuffer,
-)
+from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
+from .arrays cimport array_columns
 from .arrow cimport arrow_columns
-from .column cimport DIGESTS, INTEGERS, PADDED, column_spans, digest_spans
+from .column cimport DIGESTS, column_spans, digest_spans
 from .compat cimport Span, prefetch
 from .hashes cimport HASH_HLL
 from .items cimport (
     BYTES,
-    INTEGER,
     TEXT,
     ItemType,
     PyUnicode_CheckExact,
@@ -44,44 +39,6 @@ from .runtime cimport FREE_THREADED, MAX_WORKERS, breathe, run_together, workers
 cdef enum:
     GATHER = 4096  # objects taken from an iterator at a time
     AHEAD = 24     # objects are scattered over the heap, so each is prefetched this far ahead
-
-
-@cython.final
-@cython.internal
-cdef class ArrayColumns(Columns):
-    """A one-dimensional buffer of integers or zero-padded bytes."""
-
-    cdef Py_buffer view
-    cdef bint is_read
-
-    def __dealloc__(self):
-        PyBuffer_Release(&self.view)
-
-    cdef bint advance(self) except -1:
-        self.is_read, was_read = True, self.is_read
-        return not was_read
-
-
-cdef Columns array_columns(source):
-    """Return the column in a buffer, or None if its elements have to be read as objects."""
-    cdef ArrayColumns array = ArrayColumns.__new__(ArrayColumns)
-    PyObject_GetBuffer(source, &array.view, PyBUF_RECORDS_RO)
-    if array.view.ndim != 1:
-        raise ValueError(f"a batch has one dimension, not {array.view.ndim}; pass array.ravel()")
-    cdef bytes code = array.view.format
-    cdef Column* column = &array.column
-    column.values, column.length = <const char*>array.view.buf, array.view.shape[0]
-    column.width = array.view.itemsize
-    column.stride = array.view.strides[0] if array.view.strides else array.view.itemsize
-    column.is_swapped = code.startswith((b">", b"!"))
-    code = code.lstrip(b"@=<>!0123456789")
-    if code == b"s":
-        column.layout, column.type = PADDED, BYTES
-    elif len(code) == 1 and code in b"bhilqnBHILQN":
-        column.layout, column.type, column.is_signed = INTEGERS, INTEGER, code.islower()
-    else:
-        return None
-    return array
 
 
 def slices_as_objects(array):
@@ -128,9 +85,9 @@ cdef Batch open_batch(object source):
                 f"a numpy batch must hold integers, strings or objects, not {source.dtype}; "
                 "convert it with astype"
             )
-        if source.dtype.kind in "iuS" and not hasattr(source, "mask"):
+        if source.dtype.kind in "iuSU" and not hasattr(source, "mask"):
             batch.columns = array_columns(source)
-        else:
+        if batch.columns is None:
             batch.more = slices_as_objects(source)
     else:
         batch.columns = columns_of(source)

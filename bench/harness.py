@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-ROUNDS = 5
+ROUNDS = 9
 
 
 @dataclass

@@ -53,6 +53,10 @@ BATCHES = {
     "array.array": (lambda: array.array("h", range(-99, 99)), range(-99, 99)),
     "S": (lambda: np.array(BINARY)[::2], BINARY[::2]),
     "U": (lambda: np.array(WORDS), WORDS),
+    "U reversed": (
+        lambda: np.array([*WORDS, "\u07ff\u0800\uffff"] * 9)[::-1],
+        [*WORDS, "\u07ff\u0800\uffff"][::-1] * 9,
+    ),
     "U big-endian": (lambda: np.array(WORDS, ">U400")[::-1], WORDS[::-1]),
     "StringDType": (lambda: np.array(WORDS, np.dtypes.StringDType()), WORDS),
     "object": (lambda: np.array(WORDS + INTEGERS, object), WORDS + INTEGERS),
@@ -165,6 +169,13 @@ def test_a_bad_item_anywhere_in_a_list_changes_nothing(bad, container):
         with pytest.raises(error):
             structure.update(container([*map(str, range(9000)), bad]))
         assert structure == untouched
+
+
+def test_a_lone_surrogate_in_a_unicode_array_changes_nothing():
+    sketch = HyperLogLog()
+    with pytest.raises(UnicodeEncodeError):
+        sketch.update(np.array(["a"] * 500_000 + ["\udfff"]))
+    assert sketch.count() == 0
 
 
 def test_a_stream_that_fails_loses_none_of_the_items_before():

@@ -99,8 +99,14 @@ def test_a_published_geohash():
     assert geohash.encode_base32(lon=10.40744, lat=57.64911) == "u4pruydqqvj"
     assert geohash.decode_base32("EZS42") == pytest.approx((-5.603, 42.605), abs=1e-3)
     assert geohash.neighbours("gbsuv") == {
-        "nw": "gbsvh", "n": "gbsvj", "ne": "gbsvn", "w": "gbsuu", "e": "gbsuy",
-        "sw": "gbsus", "s": "gbsut", "se": "gbsuw",
+        "nw": "gbsvh",
+        "n": "gbsvj",
+        "ne": "gbsvn",
+        "w": "gbsuu",
+        "e": "gbsuy",
+        "sw": "gbsus",
+        "s": "gbsut",
+        "se": "gbsuw",
     }
     assert geohash.neighbours("z") == {"e": "b", "se": "8", "s": "x", "sw": "w", "w": "y"}
 

@@ -1,0 +1,4 @@
+from .column cimport Columns
+
+
+cdef Columns array_columns(object source)

@@ -1,0 +1,64 @@
+"""The pictures in docs/performance.md."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from bench.accuracy import RATES, Errors
+
+FASTER, SLOWER, BAND = "#2a6fb0", "#c8452d", "#c9dcee"
+
+
+def speed(results: list[dict[str, Any]], path: Path) -> None:
+    figure = Figure((10, 0.28 * len(results) + 1), layout="constrained")
+    axes = figure.subplots()
+    for y, row in enumerate(results):
+        ratio = row["ratio"]
+        axes.barh(y, ratio - 1, left=1, height=0.6, color=FASTER if ratio >= 1 else SLOWER)
+        rightmost = max(ratio, 1, row["bar"] or 0)
+        axes.text(rightmost * 1.08, y, f"{ratio:.{2 if ratio < 10 else 0}f}", va="center", size=8)
+    bars = [(row["bar"], y) for y, row in enumerate(results) if row["bar"]]
+    axes.plot(*zip(*bars, strict=True), "|", color="black", markersize=11, label="the bar")
+    labels = [f"{row['work']} / {row['peer']}".replace("`", "") for row in results]
+    axes.set_yticks(range(len(results)), labels, size=8)
+    axes.set(xscale="log", xlabel="the peer's time divided by ours", ylim=(len(results), -1))
+    axes.set_xticks(ticks := [0.3, 1, 3, 10, 30, 100, 300], map(str, ticks))
+    axes.axvline(1, color="grey", linewidth=0.8)
+    axes.legend(loc="upper right")
+    figure.savefig(path, dpi=90)
+
+
+def accuracy(
+    errors: dict[int, Errors], rates: dict[tuple[str, float], dict[int, float]], path: Path
+) -> None:
+    figure = Figure((11, 4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    sizes = list(errors)
+    lows, highs = (
+        np.array([np.median(e[side] - e[0]) for e in errors.values()]) for side in (1, 2)
+    )
+    left.fill_between(sizes, lows, highs, color=BAND, label="95% bounds")
+    for size, trials in errors.items():
+        shown = trials.estimates[:60]
+        left.plot([size] * len(shown), shown, ".", color=FASTER, markersize=3, alpha=0.5)
+    left.plot([], [], ".", color=FASTER, label="one trial")
+    left.set(xscale="log", ylim=(-0.04, 0.04), xlabel="distinct items", title="HyperLogLog error")
+    left.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    left.legend(loc="upper right")
+
+    for (layout, rate), measured in rates.items():
+        is_blocked = layout == "blocked"
+        style, colour = ("o-", FASTER) if is_blocked else ("s--", SLOWER)
+        label = f"{layout} layout" if rate == RATES[0] else None
+        right.plot(
+            list(measured), list(measured.values()), style, color=colour, markersize=3, label=label
+        )
+        right.axhline(
+            rate, color="grey", linewidth=0.8, label="requested" if label and is_blocked else None
+        )
+    right.set(xscale="log", yscale="log", xlabel="items", title="Scalable Bloom false positives")
+    right.legend(loc=(0.02, 0.56))
+    figure.savefig(path, dpi=90)
