@@ -20,6 +20,7 @@ _MODULES = {
     "merge": "saved",
     "serve": "serve",
     "bigkeys": "bigkeys",
+    "module-args": "module_args",
 }
 
 
