@@ -74,8 +74,12 @@ cdef extern from "module_api.h" nogil:
         Str* (*CreateString)(Ctx*, const char*, size_t) noexcept nogil
         void (*FreeString)(Ctx*, Str*) noexcept nogil
         const char* (*StringPtrLen)(const Str*, size_t*) noexcept nogil
-        int (*CreateCommand)(Ctx*, const char*, CommandProc, const char*, int, int, int) noexcept nogil
-        int (*CreateSubcommand)(Registered*, const char*, CommandProc, const char*, int, int, int) noexcept nogil
+        int (*CreateCommand)(
+            Ctx*, const char*, CommandProc, const char*, int, int, int
+        ) noexcept nogil
+        int (*CreateSubcommand)(
+            Registered*, const char*, CommandProc, const char*, int, int, int
+        ) noexcept nogil
         Registered* (*GetCommand)(Ctx*, const char*) noexcept nogil
         int (*SetCommandInfo)(Registered*, const CommandInfo*) noexcept nogil
         int (*IsKeysPositionRequest)(Ctx*) noexcept nogil

@@ -10,7 +10,10 @@ where `key` is one that it changed, so that a cluster knows the slot, and `id` i
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING
+from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport PyObject
+from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdlib cimport strtoll
 from libc.string cimport memchr, memset
 
@@ -46,6 +49,8 @@ from probds._native.resp import ReplyWriter, Status
 
 
 cdef extern from "Python.h":
+    object PyObject_Vectorcall(object function, PyObject** values, size_t count, PyObject* names)
+    long long PyLong_AsLongLongAndOverflow(object number, int* overflow)
     double PyOS_string_to_double(const char* text, char** end, void* overflow) except? -1
 
 
@@ -58,6 +63,7 @@ cdef extern from "module_entries.h":
 
 cdef enum:
     REPLAY_HEAD = 3  # words before the id
+    MOST_PLAIN_WORDS = 8
 
 cdef const char* REPLAY_NAME = "probds.replay"
 cdef const char* LOAD_NAME = "probds.load"
@@ -75,14 +81,40 @@ cdef dict by_id = {}
 cdef class Served:
     """A Command, with what every call needs of it unpacked."""
 
-    cdef object command, call
+    cdef object command, call, handler
     cdef bytes name, id, event
     cdef bint writes, movable_keys
+    cdef int plain_words  # the length of a request that needs no parsing, or 0
 
-    def __init__(self, command, bytes name):
-        self.command, self.call, self.name, self.id = command, command.call, name, command.id
+    def __init__(self, command, description):
+        self.command, self.call, self.handler = command, command.call, command.handler
+        self.name, self.id = description.name.split()[0].encode(), command.id
         self.event = command.label.encode()
         self.writes, self.movable_keys = command.writes, command.movable_keys
+        if description.is_plain and command.arity <= MOST_PLAIN_WORDS:
+            self.plain_words = command.arity
+
+    cdef object run(self, ServerContext context, Str** argv, int argc):
+        cdef PyObject* values[MOST_PLAIN_WORDS]
+        cdef int at, count = 1
+        if argc != self.plain_words:
+            request = read_request(argv, argc)
+            if argc > 1:
+                context.expect(request[1], argv[1])
+            return self.call(context, request)
+        values[0] = <PyObject*>context
+        try:
+            while count < argc:
+                word = as_bytes(argv[count])
+                Py_INCREF(word)
+                values[count] = <PyObject*>word
+                count += 1
+            if argc > 1:
+                context.expect(<object>values[1], argv[1])
+            return PyObject_Vectorcall(self.handler, values, count, NULL)
+        finally:
+            for at in range(1, count):
+                Py_XDECREF(values[at])
 
 
 cdef inline int key_flags(bint writes) noexcept:
@@ -90,7 +122,36 @@ cdef inline int key_flags(bint writes) noexcept:
 
 
 cdef list read_request(Str** argv, int argc):
-    return [as_bytes(argv[at]) for at in range(argc)]
+    cdef list request = PyList_New(argc)
+    cdef int at
+    for at in range(argc):
+        word = as_bytes(argv[at])
+        Py_INCREF(word)
+        PyList_SET_ITEM(request, at, word)
+    return request
+
+
+cdef inline bint is_small_int(item) noexcept:
+    cdef int overflow = 1
+    if type(item) is int:
+        PyLong_AsLongLongAndOverflow(item, &overflow)
+    return not overflow
+
+
+cdef bint send_integers(Ctx* ctx, reply) except -1:
+    """Send the commonest replies, which every protocol spells alike, or return False."""
+    if is_small_int(reply):
+        api.ReplyWithLongLong(ctx, reply)
+        return True
+    if type(reply) is not list:
+        return False
+    for item in <list>reply:
+        if not is_small_int(item):
+            return False
+    api.ReplyWithArray(ctx, len(<list>reply))
+    for item in <list>reply:
+        api.ReplyWithLongLong(ctx, item)
+    return True
 
 
 cdef int send_resp(Ctx* ctx, bytes resp) except -1:
@@ -135,6 +196,8 @@ cdef int send_resp(Ctx* ctx, bytes resp) except -1:
 cdef int send(Ctx* ctx, reply, bint has_changed) except -1:
     if type(reply) is bool:
         return api.ReplyWithBool(ctx, reply is True)
+    if send_integers(ctx, reply):
+        return 0
     # A replica takes an error for a sign that it has diverged, but the primary had the same one.
     if has_changed and must_obey(ctx):
         reply = OK
@@ -178,14 +241,13 @@ cdef int propagate_instead(ServerContext context, Served served, tuple request) 
 
 cdef int run(Ctx* ctx, Served served, Str** argv, int argc, time) except -1:
     """Run a client's request, or with a `time` one that PROBDS.REPLAY brought."""
-    cdef list request = read_request(argv, argc)
-    cdef ServerContext context = new_context(ctx, argv, request, served.writes)
+    cdef ServerContext context = new_context(ctx, served.writes)
     cdef bint has_changed, is_failure = False
     if time is not None:
         context.time, context.knows_time = time, True
     try:
         try:
-            reply = served.call(context, request)
+            reply = served.run(context, argv, argc)
         except BaseException as error:  # SystemExit too: the process is not the handler's to end
             reply, is_failure = error, True
         context.close()
@@ -259,10 +321,9 @@ cdef int on_load(Ctx* ctx, Str** argv, int argc) noexcept with gil:
         return SERVER_OK
     cdef ServerContext context = None
     try:
-        request = read_request(argv, argc)
-        _, key, name, data = request
+        _, key, name, data = read_request(argv, argc)
         kind = kind_named(name)
-        context = new_context(ctx, argv, request, True)
+        context = new_context(ctx, True)
         context.put(key, kind, kind.load(data))
         api.ReplicateVerbatim(ctx)
         api.ReplyWithSimpleString(ctx, "OK")
@@ -339,5 +400,5 @@ def register_commands(capsule, commands, *, replay, load, on_failure):
     create(ctx, load, on_load)
     for command, description in commands:
         create(ctx, description, entries[len(by_number)])
-        served = by_id[command.id] = Served(command, description.name.split()[0].encode())
+        served = by_id[command.id] = Served(command, description)
         by_number.append(served)

@@ -18,8 +18,6 @@ cdef class OpenKey:
 
 cdef class ServerContext:
     cdef Ctx* ctx
-    cdef Str** argv
-    cdef list request
     cdef unsigned long thread
     cdef bint may_write, knows_time
     cdef int64_t time
@@ -29,6 +27,7 @@ cdef class ServerContext:
 
     cdef int require_running(self) except -1
     cdef int64_t read_clock(self) except -1
+    cdef int expect(self, name, Str* string) except -1
     cdef OpenKey open(self, key)
     cdef OpenKey open_to_write(self, key)
     cdef void mark(self, OpenKey key) noexcept
@@ -37,4 +36,4 @@ cdef class ServerContext:
     cdef void announce(self, const char* event) noexcept
 
 
-cdef ServerContext new_context(Ctx* ctx, Str** argv, list request, bint may_write)
+cdef ServerContext new_context(Ctx* ctx, bint may_write)

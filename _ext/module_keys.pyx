@@ -7,6 +7,7 @@ one, and `changed` writes that back. `zset` works on the server's set in place.
 """
 
 cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from libc.math cimport INFINITY, isnan
@@ -64,9 +65,9 @@ cdef class OpenKey:
             self.handle = NULL
 
 
-cdef ServerContext new_context(Ctx* ctx, Str** argv, list request, bint may_write):
+cdef ServerContext new_context(Ctx* ctx, bint may_write):
     cdef ServerContext context = ServerContext.__new__(ServerContext)
-    context.ctx, context.argv, context.request, context.may_write = ctx, argv, request, may_write
+    context.ctx, context.may_write = ctx, may_write
     context.thread = PyThread_get_thread_ident()
     return context
 
@@ -90,17 +91,22 @@ cdef class ServerContext:
                 self.time = api.Milliseconds()
         return self.time
 
+    cdef int expect(self, name, Str* string) except -1:
+        """Note the request's first argument, which is nearly always the key, to save a copy."""
+        self.first = self.last = OpenKey.__new__(OpenKey)
+        self.first.name, self.first.string = name, string
+        return 0
+
     cdef OpenKey open(self, name):
         self.require_running()
         cdef OpenKey key = self.first
-        cdef Py_ssize_t at
-        if key is not None and key.name is not name and key.name != name:
-            key = None if self.others is None else self.others.get(name)
+        if key is not None and key.name is not name:
+            if type(name) is not bytes or key.name != name:
+                key = None if self.others is None else self.others.get(name)
         if key is None:
             if type(name) is not bytes:
                 raise TypeError(f"a key is bytes, not {type(name).__name__}")
             key = OpenKey.__new__(OpenKey)
-            key.name = name
             if self.first is None:
                 self.first = key
             else:
@@ -108,11 +114,7 @@ cdef class ServerContext:
                     self.others = {}
                 self.others[name] = self.last.next = key
             self.last = key
-            for at in range(1, min(len(self.request), 4)):
-                if self.request[at] is name:
-                    key.string = self.argv[at]
-            if not key.string:
-                key.string, key.owns_string = as_string(name), True
+            key.name, key.string, key.owns_string = name, as_string(name), True
         if not key.handle:  # stays NULL for a missing key in a command that only reads
             key.handle = api.OpenKey(
                 self.ctx, key.string, OPEN_READ | (OPEN_WRITE if self.may_write else 0)
@@ -258,6 +260,15 @@ cdef class ServerContext:
         return zset
 
 
+cdef inline double as_score(number) except? -1:
+    """CPython turns an int as large as a time into a double slowly."""
+    cdef int overflow = 1
+    cdef long long whole = 0
+    if type(number) is int:
+        whole = PyLong_AsLongLongAndOverflow(number, &overflow)
+    return <double>number if overflow else <double>whole
+
+
 cdef int add_member(Handle* handle, bytes member, double score) except -1:
     if isnan(score):
         raise ValueError("a score cannot be NaN")
@@ -349,7 +360,10 @@ cdef class ServerZset:
         api.ZsetRangeStop(handle)
         return score
 
-    def count(self, double low, double high):
+    def count(self, low, high):
+        return self.count_between(as_score(low), as_score(high))
+
+    cdef long long count_between(self, double low, double high) except -1:
         cdef Handle* handle = self.open().handle
         cdef long long count = 0
         if not api.ValueLength(handle) or not low <= high:
@@ -378,9 +392,9 @@ cdef class ServerZset:
         api.FreeCallReply(answer)
         return count
 
-    def add(self, bytes member not None, double score):
+    def add(self, bytes member not None, score):
         cdef OpenKey key = self.open_to_write()
-        add_member(key.handle, member, score)
+        add_member(key.handle, member, as_score(score))
         self.context.mark(key)
 
     def remove_lowest(self, long long count):

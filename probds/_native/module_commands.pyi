@@ -6,7 +6,7 @@ LOAD: bytes
 
 @final
 class Served:
-    def __init__(self, command: Any, name: bytes) -> None: ...
+    def __init__(self, command: Any, description: Any) -> None: ...
 
 def register_commands(
     capsule: object,

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from probds.commands import FAST, Command, Key, ValueType
+from probds.commands import FAST, Command, Key, Text, ValueType
 
 SHARED_TYPE = "probds-py"
 """The data type of values that cannot have one of their own. Saved files hold these names."""
@@ -29,6 +29,8 @@ class Description(NamedTuple):
     keys: list[Keys]
     summary: str
     complexity: str = "O(1)"
+    is_plain: bool = False
+    """Whether the handler takes just the words after the name, as they are."""
 
 
 def internal(name: bytes, arity: int, summary: str) -> Description:
@@ -52,7 +54,12 @@ def describe(name: str, command: Command) -> Description:
         [] if command.movable_keys else list(fixed_keys(command)),
         command.summary,
         command.complexity,
+        command.arity == len(command.grammar.args) + 1 and all(map(is_raw, command.grammar.args)),
     )
+
+
+def is_raw(argument: object) -> bool:
+    return type(argument) is Key or (type(argument) is Text and argument.parse is None)
 
 
 def fixed_keys(command: Command) -> Iterator[Keys]:
