@@ -90,7 +90,7 @@ cdef class Served:
         self.command, self.call, self.handler = command, command.call, command.handler
         self.name, self.id = description.name.split()[0].encode(), command.id
         self.event = command.label.encode()
-        self.writes, self.movable_keys = command.writes, command.movable_keys
+        self.writes, self.movable_keys = description.may_write, command.movable_keys
         if description.is_plain and command.arity <= MOST_PLAIN_WORDS:
             self.plain_words = command.arity
 

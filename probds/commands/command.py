@@ -50,6 +50,8 @@ class Trait(enum.Flag):
     """It runs before the client has authenticated."""
     NO_MULTI = enum.auto()
     """It is refused inside MULTI."""
+    CACHES = enum.auto()
+    """It counts as a read, but may store its answer in the value that it read."""
 
 
 READ = Trait(0)

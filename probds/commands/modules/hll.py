@@ -1,6 +1,6 @@
 """HyperLogLog. To every other command its value is a string, as in Redis."""
 
-from probds.commands.command import FAST, GROWS, Module
+from probds.commands.command import FAST, GROWS, Module, Trait
 from probds.commands.context import STRING, Context
 from probds.commands.grammar import Key, Many, Text
 from probds.commands.replies import OK, CommandError, Reply
@@ -64,7 +64,13 @@ def add(db: Context, key: bytes, items: list[bytes]) -> Reply:
     return 1
 
 
-@module.command("PFCOUNT", args=[Many(Key("key"))], reply="the estimate", complexity="O(1) a key")
+@module.command(
+    "PFCOUNT",
+    flags=Trait.CACHES,
+    args=[Many(Key("key"))],
+    reply="the estimate",
+    complexity="O(1) a key",
+)
 def count(db: Context, keys: list[bytes]) -> Reply:
     """Estimate the distinct items in the union of HyperLogLogs.
 

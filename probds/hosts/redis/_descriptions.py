@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from probds.commands import FAST, Command, Key, Text, ValueType
+from probds.commands.command import Trait
 
 SHARED_TYPE = "probds-py"
 """The data type of values that cannot have one of their own. Saved files hold these names."""
@@ -31,6 +32,7 @@ class Description(NamedTuple):
     complexity: str = "O(1)"
     is_plain: bool = False
     """Whether the handler takes just the words after the name, as they are."""
+    may_write: bool = True
 
 
 def internal(name: bytes, arity: int, summary: str) -> Description:
@@ -38,10 +40,11 @@ def internal(name: bytes, arity: int, summary: str) -> Description:
 
 
 def describe(name: str, command: Command) -> Description:
-    fast = FAST in command.flags
+    fast, caches = FAST in command.flags, Trait.CACHES in command.flags
     flags = {
         "write": command.writes,
         "readonly": not command.writes,
+        "may-replicate": caches,
         "deny-oom": command.grows,
         "fast": fast,
         "getkeys-api": command.movable_keys,
@@ -55,6 +58,7 @@ def describe(name: str, command: Command) -> Description:
         command.summary,
         command.complexity,
         command.arity == len(command.grammar.args) + 1 and all(map(is_raw, command.grammar.args)),
+        command.writes or caches,
     )
 
 
