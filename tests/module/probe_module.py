@@ -3,26 +3,8 @@
 import json
 import random
 
-from probds.commands import (
-    FAST,
-    GROWS,
-    NULL_ARRAY,
-    OK,
-    STRING,
-    TIMED,
-    ZSET,
-    CommandError,
-    Fields,
-    Int,
-    Key,
-    Many,
-    Module,
-    Option,
-    Pairs,
-    Status,
-    Text,
-    ValueType,
-)
+from probds import commands
+from probds.commands import FAST, GROWS, OK, TIMED, Int, Key, Many, Module, Option, Text, ValueType
 
 
 def dump(notes):
@@ -35,10 +17,7 @@ NOTES = ValueType("a list of notes", dump, json.loads, size=lambda notes: len(js
 
 module = Module("probe", types=[NOTES])
 
-SCOPE = {
-    **{kind.__name__: kind for kind in (CommandError, Fields, Pairs, Status, ValueType)},
-    **{"NOTES": NOTES, "NULL_ARRAY": NULL_ARRAY, "OK": OK, "STRING": STRING, "ZSET": ZSET},
-}
+SCOPE = {**vars(commands), "NOTES": NOTES}
 
 
 def run(db, key, code):
