@@ -53,7 +53,7 @@ static int check_version(Ctx *ctx, void *library, const char *path) {
     const char *version = get_version();
     if (strncmp(version, BUILT_FOR ".", strlen(BUILT_FOR ".")) ||
         (strstr(version, "free-threading") != NULL) != FREE_THREADED)
-        return REFUSE("%s is Python %.*s, but this probds was built for %s" BUILT_FOR ADVICE, path,
+        return REFUSE("%s is Python %.*sbut this probds was built for %s" BUILT_FOR ADVICE, path,
                       (int)strcspn(version, "("), version, FREE_THREADED ? "free-threaded " : "");
     return SERVER_OK;
 }

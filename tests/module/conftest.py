@@ -1,6 +1,6 @@
 import pytest
 
-from tests.module.harness import FLAVOURS, Client, module_server
+from tests.module.harness import FLAVOURS, Client, eventually, module_server
 
 
 @pytest.fixture(scope="session", params=FLAVOURS)
@@ -18,6 +18,7 @@ def server(flavour, tmp_path_factory):
 def db(server):
     """A client of an empty server that tests share."""
     with Client(server) as client:
-        client.flushall()
+        client.flushall()  # newer servers free on another thread, which queues our values
+        eventually(lambda: client.figure("values") == 0)
         yield client
         client("CONFIG", "SET", "maxmemory", 0, "maxmemory-policy", "noeviction")

@@ -13,6 +13,7 @@ from probds._native.memory import allocated
 from probds.commands import STRING, WRONG_TYPE, ZSET, CommandError, CommandTable
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
+from probds.commands.table import find_module
 from probds.hosts._guests import guest_table
 from probds.hosts.redis._descriptions import data_types, describe, internal
 from probds.hosts.redis._settings import Settings
@@ -63,14 +64,16 @@ def start(context: object, words: list[str]) -> None:
 
 def load_modules(settings: Settings) -> CommandTable:
     sys.path += [path for path in settings.paths if path not in sys.path]
-    try:
-        return guest_table(settings.modules, settings.prefix)
-    except ImportError as error:
-        advice = f"install it for {sys.executable}, or give its directory as path="
-        raise ImportError(f"{error}; {advice}") from error
-    except Exception:
-        log.exception("a module failed to load")
-        raise
+    for source in settings.modules:
+        try:
+            find_module(source)
+        except ImportError as error:
+            advice = f"install it for {sys.executable}, or give its directory as path="
+            raise ImportError(f"{error}; {advice}") from error
+        except BaseException as error:
+            log.exception("importing %s raised", source)
+            raise ImportError(f"module {source} failed as it was imported: {error!r}") from error
+    return guest_table(settings.modules, settings.prefix)
 
 
 def require_room(size: int) -> None:

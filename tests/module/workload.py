@@ -1,0 +1,27 @@
+"""Writes of every sort that must survive a restart or reach a replica."""
+
+HOUR = 3_600_000
+
+
+def write_everything(db, tag="a"):
+    db.many(
+        [
+            ("BF.MADD", f"grown:{tag}", *range(500)),
+            ("BF.RESERVE", f"full:{tag}", 0.01, 3, "NONSCALING"),
+            ("BF.MADD", f"full:{tag}", *range(10)),
+            ("PEXPIRE", f"full:{tag}", HOUR),
+            ("RL.HIT", f"log:{tag}", 100, HOUR, "COST", 50),
+            ("RL.HIT", f"log:{tag}", 100, HOUR),
+            ("RL.GCRA", f"bucket:{tag}", 10, HOUR, "COST", 5),
+            ("BF.REBUILD", f"rebuilt:{tag}", f"log:{tag}"),
+            ("HIST.CREATE", f"latency:{tag}", 10),
+            ("HIST.ADD", f"latency:{tag}", 3, 12, 250),
+            ("NOTE.TIME", f"notes:{tag}", HOUR),
+            ("NOTE.RANDOM", f"notes:{tag}"),
+            ("PROBE.WRITE", f"half:{tag}", "db.put(key, STRING, b'written'); 1 / 0"),
+            ("EVAL", "return redis.call('RL.HIT', KEYS[1], 9, ARGV[1])", 1, f"lua:{tag}", HOUR),
+        ]
+    )
+    transaction = db.pipeline().execute_command("RL.HIT", f"multi:{tag}", 9, HOUR)
+    transaction.execute_command("BF.ADD", f"grown:{tag}", "last").execute()
+    assert len(db.keys(f"*:{tag}")) == 10
