@@ -19,7 +19,7 @@ import mmh3
 
 from probds.remote._link import Argument, Command, Link
 
-_SHARD_BYTES = 4 << 20
+_SHARD_BYTES = 4_150_000  # with its margin, under 4 MiB: jemalloc would round more up to 5
 _LARGEST_SHARD_BYTES = 512 << 20  # Redis's limit for a string
 _MOST_SHARDS = 65536
 _SPREAD = 16  # a smaller filter is still split this far, to reach every node of a cluster

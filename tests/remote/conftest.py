@@ -11,6 +11,7 @@ import pytest
 
 from probds.hosts.server import Server
 from tests.cluster import RealCluster
+from tests.module.harness import loading
 from tests.remote.sites import Clients, Site, Style
 from tests.servers import RealServer
 
@@ -18,13 +19,14 @@ SITES = [
     ("redis", Style()),
     ("redis7", Style(is_async=True, protocol=3, decodes=True)),
     ("valkey", Style(protocol=3, decodes=True)),
-    ("redis7-cluster", Style(protocol=2, decodes=True)),
+    ("redis7-cluster", Style(decodes=True)),
     ("valkey-cluster", Style(is_async=True, protocol=3)),
+    ("redis-cluster-module", Style(is_async=True, decodes=True)),
     ("serve", Style(protocol=3)),
-    ("serve", Style(is_async=True, protocol=2, decodes=True)),
+    ("serve", Style(is_async=True, decodes=True)),
 ]
 if os.environ.get("PROBDS_EVERY_CLIENT"):
-    names = sorted({name for name, _ in SITES} | {"redis-cluster"})
+    names = sorted({name for name, _ in SITES} | {"redis-cluster", "valkey-module"})
     styles = itertools.starmap(Style, itertools.product((False, True), (2, 3), (False, True)))
     SITES = list(itertools.product(names, styles))
 
@@ -37,9 +39,11 @@ def server_named(tmp_path_factory):
         if name == "serve" and name not in servers:
             servers[name] = running.enter_context(Server())
         elif name not in servers:
-            flavour, _, shape = name.partition("-")
-            kind = RealCluster if shape == "cluster" else RealServer
-            servers[name] = running.enter_context(kind(flavour, tmp_path_factory.mktemp(name)))
+            flavour, *traits = name.split("-")
+            kind = RealCluster if "cluster" in traits else RealServer
+            options = loading(["bloom", "limit"]) if "module" in traits else []
+            server = kind(flavour, tmp_path_factory.mktemp(name), *options)
+            servers[name] = running.enter_context(server)
         return servers[name]
 
     with contextlib.ExitStack() as running:

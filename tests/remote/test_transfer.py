@@ -1,3 +1,4 @@
+import itertools
 import math
 import random
 import threading
@@ -128,6 +129,33 @@ def test_a_pull_never_joins_halves_of_two_pushes(site, monkeypatch):
             done.set()
     pusher.result()
     assert set(seen) == {(100, 0), (100, 1)}
+
+
+@pytest.mark.parametrize("change", ["add", "replace"])
+def test_a_filter_is_pulled_while_it_grows_but_not_while_it_is_replaced(server_named, change):
+    versions = [ScalableBloomFilter(100, layout="redis") for _ in range(2)]
+    for first, version in enumerate(versions):
+        version.update(range(first, 1000, 2))
+    turns, port = itertools.count(1), server_named("serve").port
+
+    class Interrupted(redis.Connection):
+        """Another client changes the key before each chunk is asked for."""
+
+        def send_command(self, *command, **options):
+            if command[0] == "BF.SCANDUMP" and change == "add":
+                other.execute_command("BF.ADD", "seen", -next(turns))
+            elif command[0] == "BF.SCANDUMP":
+                push(other, "seen", versions[next(turns) % 2])
+            super().send_command(*command, **options)
+
+    pool = redis.ConnectionPool(Interrupted, host="127.0.0.1", port=port)
+    with redis.Redis("127.0.0.1", port) as other, redis.Redis.from_pool(pool) as client:
+        push(other, "seen", versions[0])
+        if change == "add":
+            assert pull(client, "seen").contains_many(range(0, 1000, 2)).all()
+        else:
+            with pytest.raises(redis.WatchError, match="kept being replaced"):
+                pull(client, "seen")
 
 
 def test_a_push_that_fails_halfway_leaves_the_old_value_and_nothing_else(own_site):
