@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import random
+import re
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
@@ -20,13 +21,14 @@ import redis
 from redis import exceptions
 from redis.client import NEVER_DECODE
 
-from probds.remote._runtime import Client, Future, Steps, runtime_of
+from probds.remote._runtime import Client, Future, Steps, each, runtime_of
 
 T = TypeVar("T")
 Argument: TypeAlias = bytes | memoryview | str | int | float
 Command: TypeAlias = Sequence[Argument]
 
 _UNDECODED: dict[str, Any] = {NEVER_DECODE: True}
+_SCAN_PAGE = 1000
 _POOL_PATIENCE = 10.0  # seconds to wait for a free connection
 _STALL_RECHECK = 0.5  # seconds between calls to a server that has stopped answering
 
@@ -245,6 +247,18 @@ class Link:
             "DELEX": lambda: self.call("DELEX", key, "IFEQ", expected),
         }
         return bool(await self.first_supported(ways))
+
+    async def delete_prefixed(self, prefix: bytes) -> None:
+        """Walk every node with SCAN, and delete the keys that start with `prefix`."""
+        pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + b"*"
+        keys = self._client.scan_iter(pattern, _SCAN_PAGE, **_UNDECODED)
+        page: list[Command] = []
+        async for key in each(keys) if self.runtime.blocking else keys:
+            page.append(("UNLINK", key))
+            if len(page) == _SCAN_PAGE:
+                await self.pipeline(*page)
+                page.clear()
+        await self.pipeline(*page)
 
     @contextlib.asynccontextmanager
     async def watch(self, *keys: bytes) -> AsyncIterator[Watch]:

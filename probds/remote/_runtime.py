@@ -16,7 +16,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -187,6 +187,12 @@ def runtime_of(client: Client) -> Runtime:
             f"not {type(client).__name__}"
         )
     return ASYNCIO if inspect.iscoroutinefunction(client.execute_command) else BLOCKING
+
+
+async def each(items: Iterable[T]) -> AsyncIterator[T]:
+    """A plain iterable, for `async for` under either runtime."""
+    for item in items:
+        yield item
 
 
 class Driven(Generic[ClientT]):

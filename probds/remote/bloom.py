@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from redis import exceptions
@@ -23,7 +23,7 @@ from probds._native.pieces import pieces
 from probds._types import Batch, Item
 from probds.remote._keys import prefix_bytes
 from probds.remote._link import REDIS_ERRORS, Link, pauses
-from probds.remote._runtime import ClientT, Driven, driven
+from probds.remote._runtime import ClientT, Driven, driven, each
 from probds.remote._shards import Build, Visit
 from probds.storage import FormatError
 
@@ -191,7 +191,7 @@ class RedisBloomFilter(Driven[ClientT]):
         if isinstance(history, AsyncIterable):
             self._require(blocking=False, instead="a history that is not async")
             return _gathered(history)
-        return _each(pieces(history, _PIECE))
+        return each(pieces(history, _PIECE))
 
     async def _visit_all(self, batch: Batch, adding: bool) -> NDArray[np.bool_]:
         import numpy as np
@@ -310,11 +310,6 @@ class RedisBloomFilter(Driven[ClientT]):
             if build and build not in new:
                 await build.drop(self._link, self._name)
         return new
-
-
-async def _each(source: Iterable[list[bytes | None]]) -> AsyncIterator[list[bytes | None]]:
-    for piece in source:
-        yield piece
 
 
 async def _gathered(items: AsyncIterable[Item]) -> AsyncIterator[list[bytes]]:

@@ -63,9 +63,12 @@ class _Rule(NamedTuple):
         _, remaining, _, reset_after = await server.call(*self.hit(key, 0))
         if cost <= remaining:
             return 1, remaining, 0, reset_after
-        spare_ms = (self.burst - cost) * self.window_ms // self.limit  # need not be waited out
-        retry_after = max(reset_after - spare_ms, 1) if cost <= self.burst else -1
-        return 0, remaining, retry_after, reset_after
+        if cost >= self.burst:
+            return 0, remaining, reset_after if cost == self.burst else -1, reset_after
+        # The hit fits once what is in use would fit a burst that is smaller by its cost.
+        smaller = self._replace(burst=self.burst - cost)
+        _, _, retry_after, _ = await server.call(*smaller.hit(key, 0))
+        return 0, remaining, max(retry_after, 1), reset_after
 
 
 def _decision(replies: Sequence[_Reply]) -> Decision:
@@ -161,6 +164,12 @@ class RedisLimiter(Driven[ClientT]):
         """Forget a key's hits. An outage always raises here."""
         keys = self._keys(key)
         await self._link.within(self._timeout, keys[0], lambda link: link.call("UNLINK", *keys))
+
+    @driven
+    async def clear(self) -> None:
+        """Forget every key's hits. It walks the whole keyspace, so `timeout` does not apply."""
+        for prefix in self._prefixes:
+            await self._link.delete_prefixed(prefix)
 
     @driven
     async def wait(

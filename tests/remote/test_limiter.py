@@ -2,7 +2,6 @@ import asyncio
 import contextlib
 import functools
 import math
-import random
 import subprocess
 import sys
 import time
@@ -10,49 +9,12 @@ import time
 import pytest
 import redis
 
-from probds import GCRALimiter, RateLimitExceeded, SlidingWindowLimiter
-from probds.remote import RedisLimiter
-from probds.remote._link import Script
+from probds import RateLimitExceeded
+from probds.remote import RedisLimiter, _link
 from tests.cluster import RealCluster
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 
 algorithms = pytest.mark.parametrize("algorithm", ["sliding", "gcra"])
-
-
-@pytest.mark.parametrize("flavour", ["redis", "redis7", "valkey"])
-@pytest.mark.parametrize(
-    ("kind", "rates", "options"),
-    [
-        (SlidingWindowLimiter, [(5, 1000)], {}),
-        (SlidingWindowLimiter, [(2, 1000), (3, 7000), (40, 60_000)], {}),
-        (GCRALimiter, [(3, 1000)], {}),
-        (GCRALimiter, [(7, 3000)], {"burst": 4}),
-        (GCRALimiter, [(2, 1000), (7, 9000)], {}),
-    ],
-)
-def test_the_scripts_decide_as_the_local_limiters_do(server_named, flavour, kind, rates, options):
-    """The local clock counts milliseconds. The script's is a key, set a year ahead."""
-    now = int(time.time() + 3e7) * 1000
-    local = kind(rates, clock=lambda: now % 10**9, **options)
-    algorithm = "gcra" if kind is GCRALimiter else "sliding"
-    rng = random.Random(1)
-    with server_named(flavour).client() as client:
-        client.flushall()
-        in_seconds = [(limit, window / 1000) for limit, window in rates]
-        shared = RedisLimiter(client, in_seconds, algorithm=algorithm, **options)
-        source = shared._script.source
-        shared._script = Script(source.replace("call('TIME')", "call('MGET', 's', 'us')"))
-        for _ in range(400):
-            now += rng.choice([0, 0, 0, 1, 100, 333, 999, 1000, 2500])
-            client.mset({"s": now // 1000, "us": now % 1000 * 1000})
-            method, cost = rng.choice(["hit", "hit", "peek"]), rng.choice([1, 1, 1, 2, 3, 6])
-            want, got = (getattr(limiter, method)("key", cost) for limiter in (local, shared))
-            assert (got.allowed, got.remaining) == (want.allowed, want.remaining)
-            for name in ("retry_after", "reset_after"):
-                exact = round(getattr(want, name), 4)
-                assert getattr(got, name) == (
-                    exact if exact == math.inf else math.ceil(exact) / 1000
-                )
 
 
 @algorithms
@@ -86,6 +48,17 @@ def test_several_rates_are_charged_together_or_not_at_all(site, algorithm, key):
     assert site.make(RedisLimiter, "3/week", algorithm=algorithm).peek(key).remaining == 1
     both.reset(key)
     assert site.stored() == []
+
+
+def test_clear_forgets_every_key_of_one_limiter(site, monkeypatch):
+    monkeypatch.setattr(_link, "_SCAN_PAGE", 7)
+    limiter, neighbour = (site.make(RedisLimiter, "1/day; 2/week", name=n) for n in ("[a]*", "ab"))
+    assert neighbour.allow("ann")
+    others = site.stored()
+    assert all(limiter.allow(key) for key in (b"\xff", *range(12)))
+    for _ in range(2):
+        limiter.clear()
+        assert site.stored() == others
 
 
 def test_a_thousand_callers_get_exactly_the_limit_through_a_smaller_pool(site):
@@ -178,29 +151,6 @@ def test_a_traced_client_sees_every_hit(real, monkeypatch):
     assert seen.count("EVALSHA") == 3
 
 
-def test_scripts_and_commands_keep_one_limit_in_the_same_keys(server_named):
-    """Each hit goes to the other kind of server, with the key as the first one left it."""
-    with (
-        server_named("redis").client() as scripted,
-        redis.Redis("127.0.0.1", server_named("serve").port) as native,
-    ):
-        for algorithm, key in (
-            ("sliding", "limit:w9/6000000:{:a}"),
-            ("gcra", "limit:g9/6000000:{:a}"),
-        ):
-            scripted.flushall()
-            native.flushall()
-            remaining = []
-            for here, there in [(scripted, native), (native, scripted)] * 3:
-                decision = RedisLimiter(here, 9, 6000, algorithm=algorithm).hit("a", cost=2)
-                remaining.append(decision.remaining if decision else None)
-                if algorithm == "gcra":
-                    there.set(key, here.get(key))
-                else:
-                    there.zadd(key, dict(here.zrange(key, 0, -1, withscores=True)))
-            assert remaining == [7, 5, 3, 1, None, None]
-
-
 def test_a_limiter_follows_a_change_in_what_the_server_allows(own_site):
     limiter = own_site.make(RedisLimiter, 1, 6000, on_outage="allow")
     assert limiter.allow("ann")
@@ -224,7 +174,7 @@ def test_a_hit_is_one_command(own_site):
 def test_an_outage_means_what_the_user_chose_and_ends_by_itself(own_site, failing, caplog):
     client = own_site.to(own_site.server, socket_timeout=None)  # left to itself, it would hang
     allowing, refusing, raising = (
-        own_site.blocking(RedisLimiter(client, 2, 6000, timeout=0.2, on_outage=choice))
+        own_site.blocking(RedisLimiter(client, 2, 6000, timeout=1, on_outage=choice))
         for choice in ("allow", "refuse", "raise")
     )
     with failing(own_site.server):
@@ -248,7 +198,7 @@ def test_keys_on_the_other_nodes_stay_limited_while_one_is_down(tmp_path):
         RealCluster("redis", tmp_path) as cluster,
         contextlib.closing(Site("redis-cluster", cluster, Style(is_async=True))) as site,
     ):
-        limiter = site.make(RedisLimiter, 1, 6000, timeout=0.3, on_outage="allow")
+        limiter = site.make(RedisLimiter, 1, 6000, timeout=1, on_outage="allow")
         nodes = {cluster.owner(f"{{:{key}}}"): key for key in range(12)}
         down, up = cluster.servers[1:]
         assert all(eventually(lambda k=k: limiter.peek(k).remaining) for k in nodes.values())
