@@ -68,7 +68,7 @@ class _Outage(Exception):
 
 
 class CacheGuard(Driven[ClientT]):
-    """Caches `loader(key)` in Redis for at most `ttl` seconds. None from it means "not found".
+    """Caches `loader(key)` in Redis, fresh for up to `ttl` seconds. None means "not found".
 
         users = CacheGuard(client, load_user, ttl=300, name="user")
         users.get(42)

@@ -275,7 +275,8 @@ class _LeaseLock(Driven[ClientT]):
             return bool(owner == lease.token)
 
         answers = await self._ask(catch_up, self._server_timeout)
-        lease.lost = answers.count(True) < self._quorum
+        with contextlib.suppress(LockNotHeld):  # which marks the lease lost
+            self._require_majority(lease, answers)
 
     async def _withdraw(self, lease: _Lease) -> None:
         with contextlib.suppress(*REDIS_ERRORS):

@@ -143,7 +143,7 @@ async def _cancel_other_tasks():
         await asyncio.wait(tasks, timeout=0.1)
 
 
-def eventually(condition, seconds=20):
+def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"

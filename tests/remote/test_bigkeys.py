@@ -1,4 +1,8 @@
+import contextlib
 import json
+import os
+import subprocess
+import sys
 import time
 
 import pytest
@@ -72,6 +76,25 @@ def test_the_walk_keeps_to_its_rate(server, monkeypatch):
     monkeypatch.setattr(time, "sleep", naps.append)
     assert run(server, "--rate", "2").stderr == "0 big among 100 keys\n"
     assert 40 < sum(naps) <= 50
+
+
+def test_progress_is_shown_on_a_terminal(server):
+    server.plain.mset({"big": bytes(20480), **{f"key:{n}": n for n in range(299)}})
+    screen, terminal = os.openpty()
+    command = [sys.executable, "-m", "probds", "bigkeys", f"redis://127.0.0.1:{server.port}"]
+    shown = b""
+    with (
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"}
+        ) as walk,
+        open(screen, "rb", buffering=0) as reader,
+    ):
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how Linux ends a terminal
+            while data := reader.read(4096):
+                shown += data
+        assert walk.stdout.read() == b"20.0 KB\t\tstring\tbig\n"
+    assert b"300/300" in shown
 
 
 def test_key_names_stay_text(server):

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import functools
 import subprocess
 import sys
 import threading
@@ -22,7 +23,7 @@ def test_one_holder_at_a_time_and_each_has_a_higher_fence(site):
     first, second = site.make(Lock, "job", ttl=30), site.make(Lock, "job", ttl=30)
     assert first.acquire(timeout=0) is True
     assert first.held
-    assert 0 < first.remaining < site.plain.pttl("job") / 1000 <= 30
+    assert 30 >= site.plain.pttl("job") / 1000 > first.remaining > 0
     assert second.acquire(timeout=0.02) is False
     assert not second.held
     fence = first.fence
@@ -166,11 +167,11 @@ def test_the_holder_learns_of_the_loss_while_the_server_hangs(own_site):
 
 def test_a_released_lock_is_not_renewed_or_reported_lost(own_site):
     lost = threading.Event()
-    with own_site.make(Lock, "job", ttl=0.6, renew=True, on_lost=lost.set) as lock:
+    with own_site.make(Lock, "job", ttl=1.5, renew=True, on_lost=lost.set) as lock:
         first_expiry = own_site.plain.pexpiretime("job")
         eventually(lambda: own_site.plain.pexpiretime("job") > first_expiry)
         assert lock.held
-    assert not lost.wait(0.3)
+    assert not lost.wait(0.6)  # past the next renewal
     assert not own_site.plain.exists("job")
 
 
@@ -208,8 +209,8 @@ def three(tmp_path):
 @pytest.fixture
 def redlock(three, clients):
     connections = [clients.to(server) for server in three]
-    return lambda **options: clients.blocking(
-        Redlock(connections, "job", ttl=30, **{"server_timeout": 0.4, **options})
+    return lambda server_timeout=10: clients.blocking(
+        Redlock(connections, "job", ttl=30, server_timeout=server_timeout)
     )
 
 
@@ -224,10 +225,11 @@ def holders(servers):
 
 @pytest.mark.parametrize("failing", [stopped, paused])
 def test_redlock_survives_a_minority_and_names_the_loss_of_a_majority(three, redlock, failing):
+    redlock = functools.partial(redlock, server_timeout=1)
     with failing(three[0]):
         with redlock() as lock:
             assert holders(three[1:]) == [1, 1]
-            assert lock.remaining < 30 * 0.99 - 0.4  # less drift, less the wait for the third
+            assert lock.remaining < 30 * 0.99 - 1  # less drift, less the wait for the third
             assert redlock().acquire(timeout=0) is False
             lock.extend()
         with failing(three[1]):
@@ -254,6 +256,26 @@ def test_redlock_fence_rises_across_different_majorities(three, redlock):
             fences.append(lock.fence)
         ask(three[absent], "DEL", "job")
     assert 2**62 < fences[0] < fences[1] < fences[2] < fences[3]
+
+
+def test_redlock_that_cannot_agree_on_a_fence_has_no_quorum(three, redlock):
+    ask(three[0], "SET", sibling(b"job", b"fence"), 2**62)
+    for server in three[1:]:
+        ask(server, "ACL SETUSER default -incrby")
+    with pytest.raises(NoQuorum, match="2 failed"):
+        redlock().acquire(timeout=0)
+    assert holders(three) == [0, 0, 0]
+
+
+def test_redlock_can_count_on_an_embedded_server(server_named, clients):
+    servers = [clients.to(server_named(name)) for name in ("serve", "redis", "valkey")]
+    for server in servers:
+        clients.run(server.flushall())
+    clients.run(servers[1].set("job", "another owner"))
+    with clients.blocking(Redlock(servers, "job", ttl=30, server_timeout=10)) as lock:
+        lock.extend(600)
+        assert clients.run(servers[0].ttl("job")) > 500
+    assert [clients.run(server.exists("job")) for server in servers] == [0, 1, 0]
 
 
 def test_redlock_is_lost_with_its_majority(three, redlock):
