@@ -87,7 +87,7 @@ def test_progress_is_shown_on_a_terminal(server):
         subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"}
         ) as walk,
-        open(screen, "rb", buffering=0) as reader,
+        os.fdopen(screen, "rb", buffering=0) as reader,
     ):
         os.close(terminal)
         with contextlib.suppress(OSError):  # how Linux ends a terminal
