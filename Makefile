@@ -32,7 +32,7 @@ IN_CHECKED := cd $(CHECKED) && PYTHONPATH=$(CURDIR)/$(CHECKED) PYTHONMALLOC=mall
 checked: .venv/has-dev
 	PROBDS_CHECKED=1 CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		$(BIN)/python setup.py -q build --build-lib $(CHECKED)
-	cp -R README.md pyproject.toml docs examples tests $(CHECKED)
+	cp -R README.md pyproject.toml docs examples fuzz tests $(CHECKED)
 
 stubs: checked
 	$(IN_CHECKED) $(BIN)/python -m mypy.stubtest probds._native \
@@ -41,6 +41,25 @@ stubs: checked
 sanitize: checked
 	$(IN_CHECKED) $(BIN)/python -m pytest -n auto --maxprocesses 4 --capture=sys \
 		-m "not unsanitized" $(TESTS)
+
+# atheris brings ASan's and libFuzzer's runtimes, which need clang's instrumentation.
+FUZZ_SECONDS ?= 600
+TARGETS ?= saved hll chunks resp directory commands
+CORPUS ?= build/fuzz/corpus
+FUZZED := build/fuzz/tree
+# Cython adds 0 to a null pointer in calls without arguments, so that check only reports.
+GUIDED := $(SANITIZERS) -fsanitize=fuzzer-no-link -fsanitize-recover=pointer-overflow
+
+fuzz: .venv/has-fuzz
+	PROBDS_CHECKED=1 CC=clang LDSHARED="clang -shared" CFLAGS="$(GUIDED)" LDFLAGS="$(GUIDED)" \
+		$(BIN)/python setup.py -q build --build-lib $(FUZZED) --build-temp build/fuzz/temp
+	cp -R fuzz tests $(FUZZED)
+	cd $(FUZZED) && runtime=$$($(BIN)/python -c "import atheris; print(atheris.path())") && \
+	for target in $(TARGETS); do \
+		PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		LD_PRELOAD=$$runtime/asan_with_fuzzer.so $(BIN)/python -m fuzz $$target \
+			$(abspath $(CORPUS))/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 .venv/has-%: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

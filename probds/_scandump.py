@@ -14,6 +14,7 @@ from probds._native.memory import Block
 from probds.storage import FormatError, Section
 
 Layer = tuple[Section, int, int, int, float, float]
+Shape = tuple[int, int, int, int, float, float]  # a layer, with a size in place of its bits
 
 _FILTER = struct.Struct("<QIII")  # count, layers, flags, growth
 # bytes, bits, count, error rate, bits per item, probes, capacity, 0
@@ -22,6 +23,7 @@ _GROWS, _FIXED = 5, 13
 _MAX_CHUNK = 16 << 20
 _MAX_LAYERS = 2048  # each halves the error rate, so a real filter has at most 1,075
 _MAX_PROBES = 2048
+_MOST_PER_BYTE = 1024  # items; a real layer holds under 8, and estimates stay under 400
 
 
 class OffsetError(FormatError):
@@ -35,7 +37,7 @@ class OverrunError(FormatError):
 class Header(NamedTuple):
     grows: bool
     growth: int
-    shapes: list[tuple[int, int, int, int, float, float]]  # layers, with a size in place of bits
+    shapes: list[Shape]
 
     @property
     def size(self) -> int:
@@ -43,6 +45,18 @@ class Header(NamedTuple):
 
     def empty_layers(self) -> list[Layer]:
         return [(Block(shape[0]), *shape[1:]) for shape in self.shapes]
+
+
+def checked_shape(shape: Shape, *, is_blocked: bool = False) -> Shape:
+    """Hold a layer's figures to its size, so that neither sums nor the next layer get absurd."""
+    size, capacity, count, probes, rate, bits_per_item = shape
+    most = _MOST_PER_BYTE * size
+    follows_redis = 0 < bits_per_item < _MAX_PROBES and probes == math.ceil(
+        0.693147180559945 * bits_per_item
+    )
+    if not (0 < rate < 1 and 0 < capacity <= most and (is_blocked or follows_redis)):
+        raise FormatError("a layer's settings contradict each other")
+    return size, capacity, min(count, most), probes, rate, bits_per_item
 
 
 def write_header(grows: bool, growth: int, layers: Sequence[Layer]) -> bytes:
@@ -65,16 +79,11 @@ def read_header(data: bytes) -> Header:
         size, bits, count, rate, bits_per_item, probes, capacity, power_of_two = fields
         if flags not in (_GROWS, _FIXED) or power_of_two:
             raise FormatError("the filter has a layout of an old RedisBloom; rebuild it there")
-        if not (
-            0 < rate < 1
-            and 0 < bits == 8 * size
-            and bits % 64 == 0
-            and 0 < bits_per_item < _MAX_PROBES
-            and probes == math.ceil(0.693147180559945 * bits_per_item)
-        ):
+        if bits != 8 * size or bits % 64:
             raise FormatError("a layer in the BF.SCANDUMP header contradicts itself")
-        header.shapes.append((size, capacity, count, probes, rate, bits_per_item))
-    if total != sum(shape[2] for shape in header.shapes) or (header.grows and not growth):
+        header.shapes.append(checked_shape((size, capacity, count, probes, rate, bits_per_item)))
+        total -= count
+    if total or (not growth if header.grows else length > 1):
         raise FormatError("the BF.SCANDUMP header contradicts itself")
     return header
 

@@ -138,14 +138,17 @@ class _Bloom(Filter, Stored):
         cursor, data = next(pairs, (0, b""))
         if cursor != 1:
             raise FormatError("the first chunk must be BF.SCANDUMP's header, with cursor 1")
-        bloom = cls._from_header(_scandump.read_header(data))
-        layers = bloom._layers()
+        header, arrived = _scandump.read_header(data), []
         for end, data in pairs:
             if end != cursor + len(data):
                 raise FormatError(f"a chunk is missing or out of order after cursor {cursor}")
-            _scandump.write_chunk(layers, cursor := end, data)
-        if cursor != bloom.nbytes + 1:
-            raise FormatError(f"the chunks end after {cursor - 1:,} of {bloom.nbytes:,} bytes")
+            arrived.append((cursor := end, data))
+        if cursor != header.size + 1:
+            raise FormatError(f"the chunks hold {cursor - 1:,} bytes instead of {header.size:,}")
+        bloom = cls._from_header(header)  # only now, since a header alone can claim any size
+        layers = bloom._layers()
+        while arrived:
+            _scandump.write_chunk(layers, *arrived.pop())
         return bloom
 
     @staticmethod
@@ -156,7 +159,7 @@ class _Bloom(Filter, Stored):
         rate = min(2 * rate, 0.999) if header.grows else rate
         bloom = cast("BloomFilter | ScalableBloomFilter", kind.__new__(kind))
         layers = header.empty_layers()
-        bloom._set_up(False, header.grows, header.growth, max(capacity, 1), rate, layers)
+        bloom._set_up(False, header.grows, header.growth, capacity, rate, layers)
         return bloom
 
     def __eq__(self, other: object) -> bool:
@@ -189,7 +192,14 @@ class _Bloom(Filter, Stored):
         settings, *bits = sections
         is_blocked, growth, capacity, error_rate = _SETTINGS.unpack_from(settings)
         shapes = _LAYER.iter_unpack(memoryview(settings)[_SETTINGS.size :])
-        layers: list[Any] = [(part, *shape) for part, shape in zip(bits, shapes, strict=True)]
+        layers: list[Any] = [
+            (part, *_scandump.checked_shape((len(part), *shape), is_blocked=is_blocked)[1:])
+            for part, shape in zip(bits, shapes, strict=True)
+        ]
+        whole(capacity, "capacity", 1, _MAX_CAPACITY)
+        _checked_rate(error_rate, "blocked" if is_blocked else "redis")
+        if (cls._grows and error_rate / 2 == 0) or (not cls._grows and len(layers) > 1):
+            raise ValueError("its layers contradict its settings")
         bloom = cls.__new__(cls)
         bloom._set_up(is_blocked, cls._grows, growth, capacity, error_rate, layers)
         return bloom

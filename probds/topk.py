@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _SETTINGS = struct.Struct("<IIdddd")  # k, counters, half-life, total, floor, wall time of ageing
 _COUNTER = struct.Struct("<ddIB")  # count, slack, the item's size and type
+_MOST_TOTAL = 2.0**900  # far enough from infinity that no sum reaches it
 _TYPES: list[type] = [bytes, str, int]
 _PARSERS: list[Callable[[bytes], Member]] = [bytes, bytes.decode, int]
 
@@ -75,7 +76,10 @@ class TopK(Counters, Stored, kind=8):
         for other in others:
             if not isinstance(other, TopK):
                 raise TypeError(f"can only merge a TopK, not {type(other).__name__}")
-        for total, floor, _, triples in [other._export() for other in others]:
+        exports = [other._export() for other in others]
+        if self.total + sum(total for total, *_ in exports) > _MOST_TOTAL:
+            raise OverflowError("the merged counts would be too large; decay them first")
+        for total, floor, _, triples in exports:
             self._merge(total, floor, triples)
 
     def copy(self) -> Self:
@@ -118,12 +122,13 @@ class TopK(Counters, Stored, kind=8):
         settings, counters, items = map(bytes, sections)
         k, capacity, half_life, total, floor, aged_at = _SETTINGS.unpack(settings)
         triples, at = [], 0
+        most = 2 * total  # no bound exceeds the total, but for rounding
         for count, slack, size, item_type in _COUNTER.iter_unpack(counters):
-            if not (0 <= count < 2**900 and 0 <= slack < 2**900 and item_type < len(_TYPES)):
+            if not (0 <= count <= count + slack <= most and slack >= 0 and item_type < len(_TYPES)):
                 raise ValueError("a counter is out of range")
             triples.append((_PARSERS[item_type](items[at : at + size]), count, slack))
             at += size
-        if at != len(items) or not (0 <= total < 2**900 and 0 <= floor < 2**900):
+        if at != len(items) or not (total <= _MOST_TOTAL and 0 <= floor <= most):
             raise ValueError("its totals are out of range")
         sketch = cls.__new__(cls)
         sketch._set_up(k, capacity, half_life, time.monotonic)

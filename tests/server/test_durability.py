@@ -72,6 +72,20 @@ def test_keys_windows_and_expiries_survive_a_restart(tmp_path, clock, db, snapsh
         assert durable.pttl("brief") == 5000 - 1234
 
 
+@pytest.mark.parametrize("snapshot", [False, True])
+def test_a_top_list_survives_a_restart_and_goes_on_alike(tmp_path, db, snapshot):
+    items = " ".join(str(number**2 % 31) for number in range(200))
+    before = f"TOP.RESERVE t 3 COUNTERS 8\nTOP.ADD t {items}\nTOP.DECAY t 0.9"
+    after = f"TYPE t\nTOP.ADD t {items}\nTOP.LIST t\nTOP.INFO t"
+    run(db, before)
+    with opened(tmp_path) as durable:
+        run(durable, before)
+        if snapshot:
+            durable.save()
+    with opened(tmp_path) as durable:
+        assert run(durable, after) == run(db, after)
+
+
 def test_a_directory_of_format_1_still_opens(tmp_path, clock, db):
     """The fixture is WRITES, then SAVE, then WRITES less BF.RESERVE, at the clock's first time."""
     run(db, WRITES + WRITES.replace("BF.RESERVE fixed 0.1 10 NONSCALING", "PING").strip())

@@ -17,9 +17,11 @@ import logging
 import os
 import resource
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-from probds._native.resp import ReplyWriter, RequestReader
+from probds._native.resp import ProtocolError, ReplyWriter, RequestReader
+from probds._native.words import parse_int
 from probds.commands import errors
 from probds.commands.command import Command
 from probds.commands.engine import Engine, Session
@@ -31,6 +33,7 @@ log = logging.getLogger("probds")
 
 MAGIC = b"probdsJN"
 RESERVED_AHEAD = 2**20
+LATEST = 10**18  # Unix milliseconds that an engine takes from its clock
 KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 
 
@@ -156,21 +159,37 @@ class Journal:
         self.room = self._capacity = 0
 
 
-def replay(path: Path, engine: Engine) -> None:
-    """Run a journal's requests again, each at its own time."""
-    session, keyspace = Session(engine), engine.keyspace
+def entries(path: Path) -> Iterator[list[bytes]]:
     reader = RequestReader(sys.maxsize, sys.maxsize)
     for payload in frames.read_frames(path):
         reader.feed(payload)
-        for name, *request in reader:
-            if name in (b"@time", b"@sweep"):
-                keyspace.now = int(request[0])
-                if name == b"@sweep":
-                    keyspace.sweep(len(keyspace))
-            elif (command := engine.table.by_id.get(name)) is None:
-                module, _, missing = name.decode().rpartition("/")
-                raise FormatError(f"{path} holds the command {missing}; load the module {module}")
-            elif isinstance(reply := session.run(command, request), CommandError):
-                if str(reply) == errors.OUT_OF_MEMORY:
-                    raise MemoryError(f"there is not enough memory to replay {path}")
-                log.warning("%s in %s answered: %s", command.name, path, reply)
+        reader.feed(b"*1\r\n$4\r\n@end\r\n")  # an unfinished entry would swallow this
+        try:
+            commit = list(reader)
+        except ProtocolError:
+            commit = []
+        if not commit or commit.pop() != [b"@end"]:
+            raise FormatError(f"{path} holds a commit that is not a list of requests")
+        yield from commit
+
+
+def replay(path: Path, engine: Engine) -> None:
+    """Run a journal's requests again, each at its own time."""
+    session, keyspace = Session(engine), engine.keyspace
+    for name, *request in entries(path):
+        if name in (b"@time", b"@sweep"):
+            now = parse_int(request[0]) if request else None
+            if now is None or not 0 <= now <= LATEST:
+                raise FormatError(f"{path} holds a time that no clock gives")
+            keyspace.now = now
+            if name == b"@sweep":
+                keyspace.sweep(len(keyspace))
+        elif (command := engine.table.by_id.get(name)) is None:
+            module, _, missing = name.decode(errors="replace").rpartition("/")
+            raise FormatError(f"{path} holds the command {missing}; load the module {module}")
+        elif command.takes_session or not request:
+            raise FormatError(f"{path} holds a {command.name} that no server would have written")
+        elif isinstance(reply := session.run(command, request), CommandError):
+            if str(reply) == errors.OUT_OF_MEMORY:
+                raise MemoryError(f"there is not enough memory to replay {path}")
+            log.warning("%s in %s answered: %s", command.name, path, reply)

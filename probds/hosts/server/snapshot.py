@@ -37,16 +37,20 @@ def chunks(keys: Iterable[Dumped], generation: int) -> Iterator[list[bytes]]:
     yield frames.frame()
 
 
-def records(payload: bytes) -> Iterator[Dumped]:
+def records(path: Path, payload: bytes) -> Iterator[Dumped]:
     end = 0
-    while end < len(payload):
+    while end + RECORD.size <= len(payload):
         key_size, name_size, expiry, size = RECORD.unpack_from(payload, end)
         key_at = end + RECORD.size
         name_at = key_at + key_size
         data_at = name_at + name_size
         end = data_at + size
-        key, name = payload[key_at:name_at], payload[name_at:data_at].decode()
+        if end > len(payload):
+            break
+        key, name = payload[key_at:name_at], payload[name_at:data_at].decode(errors="replace")
         yield Dumped(key, name, None if expiry == NO_EXPIRY else expiry, payload[data_at:end])
+    if end != len(payload):
+        raise FormatError(f"{path} holds a record that runs past its frame")
 
 
 def load(path: Path, engine: Engine) -> int:
@@ -54,7 +58,7 @@ def load(path: Path, engine: Engine) -> int:
     generation = frames.read_generation(path, MAGIC)
     payload = None
     for payload in frames.read_frames(path):
-        for key, name, expiry, data in records(payload):
+        for key, name, expiry, data in records(path, payload):
             if (kind := engine.table.types.get(name)) is None:
                 raise FormatError(f"{path} holds a value of type {name}; load its module")
             try:

@@ -1,0 +1,51 @@
+"""The saved format. The first byte is a kind, whose sections get true checksums, or 0 for raw."""
+
+import io
+from collections.abc import Iterator
+
+from fuzz import CUT, keys, structures
+from probds import FormatError, storage
+from probds.commands.modules.bloom import BLOOM
+from probds.commands.modules.topk import TOP
+from tests.objects.samples import SAMPLES
+
+REQUESTS = {
+    BLOOM: ["BF.INFO key", "BF.MADD key x y", "BF.SCANDUMP key 0", "BF.REBUILD key none"],
+    TOP: ["TOP.INFO key", "TOP.ADD key x y", "TOP.LIST key", "TOP.DECAY key 0.1"],
+}
+"""Inside Redis, a client's RESTORE reaches these types' `load`."""
+
+
+def sealed(kind: int, sections: list[bytes]) -> bytes:
+    stream = io.BytesIO()
+    storage._write(stream, kind, sections)
+    return stream.getvalue()
+
+
+def run(data: bytes) -> None:
+    if not data:
+        return
+    saved = sealed(data[0], data[1:].split(CUT)) if data[0] else data[1:]
+    kind = storage._classes.get(int.from_bytes(saved[10:12], "little"), storage._classes[1])
+    try:
+        structure = kind.from_bytes(saved)
+    except FormatError:
+        return
+    structures.check(structure)
+    for value_type, requests in REQUESTS.items():
+        try:
+            value = value_type.load(saved)
+        except FormatError:
+            continue
+        db = keys.new_engine()
+        db.keyspace.put(b"key", value_type, value)
+        for request in requests:
+            keys.attempt(db, request.encode().split())
+        keys.check(db)
+
+
+def seeds() -> Iterator[bytes]:
+    for make in SAMPLES.values():
+        sample = make()
+        yield b"\0" + sample.to_bytes()
+        yield bytes([sample._kind]) + CUT.join(map(bytes, sample._dump()))
