@@ -6,7 +6,7 @@ is not on the way of an ordinary request. Each names the methods that its subcla
 """
 
 cimport cython
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 
 from probds._native.resp import CommandError, request_size
 
@@ -102,10 +102,19 @@ cdef class EngineCore:
 
     cdef readonly KeyIndex keyspace
     cdef public object recorder, observe_key
+    cdef public uint64_t observe_one_in
+    cdef uint64_t dice
     cdef object clock
 
     def __init__(self, KeyIndex keyspace not None, clock):
         self.keyspace, self.clock = keyspace, clock
+        self.observe_one_in = 1
+
+    @cython.final
+    cdef inline bint is_observed(self) noexcept:
+        """By chance, since every nth command could keep missing one step of a client's loop."""
+        self.dice = self.dice * 6364136223846793005ULL + 1442695040888963407ULL  # Knuth's MMIX
+        return (self.dice >> 32) * self.observe_one_in >> 32 == 0
 
     cdef int read_clock(self) except -1:
         cdef double seconds = self.clock()
@@ -181,7 +190,7 @@ cdef class Dispatcher:
         cdef int64_t changes = keyspace.changes
         cdef bint takes_session = command.takes_session
         try:
-            if self.engine.observe_key is not None:
+            if self.engine.observe_key is not None and self.engine.is_observed():
                 for key in command.keys(request):
                     self.engine.observe_key(key)
             reply = command.call(self if takes_session else <object>keyspace, request)

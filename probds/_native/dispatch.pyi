@@ -35,6 +35,7 @@ class KeyIndex:
 class EngineCore:
     recorder: Any
     observe_key: Callable[[bytes], object] | None
+    observe_one_in: int
     def __init__(self, keyspace: KeyIndex, clock: Callable[[], float]) -> None: ...
     @property
     def keyspace(self) -> KeyIndex: ...

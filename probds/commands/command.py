@@ -151,8 +151,6 @@ class Command:
 
     def _locate_keys(self) -> tuple[tuple[int, int, int], bool]:
         """Return the (first, last, step) of COMMAND INFO, and whether that misses any key."""
-        declared = [*self.grammar.args, *self.grammar.options]
-        total = sum(isinstance(part, Key) for item in declared for part in item.walk())
         first = last = step = found = 0
         for position, item in enumerate(self.grammar.args, len(self.words)):
             adjoins = not first or position == last + 1
@@ -164,7 +162,7 @@ class Command:
                     first, last, step, found = first or position, -1, width, found + 1
             if not isinstance(item, Word):
                 break
-        return (first, last, step), found < total
+        return (first, last, step), found < self.grammar.key_count
 
 
 class Module:

@@ -55,6 +55,8 @@ class Engine(EngineCore):
     recorder: Recorder | None
     observe_key: Callable[[bytes], object] | None
     """If set, it is called with each key that a command names, before the command runs."""
+    observe_one_in: int
+    """Above 1, `observe_key` sees only a random one in so many commands."""
 
     def __init__(
         self,

@@ -439,6 +439,12 @@ class Grammar:
     def fixed(self) -> bool:
         return not self.options and all(item.fixed for item in self.args)
 
+    @property
+    def key_count(self) -> int:
+        """How many keys are declared; one that repeats counts once."""
+        parts = [part for item in (*self.args, *self.options) for part in item.walk()]
+        return sum(isinstance(part, Key) for part in parts)
+
     def read(self, words: Words) -> tuple[list[object], dict[str, object]]:
         values = [item.read(words) for item in self.args]
         named: dict[str, object] = {}

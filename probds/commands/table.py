@@ -12,7 +12,7 @@ from probds.commands.context import STRING, ZSET, ValueType
 from probds.commands.replies import CommandError, quote
 
 ENTRY_POINTS = "probds.modules"
-STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit")
+STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
 
 
 def find_module(source: str) -> Module:

@@ -167,6 +167,14 @@ def test_keys_are_observed_as_commands_run(db):
     assert seen == [b"a", b"b", b"c", b"d", b"e"]
 
 
+def test_a_sample_of_commands_favours_no_step_of_a_loop(db):
+    seen = []
+    db.observe_key, db.observe_one_in = seen.append, 4
+    for key in "abcd" * 1000:
+        db.execute("GET", key)
+    assert all(200 < seen.count(key) < 300 for key in (b"a", b"b", b"c", b"d"))
+
+
 def test_rebuild_keeps_only_the_history_in_one_layer(db):
     db.execute("BF.MADD", "f", *range(1000))
     db.execute("EXPIRE", "f", 100)

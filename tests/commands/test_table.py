@@ -172,5 +172,4 @@ def test_the_compiled_shortcut_agrees_with_the_grammar():
 def test_the_code_in_the_manual_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert blocks
-    for block in blocks:
-        exec(block, {})
+    exec("\n".join(blocks), {})

@@ -181,8 +181,23 @@ def test_patterns_match_the_same_keys(ports):
             twins.compare("KEYS", pattern, order="unordered")
 
 
+@pytest.mark.parametrize("head", [["SCAN"], ["ZSCAN", "z"]])
+def test_the_same_cursors_are_refused(ports, head):
+    chance = random.Random(1)
+    pieces = [*"0001-- +\t\n\0x", str(2**63), str(2**63 + 1), str(2**64 - 1), str(2**64), "0" * 99]
+    with closing(Twins(ports, 2)) as twins:
+        twins.compare("FLUSHALL")
+        for _ in range(2000):
+            twins.compare(*head, "".join(chance.choices(pieces, k=chance.randrange(4))))
+
+
+def searches(entry):
+    """Return how a COMMAND INFO entry's key specifications find keys, without their flags."""
+    return [spec[spec.index("begin_search") :] for spec in entry[8]]
+
+
 def test_declarations_give_the_arity_and_keys_that_redis_states(ports):
-    names = [name for name in CommandTable() if not name.startswith(("BF.", "RL."))]
+    names = [name for name in CommandTable() if not name.startswith(("BF.", "RL.", "TOP."))]
     chance = random.Random(1)
     with closing(Twins(ports, 2)) as twins:
         for name in names:
@@ -190,5 +205,6 @@ def test_declarations_give_the_arity_and_keys_that_redis_states(ports):
             assert ours[:2] + ours[3:6] == real[:2] + real[3:6]
             for flag in ("write", "denyoom", "movablekeys"):
                 assert ({"status": flag} in ours[2]) == ({"status": flag} in real[2]), (name, flag)
+            assert searches(ours) == searches(real), name
         for template in TEMPLATES * 5:
             twins.compare("COMMAND", "GETKEYS", *expand(template, chance))

@@ -14,6 +14,7 @@ from probds.commands.grammar import Choice, Flag, Int, Many, Maybe, Option, Text
 from probds.commands.replies import OK, CommandError, Reply, Status
 from probds.commands.scanning import PATTERN, Matcher
 from probds.hosts.server.connection import Client
+from probds.hosts.server.hotkeys import MOST_LISTED
 
 if TYPE_CHECKING:
     from probds.hosts.server.directory import Directory
@@ -267,6 +268,17 @@ def info(client: Client, names: list[bytes]) -> Reply:
         for title, fields in sections.items()
         if everything or title.lower().encode() in wanted
     )
+
+
+@module.command(
+    "HOTTEST",
+    flags=SESSION,
+    options=[Int("COUNT", least=1, most=MOST_LISTED)],
+    reply="keys and their counts, highest first",
+)
+def hottest(client: Client, *, count: int = 10) -> Reply:
+    """List the 10, or COUNT, keys that commands have named most lately."""
+    return dict(client.server._hot_keys.sketch.top(count))
 
 
 def directory_of(client: Client) -> Directory:

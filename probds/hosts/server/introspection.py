@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 
 from probds.commands.command import Command, Module, Trait
 from probds.commands.engine import Session
-from probds.commands.grammar import Many, Text
+from probds.commands.grammar import Argument, Counted, Key, Many, Text, Word
 from probds.commands.replies import CommandError, Reply, Status
 from probds.commands.table import CommandTable
 
 module = Module("introspection", "The command table. Only the embedded server has these.")
+
+Step = tuple[str, Mapping[str, object]]
+"""One half of a key specification: its type and its settings."""
 
 NAMES = Many(Text("name"), optional=True)
 FLAG_NAMES = {
@@ -34,6 +37,45 @@ def parts_of(table: CommandTable, label: str) -> tuple[Command | None, list[str]
     return table.get(name), below
 
 
+def key_searches(command: Command) -> Iterator[tuple[Argument, Step, Step]]:
+    """Yield each declared key with where a client starts to look, and how it goes on from there."""
+    just_one = "range", {"lastkey": 0, "keystep": 1, "limit": 0}
+    for position, item in enumerate(command.grammar.args, len(command.words)):
+        start = "index", {"index": position}
+        if isinstance(item, Word):
+            yield item, start, just_one
+            continue
+        if isinstance(item, Counted):
+            yield item.parts()[0], start, ("keynum", {"keynumidx": 0, "firstkey": 1, "keystep": 1})
+        elif isinstance(item, Many):
+            rest = "range", {"lastkey": -1, "keystep": len(item.parts()), "limit": 0}
+            yield item.parts()[0], start, rest
+        break  # what follows has no fixed position
+    for option, _ in command.grammar.keywords.values():
+        if option.parts():
+            start_after = {"keyword": option.name, "startfrom": abs(command.arity)}
+            yield option.parts()[0], ("keyword", start_after), just_one
+
+
+def key_specs(command: Command) -> list[Reply]:
+    found = [search for search in key_searches(command) if isinstance(search[0], Key)]
+    if len(found) < command.grammar.key_count:
+        unknown: Step = "unknown", {}
+        found.append((Key(""), unknown, unknown))
+    specs: list[Reply] = []
+    for key, (begin, begin_spec), (find, find_spec) in found:
+        is_written = command.writes and isinstance(key, Key) and not key.read_only
+        flags = ("RW", "access", "update") if is_written else ("RO", "access")
+        specs.append(
+            {
+                "flags": set(map(Status, flags)),
+                "begin_search": {"type": begin, "spec": begin_spec},
+                "find_keys": {"type": find, "spec": find_spec},
+            }
+        )
+    return specs
+
+
 def info_entry(table: CommandTable, label: str) -> Reply:
     command, below = parts_of(table, label)
     subcommands = [info_entry(table, other) for other in below]
@@ -49,8 +91,8 @@ def info_entry(table: CommandTable, label: str) -> Reply:
     if command.movable_keys:
         flags.add("movablekeys")
     arity = -abs(command.arity) if below else command.arity
-    statuses = [set(map(Status, names)) for names in (flags, categories)]
-    return [label, arity, statuses[0], *command.key_range, statuses[1], set(), [], subcommands]
+    head = [label, arity, set(map(Status, flags)), *command.key_range]
+    return [*head, set(map(Status, categories)), set(), key_specs(command), subcommands]
 
 
 def docs_entry(table: CommandTable, label: str) -> Reply:

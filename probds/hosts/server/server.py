@@ -20,6 +20,7 @@ from probds.commands.engine import Engine
 from probds.commands.table import CommandTable
 from probds.hosts.server import admin, introspection
 from probds.hosts.server.connection import Client
+from probds.hosts.server.hotkeys import HotKeys
 from probds.hosts.server.limits import MIB, Limits
 
 if TYPE_CHECKING:
@@ -138,6 +139,7 @@ class Server:
                 )
                 cleanup.callback(self._directory.close)
             self._engine.keyspace.max_memory = self.limits.memory
+            self._hot_keys = HotKeys(self._engine, self._clock)  # not before: replay is no traffic
             listener = cleanup.enter_context(socket.create_server(address, family=family))
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # clients inherit it
             self.port = listener.getsockname()[1]
@@ -198,6 +200,7 @@ class Server:
     def _do_chores(self) -> None:
         """Take one small step of expiry and of compaction, and come back when there is more."""
         self._engine.tick()
+        self._hot_keys.pace()
         busy = self._engine.keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
         if self._directory is not None:
             self._commit()
