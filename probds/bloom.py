@@ -191,9 +191,10 @@ class _Bloom(Filter, Stored):
     def _restore(cls, sections: Sequence[Section]) -> Self:
         settings, *bits = sections
         is_blocked, growth, capacity, error_rate = _SETTINGS.unpack_from(settings)
-        shapes = _LAYER.iter_unpack(memoryview(settings)[_SETTINGS.size :])
+        stated = _LAYER.iter_unpack(memoryview(settings)[_SETTINGS.size :])
+        shapes: list[Any] = [(len(part), *shape) for part, shape in zip(bits, stated, strict=True)]
         layers: list[Any] = [
-            (part, *_scandump.checked_shape((len(part), *shape), is_blocked=is_blocked)[1:])
+            (part, *_scandump.checked_shape(shape, is_blocked=is_blocked)[1:])
             for part, shape in zip(bits, shapes, strict=True)
         ]
         whole(capacity, "capacity", 1, _MAX_CAPACITY)
