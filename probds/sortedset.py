@@ -271,6 +271,8 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
         for scores, weight in inputs:
             for member, score in scores.range():
                 score, old = _or_zero(weight * score), result.get(member)
+                if old == 0:  # or the set, to which -0 equals 0, would keep the old sign
+                    del result[member]
                 result[member] = score if old is None else _or_zero(combine(old, score))
         return result
 

@@ -27,7 +27,7 @@ COLLECTIONS = {
 
 @pytest.fixture(scope="module")
 def workers():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with (
         LocalCluster(n_workers=2, processes=True, **options) as cluster,
         Client(cluster, set_as_default=False) as client,

@@ -9,6 +9,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
+from probds._native.resp import format_double
 from probds.commands import CommandTable
 from probds.hosts.server import Server
 from tests.conformance.replay import Connection, difference, normalise
@@ -85,6 +86,7 @@ GEOSEARCH geo {FROM} {BY} [{{ASC|DESC}}] {EXTRAS}
 GEOSEARCHSTORE found geo {FROM} {BY}
 {{GEORADIUS geo <point>|GEORADIUSBYMEMBER geo <text>}} <size> <unit> {{STORE found|{EXTRAS}}}
 """.strip().splitlines()
+LONG_NUMBER = re.compile(r"-?([\d.]{16,})(e[-+]\d+)?")
 PARTS = re.compile(r"\{([^{}]*)\}|\[([^][]*)\]")
 
 
@@ -111,6 +113,20 @@ def ports(tmp_path_factory):
         yield real.port, ours.port
 
 
+def shortest_digits(reply):
+    """Undo a stated departure: Redis prints a few doubles with more digits than they need."""
+    if isinstance(reply, list):
+        return [shortest_digits(part) for part in reply]
+    if isinstance(reply, dict) and "double" in reply:
+        return {"double": shortest_digits(reply["double"])}
+    if isinstance(reply, str) and (number := LONG_NUMBER.fullmatch(reply)):
+        digits = number[1].replace(".", "").strip("0")
+        needed = repr(abs(float(reply))).split("e")[0].replace(".", "").strip("0")
+        if digits != needed and (float(reply) % 1 or abs(float(reply)) > 2**63):
+            return format_double(float(reply)).decode()
+    return reply
+
+
 class Twins:
     def __init__(self, ports, protocol):
         self.connections = [Connection("127.0.0.1", port, protocol, 30) for port in ports]
@@ -127,7 +143,8 @@ class Twins:
     def compare(self, *words, order="exact"):
         real, ours = (normalise(reply, order) for reply in self.call(*words))
         tolerance = 1e-9 if words[0].startswith("GEO") else 0
-        assert difference(real, ours, tolerance) is None, words
+        if difference(real, ours, tolerance):
+            assert difference(shortest_digits(real), ours, tolerance) is None, words
 
 
 class SameAsRedis(RuleBasedStateMachine):
@@ -168,6 +185,20 @@ class SameAsRedis(RuleBasedStateMachine):
 def test_a_state_machine_finds_no_difference(ports):
     unshrunk = settings(max_examples=100, phases=[Phase.generate], report_multiple_bugs=False)
     run_state_machine_as_test(lambda: SameAsRedis(ports), settings=unshrunk)
+
+
+@pytest.mark.parametrize(
+    "requests",
+    [
+        "ZADD z 1 a; SET z v IFNE old NX; SET z v IFEQ old XX",
+        "ZADD z 0 a; ZUNION 2 z z WEIGHTS -7 2.5 WITHSCORES; ZUNION 2 z z WEIGHTS -1 -1 WITHSCORES",
+        "ZADD z 1e23 a 4135.68741 b; ZRANGE z 0 -1 WITHSCORES",
+    ],
+)
+def test_rare_cases_get_the_same_replies(ports, requests):
+    with closing(Twins(ports, 2)) as twins:
+        for request in ("FLUSHALL", *requests.split(";")):
+            twins.compare(*request.split())
 
 
 def test_patterns_match_the_same_keys(ports):

@@ -90,13 +90,14 @@ def set_string(
     **conditions: tuple[str, object],
 ) -> Reply:
     """Store a string in place of any value. IFDEQ and IFDNE are refused."""
-    if conditions and list(conditions) == ["presence", "comparison"]:  # Redis takes the reverse
+    # Redis takes these two only in the other order, and then tests presence first.
+    if conditions and list(conditions) == ["presence", "comparison"]:
         raise CommandError(errors.SYNTAX)
     at = None
     if expiry and expiry[0] != "keepttl":
         at = expiry_time(db, expiry[0], NUMBER.convert(expiry[1]), "set")
     old = db.get(key, STRING) if get else None
-    met = not conditions or all(holds(db, key, *one) for one in conditions.values())
+    met = not conditions or all(holds(db, key, *one) for one in reversed(conditions.values()))
     if met:
         db.put(key, STRING, value, keep_expiry=expiry is not None)
         if at is not None:
