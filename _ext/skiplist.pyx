@@ -60,6 +60,15 @@ cdef inline void prefetch_entries(const Leaf* leaf) noexcept nogil:
         prefetch(<const char*>scores_of(leaf) + 64 * line)
 
 
+cdef inline void prefetch_entry(const Link* top, size_t index) noexcept nogil:
+    """Fetch an entry along with its leaf's header, not after it. A search enters by the top."""
+    cdef size_t scores = <size_t>(top + 1), tags = scores + 8 * FULL_LEAF
+    prefetch(<void*>(tags + 4 * index))
+    prefetch(<void*>(tags + 4 * index + 36))
+    prefetch(<void*>(scores + 8 * index))
+    prefetch(<void*>(scores + 8 * index + 64))
+
+
 cdef inline size_t seek_nothing(Path* path) noexcept nogil:
     path.leaves[0], path.ranks[0], path.index = NULL, 0, 0
     return 0
@@ -78,6 +87,8 @@ cdef size_t seek_rank(const Skiplist* entries, size_t rank, Path* path) noexcept
         while passed + link.span <= rank and link.next:
             leaf, passed = link.next, passed + link.span
             link = links_of(leaf) + level
+            if rank - passed < FULL_LEAF:
+                prefetch_entry(link, rank - passed)
         path.leaves[level], path.ranks[level] = leaf, passed
     path.index = rank - passed
     return rank

@@ -9,6 +9,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport isnan
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -53,7 +54,6 @@ from .skiplist cimport (
     Path,
     cursor_at_rank,
     score_at,
-    scores_of,
     seek_score,
     step_forward,
     tag_at,
@@ -138,6 +138,11 @@ cdef bint take(ScoredMembers target, member, double* score) except -1:
     return slot != NULL
 
 
+cdef inline PyObject* owned(value) noexcept:
+    Py_INCREF(value)
+    return <PyObject*>value
+
+
 @cython.final
 @cython.internal
 @cython.freelist(2)
@@ -163,23 +168,26 @@ cdef class Gathered:
             self.capacity = 2 * pairs
         return 0
 
-    cdef inline void keep(self, value) noexcept:
-        Py_INCREF(value)
-        self.objects[self.count] = <PyObject*>value
-        self.count += 1
+    cdef inline int append_score(self, double score) except -1:
+        """Begin a pair. Its member comes later, once its record has been fetched."""
+        self.objects[self.count], self.objects[self.count + 1] = NULL, owned(score)
+        self.count += 2
+        return 0
 
-    cdef inline int append(self, const char* records, Ref ref, double score) except -1:
-        self.keep(item_object(record_key(records, ref), <ItemType>record_type(records, ref)))
-        self.keep(score)
+    cdef inline int set_member(self, size_t pair, const char* records, Ref ref) except -1:
+        member = item_object(record_key(records, ref), <ItemType>record_type(records, ref))
+        self.objects[2 * pair] = owned(member)
         return 0
 
     cdef list pairs(self, bint reverse):
         cdef size_t i, count = self.count // 2
         cdef list pairs = PyList_New(count)
-        for i in range(count):
-            pair = <object>self.objects[2 * i], <object>self.objects[2 * i + 1]
-            Py_INCREF(pair)
-            PyList_SET_ITEM(pairs, count - 1 - i if reverse else i, pair)
+        for i in reversed(range(count)):
+            pair = PyTuple_New(2)
+            self.count -= 2  # the tuple takes over these references
+            PyTuple_SET_ITEM(pair, 0, <object>self.objects[2 * i])
+            PyTuple_SET_ITEM(pair, 1, <object>self.objects[2 * i + 1])
+            PyList_SET_ITEM(pairs, count - 1 - i if reverse else i, <object>owned(pair))
         return pairs
 
 
@@ -187,20 +195,22 @@ cdef int use_range(
     Scored* scored, size_t start, size_t count, int actions, Gathered found
 ) except -1:
     cdef const char* records = scored.members.records.data
-    cdef Cursor cursor, ahead
-    cdef size_t i, fetched = 0
+    cdef Ref refs[32]
+    cdef Cursor cursor
+    cdef size_t i, group, done = 0
     if actions & READ and count:
-        cursor = ahead = cursor_at_rank(&scored.entries, start)
-        prefetch(scores_of(cursor.leaf) + cursor.index)
+        cursor = cursor_at_rank(&scored.entries, start)
         found.reserve(count)
-        for i in range(count):
-            while fetched < min(count, i + 16):
-                prefetch(records + 8 * <size_t>tag_at(ahead))
-                prefetch(records + 8 * <size_t>tag_at(ahead) + 15)
-                step_forward(&ahead)
-                fetched += 1
-            found.append(records, tag_at(cursor), score_at(cursor))
-            step_forward(&cursor)
+        while (group := min(count - done, <size_t>32)):
+            for i in range(group):
+                refs[i] = tag_at(cursor)
+                prefetch(records + 8 * <size_t>refs[i])
+                prefetch(records + 8 * <size_t>refs[i] + 15)
+                found.append_score(score_at(cursor))
+                step_forward(&cursor)
+            for i in range(group):
+                found.set_member(done + i, records, refs[i])
+            done += group
     if actions & REMOVE:
         scored_remove_range(scored, start, count)
     return 0
@@ -390,8 +400,8 @@ cdef class ScoredMembers:
             found.reserve(refs.size // sizeof(Ref))
             for i in range(refs.size // sizeof(Ref)):
                 ref = (<Ref*>refs.data)[i]
-                score = score_of(&self.scored, ref)
-                found.append(self.scored.members.records.data, ref, score)
+                found.append_score(score_of(&self.scored, ref))
+                found.set_member(i, self.scored.members.records.data, ref)
         finally:
             gate_leave(&self.gate)
             buffer_release(&refs)

@@ -44,7 +44,7 @@ def sorted_set() -> Iterator[Row]:
     set_theirs((order, scores), pairs)
 
     def row(work: str, items: int, ours: Side, theirs: Side, bar: float, goal: float) -> Row:
-        return Row(f"Sorted set, {work}", items, ours, [theirs], bar, goal, rounds=3)
+        return Row(f"Sorted set, {work}", items, ours, [theirs], bar, goal, rounds=5)
 
     yield row(
         "insert",
@@ -106,7 +106,9 @@ def sorted_set() -> Iterator[Row]:
 
 def geohashes() -> Iterator[Row]:
     _, lon, lat = cities()
-    points = list(zip(lon.tolist(), lat.tolist(), strict=True))
+    # Few enough pairs to stay in the cache, or fetching them would cost as much as encoding.
+    points = list(zip(lon[-5000:].tolist(), lat[-5000:].tolist(), strict=True))
+    points = (points * (len(lon) // len(points) + 1))[-len(lon) :]
 
     def ours(_: None) -> int:
         encode = geohash.encode
