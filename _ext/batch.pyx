@@ -20,7 +20,7 @@ from libc.string cimport memset
 
 from .arrays cimport array_columns
 from .arrow cimport arrow_columns
-from .column cimport DIGESTS, column_spans, digest_spans
+from .column cimport DIGESTS, column_spans, digest_signed, digest_spans
 from .compat cimport Span, prefetch
 from .hashes cimport HASH_HLL
 from .items cimport (
@@ -28,6 +28,7 @@ from .items cimport (
     TEXT,
     ItemType,
     PyUnicode_CheckExact,
+    integer_in_place,
     plain_item,
     read_plain,
     span_in_place,
@@ -124,24 +125,37 @@ cdef inline size_t spans_in_place(
     return count
 
 
+cdef inline size_t integers_in_place(
+    PyObject** objects, size_t count, size_t available, uint64_t* integers
+) noexcept nogil:
+    cdef size_t i
+    for i in range(count):
+        if i + AHEAD < available:
+            prefetch(<char*>objects[i + AHEAD] + 16)
+        if not integer_in_place(objects[i], integers + i):
+            return i
+    return count
+
+
 cdef void hash_share(void* argument) noexcept nogil:
     cdef Share* share = <Share*>argument
     cdef Span spans[64]
-    cdef size_t wanted, count, done = 0
-    while done < share.count:
-        wanted = min(<size_t>64, share.count - done)
-        count = spans_in_place(share.objects + done, wanted, share.count - done, spans)
-        digest_spans(spans, count, share.kind, share.a + done, share.b + done)
+    cdef uint64_t integers[128]
+    cdef size_t left, count = 1, done = 0
+    while count and (left := share.count - done):
+        if (count := spans_in_place(share.objects + done, min(<size_t>64, left), left, spans)):
+            digest_spans(spans, count, share.kind, share.a + done, share.b + done)
+        else:
+            count = integers_in_place(share.objects + done, min(<size_t>128, left), left, integers)
+            digest_signed(integers, count, share.kind, share.a + done, share.b + done)
         done += count
-        if count < wanted:
-            break
     share.done = done
 
 
 cdef size_t hash_in_place(
     PyObject** objects, size_t count, HashKind kind, uint64_t* a, uint64_t* b
 ) noexcept:
-    """Hash leading ASCII str and bytes objects on all cores, and return how many there were.
+    """Hash leading ASCII str, bytes and int objects on all cores, and return how many there were.
 
     This thread keeps the GIL, so the objects stay as they are while the others read them.
     """

@@ -48,6 +48,9 @@ cdef void column_spans(const Column* column, size_t start, size_t count, Spans* 
 cdef void column_digests(
     const Column* column, size_t start, size_t count, HashKind kind, Digests* out
 ) noexcept nogil
+cdef void digest_signed(
+    const uint64_t* integers, size_t count, HashKind kind, uint64_t* a, uint64_t* b
+) noexcept nogil
 cdef void digest_spans(
     const Span* spans, size_t count, HashKind kind, uint64_t* a, uint64_t* b
 ) noexcept nogil

@@ -102,6 +102,12 @@ cdef void digest_spans(
     hash_spans(vector_level, kind, spans, count, a, b)
 
 
+cdef void digest_signed(
+    const uint64_t* integers, size_t count, HashKind kind, uint64_t* a, uint64_t* b
+) noexcept nogil:
+    hash_integers(vector_level, kind, integers, True, count, a, b)
+
+
 cdef void digest_integers(
     const Column* column, size_t start, size_t count, HashKind kind, Digests* out
 ) noexcept nogil:

@@ -1,4 +1,5 @@
 from cpython.object cimport PyObject
+from libc.stdint cimport uint64_t
 
 from .compat cimport Span
 from .hashes cimport DECIMAL_ROOM
@@ -19,7 +20,15 @@ cdef extern from "Python.h":
         *size = (size_t)PyBytes_GET_SIZE(item);
         return 1;
     }
+
+    /* Likewise, the value of an exact int of 64 bits. */
+    static inline int integer_in_place(PyObject *item, uint64_t *value) {
+        int overflow = 1;
+        if (PyLong_CheckExact(item)) *value = PyLong_AsLongLongAndOverflow(item, &overflow);
+        return !overflow;
+    }
     """
+    bint integer_in_place(PyObject* item, uint64_t* value) nogil
     bint span_in_place(PyObject* item, const char** data, size_t* size) nogil
     bint PyUnicode_CheckExact(PyObject* item) nogil
 

@@ -19,8 +19,6 @@ from .hashes cimport decimal_text, load_tail
 cdef extern from "Python.h":
     object PyUnicode_New(Py_ssize_t size, Py_UCS4 highest)
     void* PyUnicode_1BYTE_DATA(object text)
-    bint PyLong_CheckExact(PyObject* item)
-    long long PyLong_AsLongLongAndOverflow(PyObject* item, int* overflow)
 
 
 @cython.final
@@ -34,13 +32,10 @@ cdef class LongInteger:
 cdef bint read_plain(PyObject* source, Span* span, ItemType* type, char* room) except -1:
     """Read a plain item, spelling an int into `room`. Return False for any other object."""
     cdef Py_ssize_t size
-    cdef long long value
-    cdef int overflow
-    if PyLong_CheckExact(source):
-        value = PyLong_AsLongLongAndOverflow(source, &overflow)
-        span[0] = decimal_text(<uint64_t>value, True, room)
-        type[0] = INTEGER
-        return not overflow
+    cdef uint64_t value
+    if integer_in_place(source, &value):
+        span[0], type[0] = decimal_text(value, True, room), INTEGER
+        return True
     type[0] = TEXT if PyUnicode_CheckExact(source) else BYTES
     if span_in_place(source, &span.data, &span.size):
         return True
@@ -58,7 +53,8 @@ cdef bint read_plain(PyObject* source, Span* span, ItemType* type, char* room) e
 cdef object plain_item(object source):
     """Return an immutable object with the same bytes that `read_plain` accepts."""
     cdef LongInteger long_integer
-    if type(source) is bytes:
+    cdef uint64_t value
+    if type(source) is bytes or integer_in_place(<PyObject*>source, &value):
         return source
     if isinstance(source, str):
         source = PyUnicode_FromObject(source)

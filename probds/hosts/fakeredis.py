@@ -29,7 +29,7 @@ try:
     from fakeredis.model import AfterAny, BaseModel, BeforeAny, ZSet
 except ImportError as error:
     raise ImportError(
-        f"{error}; `pip install 'probds[fakeredis]'` installs a fakeredis that probds can extend"
+        f"{error}; probds's `fakeredis` extra installs a version that it can extend"
     ) from error
 
 __all__ = ["mount"]

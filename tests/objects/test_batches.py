@@ -21,6 +21,7 @@ EDGES = [sign * (10**power + step) for power in range(19) for step in (-1, 0) fo
 INTEGERS = [*EDGES, -(2**63), 2**63 - 1, *range(600)]
 WORDS = ["", "é", "日本語" * 30, "🙂 a\0b", *("x" * size + str(size) for size in range(300))]
 BINARY = [word.encode() for word in WORDS]
+MIXED = [*INTEGERS[:200], "a", -1, b"b", 2, "c", 2**63, *INTEGERS, -(2**63) - 1, 3]
 WITH_NULLS = [None if i % 3 == 1 else word for i, word in enumerate(WORDS)]
 
 
@@ -39,6 +40,8 @@ def unaligned(values):
 
 BATCHES = {
     "list": (lambda: WORDS + INTEGERS + BINARY, WORDS + INTEGERS + BINARY),
+    "list of ints": (lambda: INTEGERS, INTEGERS),
+    "mixed list": (lambda: MIXED, MIXED),
     "tuple": (lambda: tuple(WORDS), WORDS),
     "generator": (lambda: (word for word in WORDS), WORDS),
     "dict": (lambda: dict.fromkeys(WORDS), WORDS),
