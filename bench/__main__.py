@@ -20,7 +20,6 @@ parser.add_argument("--plots", type=Path, metavar="DIRECTORY", help="draw speed 
 
 def run(study: str, pictures: Path | None) -> None:
     if study in WITH_SERVERS:
-        print(flush=True)
         subprocess.run([sys.executable, "-m", f"bench.{study}"], check=True)
     elif study == "accuracy":
         errors, rates = accuracy.hyperloglog(), accuracy.bloom()

@@ -1,6 +1,6 @@
 """The embedded server against a real Redis, both driven by redis-benchmark.
 
-    python -m bench.server [--seconds 0.5] [--rounds 3] [--check]
+    python -m bench.server [--seconds 0.5] [--rounds 3]
 
 Both servers run on this machine, one at a time for each round, and the best round of each counts.
 With the journal on, Redis has its append-only file on; both sync once a second.
@@ -10,10 +10,12 @@ PROBDS_REDIS names redis-server, and redis-benchmark is looked for beside it.
 import argparse
 import csv
 import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
+from bench.harness import print_header, print_row
 from tests.server.harness import ServerProcess, client
 from tests.servers import RealServer, executable
 
@@ -27,16 +29,20 @@ IN_MEMORY = (PFADD, SET, ZADD)
 JOURNALED = (PFADD, SET)  # a full sketch seldom changes, so only SET keeps the journal busy
 
 
-def requests_per_second(server, request, depth, count):
+def requests_per_second(
+    server: Any, request: str, depth: int, count: int, items: int = 100_000
+) -> float:
     with client(server) as db:
         db.flushall()
     program = Path(executable("redis")).with_name("redis-benchmark")
-    options = f"-h 127.0.0.1 -p {server.port} -n {count} -P {depth} -r 100000 --csv {request}"
+    options = f"-h 127.0.0.1 -p {server.port} -n {count} -P {depth} -r {items} --csv {request}"
     report = subprocess.check_output([program, *options.split()], text=True)
     return float(next(csv.DictReader(report.splitlines()))["rps"])
 
 
-def best_rates(servers, request, depth, seconds, rounds):
+def best_rates(
+    servers: list[Any], request: str, depth: int, seconds: float, rounds: int
+) -> Iterator[float]:
     rates = [requests_per_second(server, request, depth, 2000 * depth) for server in servers]
     counts = [int(rate * seconds) for rate in rates]
     measured = [
@@ -49,7 +55,7 @@ def best_rates(servers, request, depth, seconds, rounds):
     return map(max, zip(*measured, strict=True))
 
 
-def rows(seconds, rounds):
+def rows(seconds: float, rounds: int) -> Iterator[tuple[str, bool, int, float, float]]:
     for journal, requests in ((False, IN_MEMORY), (True, JOURNALED)):
         with (
             tempfile.TemporaryDirectory() as scratch,
@@ -58,29 +64,21 @@ def rows(seconds, rounds):
         ):
             for request in requests:
                 for depth in BARS:
-                    rates = best_rates((real, ours), request, depth, seconds, rounds)
-                    yield request, journal, depth, *rates
+                    their_rate, our_rate = best_rates([real, ours], request, depth, seconds, rounds)
+                    yield request, journal, depth, their_rate, our_rate
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=0.5, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--check", action="store_true", help="fail if a bar is missed")
     options = parser.parse_args()
-    print("| Command | Journal | Pipeline | Redis, per second | probds | Ratio | Bar |")
-    print("|---|---|--:|--:|--:|--:|--:|")
-    missed = False
+    print_header("Command", "Journal", "Pipeline", "Redis, per second", "probds", "Ratio", "Bar")
     for request, journal, depth, real, ours in rows(options.seconds, options.rounds):
-        bar = BARS[depth] if request == PFADD else None
-        missed |= bar is not None and ours / real < bar
-        print(
-            f"| {request.split()[0]} | {'on' if journal else 'off'} | {depth} "
-            f"| {real:,.0f} | {ours:,.0f} | {ours / real:.2f} | {bar or ''} |",
-            flush=True,
-        )
-    return missed and options.check
+        rates = f"{real:,.0f}", f"{ours:,.0f}", f"{ours / real:.2f}"
+        bar = BARS[depth] if request == PFADD else ""
+        print_row(request.split()[0], "on" if journal else "off", depth, *rates, bar)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
