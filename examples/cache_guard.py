@@ -11,7 +11,9 @@ import sqlite3
 import sys
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import redis
 
@@ -22,11 +24,13 @@ PRODUCTS = 20
 SHOPPERS = 16
 TTL = 1.0
 
+Getter = Callable[[int], Any]
+
 
 class Shop:
     """The database. A query takes 20 ms, as it might across a network, and is counted."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         self.queries = 0
         self._busy = threading.Lock()
         self._db = sqlite3.connect(":memory:", check_same_thread=False)
@@ -34,10 +38,10 @@ class Shop:
         rows = [(n, f"product {n}") for n in range(PRODUCTS)]
         self._db.executemany("INSERT INTO product VALUES (?, ?)", rows)
 
-    def ids(self):
+    def ids(self) -> list[int]:
         return [row[0] for row in self._db.execute("SELECT id FROM product")]
 
-    def load(self, product_id):
+    def load(self, product_id: int) -> Any:
         time.sleep(0.02)
         with self._busy:
             self.queries += 1
@@ -45,8 +49,8 @@ class Shop:
         return row and {"id": product_id, "name": row[0]}
 
 
-def plain_cache(client, shop, name):
-    def get(product_id):
+def plain_cache(client: redis.Redis, shop: Shop, name: str) -> Getter:
+    def get(product_id: int) -> Any:
         if cached := client.get(f"{name}:{product_id}"):
             return json.loads(cached)
         if product := shop.load(product_id):
@@ -56,19 +60,19 @@ def plain_cache(client, shop, name):
     return get
 
 
-def guarded_cache(client, shop, name):
+def guarded_cache(client: redis.Redis, shop: Shop, name: str) -> Getter:
     known = BloomFilter(capacity=1000, error_rate=0.001)
     known.update(shop.ids())
     return CacheGuard(client, shop.load, ttl=TTL, name=name, known=known).get
 
 
-def flood_of_missing_keys(get, shop):
+def flood_of_missing_keys(get: Getter, shop: Shop) -> int:
     with ThreadPoolExecutor(SHOPPERS) as pool:
         assert not any(pool.map(get, range(10_000, 10_500)))
     return shop.queries
 
 
-def mass_expiry(get, shop):
+def mass_expiry(get: Getter, shop: Shop) -> int:
     for product_id in range(PRODUCTS):
         get(product_id)
     time.sleep(TTL)
@@ -79,7 +83,7 @@ def mass_expiry(get, shop):
     return shop.queries
 
 
-def main(url):
+def main(url: str) -> None:
     troubles = {
         "500 requests for ids that do not exist": flood_of_missing_keys,
         f"{PRODUCTS} keys expire under {SHOPPERS} shoppers": mass_expiry,

@@ -12,20 +12,32 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
-from probds.commands import FAST, GROWS, OK, CommandError, Float, Key, Many, Module, ValueType
+from probds.commands import (
+    FAST,
+    GROWS,
+    OK,
+    CommandError,
+    Context,
+    Float,
+    Key,
+    Many,
+    Module,
+    Status,
+    ValueType,
+)
 
 
 @dataclass
 class Histogram:
     width: float
-    bins: Counter = field(default_factory=Counter)
+    bins: Counter[int] = field(default_factory=Counter)
 
 
-def dump(histogram):
+def dump(histogram: Histogram) -> bytes:
     return json.dumps({"width": histogram.width, "bins": list(histogram.bins.items())}).encode()
 
 
-def load(data):
+def load(data: bytes) -> Histogram:
     saved = json.loads(data)
     bins = {int(index): int(count) for index, count in saved["bins"]}
     return Histogram(float(saved["width"]), Counter(bins))
@@ -36,7 +48,7 @@ HISTOGRAM = ValueType("histogram", dump, load, size=lambda histogram: 100 * len(
 module = Module("histogram", "Counts of values in bins.", types=[HISTOGRAM])
 
 
-def existing(db, key):
+def existing(db: Context, key: bytes) -> Histogram:
     if (histogram := db.get(key, HISTOGRAM)) is None:
         raise CommandError("ERR no such histogram")
     return histogram
@@ -45,7 +57,7 @@ def existing(db, key):
 @module.command(
     "HIST.CREATE", flags=GROWS | FAST, args=[Key("key"), Float("width", above=1e-9, below=1e18)]
 )
-def create(db, key, width):
+def create(db: Context, key: bytes, width: float) -> Status:
     """Create an empty histogram."""
     if db.get(key, HISTOGRAM) is not None:
         raise CommandError("ERR the histogram exists")
@@ -56,7 +68,7 @@ def create(db, key, width):
 @module.command(
     "HIST.ADD", flags=GROWS, args=[Key("key"), Many(Float("value", above=-1e18, below=1e18))]
 )
-def add(db, key, values):
+def add(db: Context, key: bytes, values: list[float]) -> int:
     """Count values, and return how many there are in all."""
     histogram = existing(db, key)
     histogram.bins.update(math.floor(value / histogram.width) for value in values)
@@ -65,7 +77,7 @@ def add(db, key, values):
 
 
 @module.command("HIST.QUANTILE", args=[Key("key"), Float("fraction", above=0, below=1)])
-def quantile(db, key, fraction):
+def quantile(db: Context, key: bytes, fraction: float) -> float | None:
     """Return the upper edge of the bin that holds that fraction of the values."""
     histogram = existing(db, key)
     wanted = fraction * histogram.bins.total()

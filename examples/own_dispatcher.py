@@ -2,15 +2,19 @@
 
 import math
 import time
+from typing import Any
 
-from probds.commands import WRONG_TYPE, CommandError, CommandTable, Context
+from probds.commands import WRONG_TYPE, CommandError, CommandTable, Context, ValueType
+
+Kind = ValueType[Any]
 
 
 class Store(Context):
-    def __init__(self):
-        self.values, self.deadlines = {}, {}
+    def __init__(self) -> None:
+        self.values: dict[bytes, tuple[Kind, Any]] = {}
+        self.deadlines: dict[bytes, float] = {}
 
-    def get(self, key, kind):
+    def get(self, key: bytes, kind: Kind) -> Any:
         if self.deadlines.get(key, math.inf) < self.now:
             self.delete(key)
         held, value = self.values.get(key, (kind, None))
@@ -18,23 +22,23 @@ class Store(Context):
             raise CommandError(WRONG_TYPE)
         return value
 
-    def put(self, key, kind, value, *, keep_expiry=False):
+    def put(self, key: bytes, kind: Kind, value: Any, *, keep_expiry: bool = False) -> None:
         self.values[key] = kind, value
         if not keep_expiry:
             self.expire(key, None)
 
-    def delete(self, key):
+    def delete(self, key: bytes) -> bool:
         self.deadlines.pop(key, None)
         return self.values.pop(key, None) is not None
 
-    def expire(self, key, at):
+    def expire(self, key: bytes, at: int | None) -> None:
         self.deadlines[key] = math.inf if at is None else at
 
 
 table, store = CommandTable(["hll", "bloom", "zset", "geo", "limit"]), Store()
 
 
-def dispatch(line):
+def dispatch(line: str) -> Any:
     request = line.encode().split()
     store.now = time.time_ns() // 1_000_000
     return table.resolve(request).call(store, request)
