@@ -15,7 +15,7 @@ from cpython.exc cimport PyErr_WarnEx
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport UINT64_MAX, uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from .batch cimport STRETCH, Batch, open_batch
@@ -171,7 +171,7 @@ cdef class Filter:
         cdef size_t size = self.chain.length * sizeof(Layer)
         self.chain.layers = <Layer*>reallocate(self.chain.layers, size, size + sizeof(Layer))
         Py_INCREF(owner)
-        layer.owner = <PyObject*>owner
+        layer.owner, layer.reciprocal = <PyObject*>owner, UINT64_MAX // (8 * layer.size)
         self.chain.layers[self.chain.length] = layer
         self.chain.length += 1
         return 0
@@ -208,6 +208,11 @@ cdef class Filter:
         return 0
 
     @cython.final
+    cdef inline bint is_full(self) noexcept:
+        cdef const Layer* last = &self.chain.layers[self.chain.length - 1]
+        return last.count >= last.capacity
+
+    @cython.final
     cdef inline bint newly_overfull(self) noexcept:
         cdef const Layer* last = &self.chain.layers[self.chain.length - 1]
         if last.count <= last.capacity or self.has_warned or self.chain.grows:
@@ -230,8 +235,8 @@ cdef class Filter:
         column.layout, column.values, column.length = SPANS, <const char*>&item, 1
         return append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
 
-    def add(self, item, /):
-        """Add an item. Return True if it was new, and False if it was, or seemed, present."""
+    @cython.final
+    cdef inline object insert(self, item, bint past_capacity):
         cdef Item read
         item = read_item(item, &read)
         cdef int answer
@@ -239,6 +244,8 @@ cdef class Filter:
         try:
             if not self.is_writable:
                 self.make_writable()
+            if not past_capacity and self.is_full():
+                return False if chain_has(vector_level, &self.chain, read.span) else None
             if self.rebuilds:
                 self.note_for_rebuild(read.span)
             while (answer := chain_add(vector_level, &self.chain, read.span)) < 0:
@@ -249,6 +256,14 @@ cdef class Filter:
         if overfull:
             self.warn_overfull()
         return answer > 0
+
+    def add(self, item, /):
+        """Add an item. Return True if it was new, and False if it was, or seemed, present."""
+        return self.insert(item, True)
+
+    def _add_within_capacity(self, item, /):
+        """Like `add`, but do nothing and return None for a new item that does not fit."""
+        return self.insert(item, False)
 
     def __contains__(self, item):
         cdef Item read
@@ -458,24 +473,17 @@ cdef class Filter:
         return [tuple(fields[at:at + 6]) for at in range(0, len(fields), 6)]
 
     def _growth_size(self):
-        """Return the bytes that one more new item would allocate: 0 unless the filter is full.
-
-        A full fixed filter gives -1, and one that can add no layer raises as `add` would.
-        """
-        cdef const Layer* last
+        """Return the bytes of the next layer, or raise as `add` would if there can be none."""
         self.require_layers()
         gate_enter(&self.gate)
         try:
-            last = &self.chain.layers[self.chain.length - 1]
-            if last.count < last.capacity:
-                return 0
-            return plan_next(&self.chain, self._growth).size if self.chain.grows else -1
+            return plan_next(&self.chain, self._growth).size
         finally:
             gate_leave(&self.gate)
 
     @cython.final
     cdef Layer totals(self) noexcept:
-        cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL)
+        cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL, 0)
         cdef size_t i
         gate_enter(&self.gate)
         for i in range(self.chain.length):

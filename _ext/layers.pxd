@@ -16,6 +16,7 @@ cdef extern from "probes.h" nogil:
         double error_rate
         double bits_per_item
         void* owner
+        uint64_t reciprocal
 
     ctypedef struct Chain:
         Layer* layers

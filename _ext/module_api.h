@@ -27,12 +27,18 @@ typedef int (*CommandProc)(Ctx *, Str **, int);
 typedef void (*Timer)(Ctx *, void *);
 typedef void (*Reporter)(InfoOut *, int);
 
+typedef struct {
+    uint64_t id, version;
+} Event;
+typedef void (*Listener)(Ctx *, Event, uint64_t, void *);
+
 enum { SERVER_OK, SERVER_ERROR };
 enum { NO_EXPIRY = -1 };
 enum { OPEN_READ = 1, OPEN_WRITE = 2 };
 enum { HOLDS_NOTHING = 0, HOLDS_STRING = 1, HOLDS_ZSET = 5, HOLDS_MODULE_VALUE = 6 };
 enum { ANSWER_INTEGER = 2, ANSWER_ARRAY = 3 };
 enum { EVENT_OF_MODULE = 1 << 13 };
+enum { EVENT_LOOP_TURN = 15 }; /* before and after each wait for clients */
 enum { FROM_PRIMARY = 1 << 12, WHILE_LOADING = 1 << 13, SPEAKS_RESP3 = 1 << 22 };
 enum { KEY_RO = 1 << 0, KEY_RW = 1 << 1, KEY_ACCESS = 1 << 4, KEY_UPDATE = 1 << 5 };
 enum { SEARCH_BY_INDEX = 2, FIND_BY_RANGE = 2 };
@@ -95,6 +101,7 @@ typedef struct {
     X(long long, Milliseconds, void) \
     X(int, GetContextFlags, Ctx *) \
     X(uint64_t, CreateTimer, Ctx *, long long, Timer, void *) \
+    X(int, SubscribeToServerEvent, Ctx *, Event, Listener) \
     X(InfoIn *, GetServerInfo, Ctx *, const char *) \
     X(const char *, ServerInfoGetFieldC, InfoIn *, const char *) \
     X(void, FreeServerInfo, Ctx *, InfoIn *) \

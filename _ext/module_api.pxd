@@ -19,10 +19,15 @@ cdef extern from "module_api.h" nogil:
     ctypedef void (*Timer)(Ctx*, void*) noexcept nogil
     ctypedef void (*Reporter)(InfoOut*, int) noexcept nogil
 
+    ctypedef struct Event:
+        uint64_t id, version
+
+    ctypedef void (*Listener)(Ctx*, Event, uint64_t, void*) noexcept nogil
+
     enum:
         SERVER_OK, SERVER_ERROR, NO_EXPIRY, OPEN_READ, OPEN_WRITE
         HOLDS_NOTHING, HOLDS_STRING, HOLDS_ZSET, HOLDS_MODULE_VALUE
-        ANSWER_INTEGER, ANSWER_ARRAY, EVENT_OF_MODULE
+        ANSWER_INTEGER, ANSWER_ARRAY, EVENT_OF_MODULE, EVENT_LOOP_TURN
         FROM_PRIMARY, WHILE_LOADING, SPEAKS_RESP3
         KEY_RO, KEY_RW, KEY_ACCESS, KEY_UPDATE, SEARCH_BY_INDEX, FIND_BY_RANGE
         HANDLES_IO_ERRORS, SIGNALS_OWN_CHANGES, HANDLES_ASYNC_LOAD, HANDLES_SLOT_MIGRATION
@@ -68,6 +73,7 @@ cdef extern from "module_api.h" nogil:
         InfoIn* (*GetServerInfo)(Ctx*, const char*) noexcept nogil
         const char* (*ServerInfoGetFieldC)(InfoIn*, const char*) noexcept nogil
         void (*FreeServerInfo)(Ctx*, InfoIn*) noexcept nogil
+        int (*SubscribeToServerEvent)(Ctx*, Event, Listener) noexcept nogil
         int (*RegisterInfoFunc)(Ctx*, Reporter) noexcept nogil
         int (*InfoAddSection)(InfoOut*, const char*) noexcept nogil
         int (*InfoAddFieldCString)(InfoOut*, const char*, const char*) noexcept nogil
@@ -148,6 +154,7 @@ cdef Api api
 cdef Ctx* context_in(capsule) except NULL
 cdef bint on_main_thread() noexcept nogil
 cdef bint in_fork_child() noexcept nogil
+cdef void keep_gil() noexcept nogil
 cdef bint must_obey(Ctx* ctx) noexcept
 
 

@@ -1,7 +1,8 @@
 """Python as a guest in a Redis or Valkey process: the server's functions, memory, log and forks.
 
-The GIL is taken for each call from the server and is free in between, so other Python threads
-run. No thread of the server but the main one ever waits for it.
+The GIL is taken for the first command of a turn of the server's event loop and kept to the end
+of that turn, so other Python threads run while the server waits. No thread of the server but the
+main one ever waits for it.
 """
 
 from cpython.pycapsule cimport PyCapsule_GetPointer
@@ -16,6 +17,7 @@ cdef extern from "Python.h" nogil:
     PyGILState_STATE PyGILState_Ensure()
     void PyGILState_Release(PyGILState_STATE state)
     bint PyGILState_Check()
+    void* PyEval_GetFrame()
     unsigned long PyThread_get_thread_ident()
     void PyOS_BeforeFork()
     void PyOS_AfterFork_Parent()
@@ -30,8 +32,8 @@ cdef extern from "<pthread.h>" nogil:
 
 
 cdef unsigned long main_thread = 0
-cdef bint server_is_forking = False, is_child = False
-cdef PyGILState_STATE gil_for_fork
+cdef bint server_is_forking = False, is_child = False, sees_turns = False, keeps_gil = False
+cdef PyGILState_STATE gil_for_fork, gil_for_turn
 cdef object report_figures
 
 
@@ -67,10 +69,28 @@ cdef void* moved_by_hand(void* block, size_t size) noexcept nogil:
     return moved
 
 
+cdef void keep_gil() noexcept nogil:
+    """Taking the GIL afresh for each command of a pipeline would cost a tenth of their time."""
+    global keeps_gil, gil_for_turn
+    if not keeps_gil and sees_turns and on_main_thread() and not PyGILState_Check():
+        gil_for_turn, keeps_gil = PyGILState_Ensure(), True
+
+
+cdef void end_turn(Ctx* _ctx, Event _event, uint64_t _step, void* _data) noexcept nogil:
+    global keeps_gil
+    if keeps_gil and not python_is_running():
+        keeps_gil = False
+        PyGILState_Release(gil_for_turn)
+
+
+cdef bint python_is_running() noexcept nogil:
+    return PyEval_GetFrame() != NULL if keeps_gil else PyGILState_Check()
+
+
 cdef void before_fork() noexcept nogil:
     """A child that saves needs the GIL, and would wait for ever for a thread that it lacks."""
     global server_is_forking, gil_for_fork
-    if on_main_thread() and not PyGILState_Check():  # os.fork does all this itself
+    if on_main_thread() and not python_is_running():  # os.fork does all this itself
         gil_for_fork = PyGILState_Ensure()
         PyOS_BeforeFork()
         server_is_forking = True
@@ -120,6 +140,13 @@ def move_in(capsule, figures):
     api.SetModuleOptions(ctx, options | (HANDLES_SLOT_MIGRATION if api.is_valkey else 0))
     report_figures = figures
     api.RegisterInfoFunc(ctx, on_info)
+
+
+def follow_turns(capsule):
+    """Call this once the load cannot fail: a server may go on calling a module that it refused."""
+    global sees_turns
+    cdef Event event = Event(EVENT_LOOP_TURN, 1)
+    sees_turns = api.SubscribeToServerEvent(context_in(capsule), event, end_turn) == SERVER_OK
 
 
 cdef int require_server() except -1:

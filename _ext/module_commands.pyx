@@ -38,6 +38,7 @@ from .module_api cimport (
     as_bytes,
     as_string,
     context_in,
+    keep_gil,
     must_obey,
 )
 from .module_keys cimport ServerContext, new_context
@@ -280,7 +281,12 @@ cdef void last_resort(Ctx* ctx) noexcept:
     log.exception("a command could not be answered")
 
 
-cdef int on_command(Ctx* ctx, Str** argv, int argc, int number) noexcept with gil:
+cdef int on_command(Ctx* ctx, Str** argv, int argc, int number) noexcept nogil:
+    keep_gil()
+    return serve(ctx, argv, argc, number)
+
+
+cdef int serve(Ctx* ctx, Str** argv, int argc, int number) noexcept with gil:
     cdef Served served = <Served>by_number[number]
     if served.movable_keys and api.IsKeysPositionRequest(ctx):
         try:

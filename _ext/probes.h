@@ -15,6 +15,7 @@ typedef struct {
     uint64_t capacity, count, probes;
     double error_rate, bits_per_item;
     void *owner; /* the Python object that keeps `bits` alive */
+    uint64_t reciprocal; /* (2^64 - 1) / the number of bits, to divide by multiplying */
 } Layer;
 
 /* The layers of one filter. Only the last takes writes. */
@@ -41,7 +42,9 @@ INLINE uint8_t *place_of(int is_blocked, const Layer *layer, Digest digest, uint
         *pattern = digest.b;
         return layer->bits + 64 * multiply_high(digest.a, layer->size / 64);
     }
-    uint64_t bit = digest.a % (8 * layer->size);
+    uint64_t bits = 8 * layer->size;
+    uint64_t bit = digest.a - bits * multiply_high(digest.a, layer->reciprocal);
+    bit -= bit >= bits ? bits : 0; /* the quotient may have been short by one */
     *pattern = 1 << bit % 8;
     return layer->bits + bit / 8;
 }
@@ -103,9 +106,10 @@ INLINE int probe_layers(int vectors, const Chain *chain, size_t length, Digest d
 /* Returns 1 if the key was new, 0 if not, and -1 if it is new but needs another layer. */
 INLINE int probe_to_add(int vectors, const Chain *chain, Digest digest) {
     Layer *last = chain->layers + chain->length - 1;
-    if (chain->grows && last->count >= last->capacity)
-        return probe_layers(vectors, chain, chain->length, digest) - 1;
-    if (probe_layers(vectors, chain, chain->length - 1, digest)) return 0;
+    int is_full = chain->grows && last->count >= last->capacity;
+    if ((is_full || chain->length > 1) && probe_layers(vectors, chain, chain->length, digest))
+        return 0;
+    if (is_full) return -1;
     int is_new = !probe_layer(vectors, chain->is_blocked, last, digest, 1);
     last->count += is_new;
     return is_new;

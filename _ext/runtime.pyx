@@ -78,7 +78,7 @@ def direct_calls(cls):
     CPython calls a C method directly only on an instance of the very class that declares it.
     """
     for name in type.__dir__(cls):
-        if not name.startswith("_"):
+        if not name.startswith("__"):
             inherited = getattr(cls, name)
             own = method_for(cls, inherited)
             if own is not inherited:

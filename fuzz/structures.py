@@ -65,7 +65,7 @@ def use_filter(bloom: BloomFilter | ScalableBloomFilter) -> None:
         warnings.simplefilter("ignore")  # of a full filter
         for item in ITEMS:
             try:
-                if bloom._growth_size() > MOST_GROWTH:
+                if bloom._grows and bloom._growth_size() > MOST_GROWTH:
                     return
             except (OverflowError, MemoryError):  # there can be no further layer
                 return

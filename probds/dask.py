@@ -12,7 +12,7 @@ from probds.hyperloglog import HyperLogLog
 try:
     from dask.delayed import Delayed, delayed
 except ModuleNotFoundError:
-    raise ModuleNotFoundError('probds.dask needs Dask: pip install dask') from None
+    raise ModuleNotFoundError("probds.dask needs Dask: pip install dask") from None
 
 __all__ = ["sketch"]
 

@@ -174,7 +174,7 @@ def bigkeys(
     try:
         from redis.exceptions import RedisClusterException, RedisError
     except ImportError:
-        raise click.ClickException('bigkeys needs redis-py: pip install redis hiredis') from None
+        raise click.ClickException("bigkeys needs redis-py: pip install redis hiredis") from None
 
     survey, notes = _Survey(string_size, members, size), Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()

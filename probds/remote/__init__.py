@@ -6,7 +6,7 @@ With a `redis.asyncio` client, every call that reaches the server is awaited.
 from importlib.util import find_spec as _find_spec
 
 if _find_spec("redis") is None:
-    raise ModuleNotFoundError('probds.remote needs redis-py: pip install redis hiredis')
+    raise ModuleNotFoundError("probds.remote needs redis-py: pip install redis hiredis")
 
 from probds.remote.bloom import FilterUnavailable, RedisBloomFilter
 from probds.remote.cache import CacheGuard

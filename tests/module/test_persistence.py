@@ -1,6 +1,7 @@
 """RDB, AOF, DUMP and replicas."""
 
 import shutil
+import socket
 import time
 
 import pytest
@@ -123,8 +124,21 @@ def test_a_save_forks_safely_while_another_thread_holds_the_gil(db):
         for _ in range(3):
             db.bgsave()
             assert wait_for_child(db)["rdb_last_bgsave_status"] == "ok"
+            assert db.many([("BF.ADD", "seen", "ann"), ("BGSAVE",)])[0] == 0  # with the GIL kept
+            assert wait_for_child(db)["rdb_last_bgsave_status"] == "ok"
     finally:
         db("PROBE.READ", "key", "stop.set()")
+
+
+def test_other_threads_run_while_the_server_waits_for_clients(db):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        program = f"import socket; socket.create_connection({listener.getsockname()}).close()"
+        code = f"import threading; threading.Timer(0.05, exec, [{program!r}, {{}}]).start()"
+        db("PROBE.READ", "key", code)
+        caller, (address, _) = listener.accept()
+        caller.close()
+    assert address == "127.0.0.1"
 
 
 def test_a_handler_can_start_a_process(db):

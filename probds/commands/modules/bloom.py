@@ -1,6 +1,7 @@
 """Bloom filters with the bits, replies and error texts of RedisBloom."""
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import TypeAlias, cast
 
 from probds import _scandump
@@ -69,7 +70,7 @@ BLOOM: ValueType[Filter] = ValueType(
     "MBbloom--",
     dump=lambda bloom: bloom.to_bytes(),
     load=load_filter,
-    size=lambda bloom: bloom.nbytes,
+    size=attrgetter("nbytes"),
     clone=lambda bloom: bloom.copy(),
 )
 
@@ -110,21 +111,15 @@ def existing(db: Context, key: bytes) -> Filter:
     return bloom
 
 
-def add_item(db: Context, key: bytes, bloom: Filter, item: bytes) -> bool:
+def add_in_new_layer(db: Context, bloom: Filter, item: bytes) -> bool:
+    if not bloom._grows:
+        raise CommandError(FULL)
     try:
-        growth = bloom._growth_size()
+        size = bloom._growth_size()
     except (OverflowError, MemoryError):
-        growth = None
-    if growth != 0:
-        if item in bloom:
-            return False
-        if growth is None or growth < 0:
-            raise CommandError(FULL if growth else CANNOT_GROW)
-        db.reserve(growth)
-    if not bloom.add(item):
-        return False
-    db.changed(key)
-    return True
+        raise CommandError(CANNOT_GROW) from None
+    db.reserve(size)
+    return bloom.add(item)
 
 
 def add_items(db: Context, key: bytes, bloom: Filter, items: list[bytes]) -> list[Reply]:
@@ -132,12 +127,15 @@ def add_items(db: Context, key: bytes, bloom: Filter, items: list[bytes]) -> lis
     answers: list[Reply] = []
     for item in items:
         try:
-            answers.append(add_item(db, key, bloom, item))
+            added = bloom._add_within_capacity(item)
+            answers.append(add_in_new_layer(db, bloom, item) if added is None else added)
         except (CommandError, MemoryError) as error:
             text = str(error) if isinstance(error, CommandError) else errors.OUT_OF_MEMORY
             answers.append(CommandError(text))
             if text != CANNOT_GROW:
                 break
+    if True in answers:
+        db.changed(key)
     return answers
 
 
@@ -188,7 +186,11 @@ def add(db: Context, key: bytes, item: bytes) -> Reply:
     """Add an item, first creating a filter for 100 items at 1% if there is none."""
     if (bloom := db.get(key, BLOOM)) is None:
         bloom = create(db, key, new_filter(db))
-    return add_item(db, key, bloom, item)
+    if (added := bloom._add_within_capacity(item)) is None:
+        added = add_in_new_layer(db, bloom, item)
+    if added:
+        db.changed(key)
+    return added
 
 
 @module.command(

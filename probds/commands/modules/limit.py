@@ -26,6 +26,7 @@ MOST_LOGGED = 1_000_000
 BYTES_PER_MEMBER = 64
 ROUNDING = 1e-9
 NEVER = -1
+EARLIEST = -math.inf
 NOT_A_LIMITER = "WRONGTYPE The value at this key is not a rate limiter's"
 DECISION = (
     "allowed (1 or 0), remaining, milliseconds until a retry can pass (-1 if never), "
@@ -42,13 +43,14 @@ def judge(
     """Return the reply of RL.PEEK, the time that a hit would get, and how many have expired."""
     used = expired = reset_after = 0
     if held := len(log):
-        newest = log.score_at(-1)
-        if not -LARGEST <= newest <= LARGEST:
+        score = log.score_at(-1)
+        if not -(2.0**52) <= score <= 2.0**52:  # LARGEST, as floats compare much faster
             raise CommandError(NOT_A_LIMITER)
-        now = max(now, math.ceil(newest))
-        expired = log.count(-math.inf, now - window)
+        if (newest := math.ceil(score)) > now:
+            now = newest
+        expired = log.count(EARLIEST, start := now - window)
         if used := held - expired:
-            reset_after = math.ceil(newest) + window - now
+            reset_after = newest - start
     if used + cost <= limit:
         return [1, limit - used, 0, reset_after], now, expired
     if cost > limit:
@@ -79,11 +81,13 @@ def hit(db: Context, key: bytes, limit: int, window: int, *, cost: int = 1) -> R
     reply, now, expired = judge(log, db.now, limit, window, cost)
     if not (reply[0] and cost):
         return reply
-    if cost > 1:
-        db.reserve(cost * BYTES_PER_MEMBER)
     first = log.count(now, now) if reply[3] == window else 0  # just then is the newest hit at now
-    for number in range(first, first + cost):
-        log.add(b"%d-%d" % (now, number), now)
+    if cost == 1:
+        log.add(b"%d-%d" % (now, first), now)
+    else:
+        db.reserve(cost * BYTES_PER_MEMBER)
+        for number in range(first, first + cost):
+            log.add(b"%d-%d" % (now, number), now)
     if expired:
         log.remove_lowest(expired)
     db.expire(key, now + window)

@@ -60,6 +60,7 @@ def start(context: object, words: list[str]) -> None:
     module_values.register_types(context, named, module_commands.LOAD)
     log.info("version %s serves %s", __version__, ", ".join(table.modules))
     module_values.start_freeing(context)
+    module_api.follow_turns(context)
 
 
 def load_modules(settings: Settings) -> CommandTable:
