@@ -13,6 +13,7 @@ class Store(Context):
     def __init__(self) -> None:
         self.values: dict[bytes, tuple[Kind, Any]] = {}
         self.deadlines: dict[bytes, float] = {}
+        self.now = 0
 
     def get(self, key: bytes, kind: Kind) -> Any:
         if self.deadlines.get(key, math.inf) < self.now:

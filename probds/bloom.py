@@ -222,7 +222,9 @@ class BloomFilter(_Bloom, kind=2):
     __slots__ = ()
     _grows = False
 
-    def __init__(self, capacity: int, error_rate: float = 0.01, *, layout: Layout = "blocked"):
+    def __init__(
+        self, capacity: int, error_rate: float = 0.01, *, layout: Layout = "blocked"
+    ) -> None:
         self._start(capacity, error_rate, 2, layout)
 
     @property
@@ -303,7 +305,7 @@ class ScalableBloomFilter(_Bloom, kind=3):
         *,
         growth: int = 2,
         layout: Layout = "blocked",
-    ):
+    ) -> None:
         self._start(capacity, error_rate, whole(growth, "growth", 1, _MAX_GROWTH), layout)
 
     @property

@@ -40,7 +40,7 @@ class GeoIndex(Searcher, Stored, kind=5):
 
     __slots__ = ("__weakref__",)
 
-    def __init__(self, sorted_set: SortedSet | None = None):
+    def __init__(self, sorted_set: SortedSet | None = None) -> None:
         if not isinstance(sorted_set, SortedSet | None):
             raise TypeError(f"sorted_set must be a SortedSet, not {type(sorted_set).__name__}")
         self._attach(SortedSet() if sorted_set is None else sorted_set)

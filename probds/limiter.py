@@ -112,7 +112,7 @@ class SlidingWindowLimiter(_Limiter, kind=6):
         window: Seconds | None = None,
         *,
         clock: Callable[[], float] = time.monotonic,
-    ):
+    ) -> None:
         rates = [(*rate, rate.limit) for rate in parse_rates(limit, window)]
         self._set_up(self._is_gcra, rates, clock)
 
@@ -139,7 +139,7 @@ class GCRALimiter(_Limiter, kind=7):
         *,
         burst: int | None = None,
         clock: Callable[[], float] = time.monotonic,
-    ):
+    ) -> None:
         rates = parse_rates(limit, window)
         if burst is not None and len(rates) > 1:
             raise ValueError("burst needs a single rate; with several, each one's is its limit")

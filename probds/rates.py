@@ -47,7 +47,7 @@ class Rate(NamedTuple):
 class RateLimitExceeded(Exception):
     """A throttled function was refused. `decision` says when to retry."""
 
-    def __init__(self, decision: Decision):
+    def __init__(self, decision: Decision) -> None:
         super().__init__(decision)
         self.decision = decision
 
@@ -98,7 +98,7 @@ def _parse_rate(text: str) -> Rate:
 class Patience:
     """How long a waiting caller sleeps next. It does no I/O, so sync and async waits share it."""
 
-    def __init__(self, timeout: Seconds | None, clock: Callable[[], float]):
+    def __init__(self, timeout: Seconds | None, clock: Callable[[], float]) -> None:
         allowed = math.inf if timeout is None else seconds(timeout, "timeout")
         if not allowed >= 0:
             raise ValueError(f"timeout must be at least 0 seconds, not {allowed}")

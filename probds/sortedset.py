@@ -82,7 +82,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
 
     __slots__ = ("__weakref__",)
 
-    def __init__(self, mapping_or_pairs: Scores = ()):
+    def __init__(self, mapping_or_pairs: Scores = ()) -> None:
         if not isinstance(mapping_or_pairs, tuple) or mapping_or_pairs:
             self.update(mapping_or_pairs)
 

@@ -52,7 +52,7 @@ class TopK(Counters, Stored, kind=8):
         counters: int | None = None,
         half_life: Seconds | None = None,
         clock: Callable[[], float] = time.monotonic,
-    ):
+    ) -> None:
         if counters is None:
             counters = max(2048, 32 * whole(k, "k", 1, 1 << 22))
         if half_life is not None and not seconds(half_life, "half_life") > 0:

@@ -44,7 +44,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers
 class Skipped:
     """Reports the first few lines that had to be left out, and then how many there were."""
 
-    def __init__(self, name: str):
+    def __init__(self, name: str) -> None:
         self._name = name
         self._reasons: list[str] = []
         self.count = 0
