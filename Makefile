@@ -15,7 +15,7 @@ test: .venv/has-test
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint _ext
+	PATH="$(BIN):$$PATH" cython-lint _ext
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

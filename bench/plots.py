@@ -50,15 +50,13 @@ def accuracy(
     left.legend(loc="upper right")
 
     for (layout, rate), measured in rates.items():
-        is_blocked = layout == "blocked"
-        style, colour = ("o-", FASTER) if is_blocked else ("s--", SLOWER)
-        label = f"{layout} layout" if rate == RATES[0] else None
-        right.plot(
-            list(measured), list(measured.values()), style, color=colour, markersize=3, label=label
-        )
-        right.axhline(
-            rate, color="grey", linewidth=0.8, label="requested" if label and is_blocked else None
-        )
-    right.set(xscale="log", yscale="log", xlabel="items", title="Scalable Bloom false positives")
-    right.legend(loc=(0.02, 0.56))
+        style, colour = "o-" if layout == "blocked" else "s--", f"C{RATES.index(rate)}"
+        right.plot(list(measured), list(measured.values()), style, color=colour, markersize=3)
+        right.axhline(rate, color=colour, linewidth=0.8, linestyle=":")
+    for style, label in [(":", "requested"), ("o-", "blocked layout"), ("s--", "redis layout")]:
+        right.plot([], [], style, color="grey", markersize=3, label=label)
+    title = "Scalable Bloom false positives, a colour for each request"
+    right.set(xscale="log", yscale="log", xlabel="items", title=title)
+    right.legend(loc="lower right", ncols=3, fontsize=9)
+    right.set_ylim(bottom=1e-8)
     figure.savefig(path, dpi=90)
