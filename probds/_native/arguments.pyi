@@ -1,3 +1,8 @@
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class Words: ...
+
 from typing import SupportsFloat, SupportsIndex
 
 def number(value: SupportsFloat, name: str, /) -> float: ...
