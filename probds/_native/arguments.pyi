@@ -1,9 +1,7 @@
-from typing_extensions import disjoint_base
+from typing import SupportsFloat, SupportsIndex, final
 
-@disjoint_base
+@final
 class Words: ...
-
-from typing import SupportsFloat, SupportsIndex
 
 def number(value: SupportsFloat, name: str, /) -> float: ...
 def whole(value: SupportsIndex, name: str, least: int, most: int) -> int: ...

@@ -1,1 +1,7 @@
-# Only other kernels use this one, through its .pxd file.
+from collections.abc import Iterator
+from typing import Any, final
+
+@final
+class Batch: ...
+
+def slices_as_objects(array: Any) -> Iterator[Any]: ...
