@@ -1,9 +1,9 @@
 import pytest
 
-from tests.module.harness import FLAVOURS, Client, eventually, module_server
+from tests.module.harness import HOSTS, Client, eventually, module_server
 
 
-@pytest.fixture(scope="session", params=FLAVOURS)
+@pytest.fixture(scope="session", params=HOSTS)
 def flavour(request):
     return request.param
 

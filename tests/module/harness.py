@@ -11,6 +11,8 @@ from probds.hosts.redis import module_args
 from tests.servers import RealServer
 
 FLAVOURS = ("redis", "redis7", "valkey")
+# Valkey loads modules with RTLD_DEEPBIND, which ASan refuses.
+HOSTS = ("redis", "redis7", pytest.param("valkey", marks=pytest.mark.unsanitized))
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
 EVERYTHING = ("bloom", "limit", "histogram_module", "probe_module")

@@ -12,6 +12,7 @@ from probds import GCRALimiter, SlidingWindowLimiter
 from probds.hosts.server import Server
 from probds.remote import RedisLimiter
 from probds.remote._link import Script
+from tests.module.harness import HOSTS
 from tests.remote.sites import Site, Style
 
 flavours = pytest.mark.parametrize("flavour", ["redis", "redis7", "valkey"])
@@ -101,7 +102,7 @@ def test_the_scripts_reply_and_store_as_the_commands_do(server_named, rates, opt
                 assert stored(lua, by_script) == stored(native, by_command)
 
 
-@flavours
+@pytest.mark.parametrize("flavour", HOSTS)
 @pytest.mark.parametrize(("algorithm", "command"), [("sliding", "RL.HIT"), ("gcra", "RL.GCRA")])
 def test_a_script_and_the_module_share_one_key(server_named, flavour, algorithm, command):
     """One user may not run scripts and the other may not run the command."""
