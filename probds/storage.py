@@ -141,6 +141,14 @@ def load(path: FilePath, *, mmap: bool = False) -> Any:
             raise FormatError(f"{os.fspath(path)}: {error}") from error.__cause__
 
 
+def holds_other_data(path: FilePath) -> bool:
+    """Whether a save to `path` would destroy something other than a saved structure."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as stream:
+        return not _MAGIC.startswith(stream.read(len(_MAGIC)))
+
+
 @contextmanager
 def replacing(path: FilePath) -> Iterator[BinaryIO]:
     """Yield a file that durably takes the place of `path`, unless the block raises."""

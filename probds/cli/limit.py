@@ -14,7 +14,8 @@ from probds.cli.output import Skipped, print_table
 from probds.cli.sources import FILE, name_of, whole_lines
 from probds.rates import parse_rates
 
-_REQUEST = re.compile(rb"\s*(\S+)\s[^\[]*\[([^\]]{8,40})\]")
+_VIRTUAL_HOST = rb"(?:\S+:\d+ (?=\S+ \S+ \S+ \[))?"  # Apache's vhost_combined starts with it
+_REQUEST = re.compile(rb"\s*" + _VIRTUAL_HOST + rb"(\S+)\s[^\[]*\[([^\]]{8,40})\]")
 _LOG_TIME = re.compile(r"(\d\d?)/([a-z]{3})/(\d{4})[: ]([\d:.]+) ?(?:([+-]\d\d):?(\d\d))?")
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _SHOWN = 10

@@ -61,7 +61,7 @@ def module_args(
         words = redis.module_args(
             sources, prefix=prefix, paths=dict.fromkeys([*given, *homes(sources)])
         )
-    except (ImportError, OSError, ValueError) as error:
+    except (ImportError, OSError, SyntaxError, ValueError) as error:
         raise click.ClickException(str(error)) from error
     if any(map(NEEDS_QUOTES.search, words)):
         click.echo(

@@ -59,15 +59,15 @@ def _read_places(path: str, id_column: str | None) -> _Places:
     wanted["latitude column (lat, latitude, y)"] = _LATITUDE
     if id_column is not None:
         wanted[f"column {id_column!r}"] = [id_column]
-    skipped, scores, labels = Skipped(name_of(path)), array("d"), []
+    skipped, scores = Skipped(name_of(path)), array("d")
+    labels: list[list[str]] = []
     with read_table(path, wanted) as table:
         lon, lat = table.column(_LONGITUDE) or 0, table.column(_LATITUDE) or 0
         named = table.column(["id"] if id_column is None else [id_column]), table.column(["name"])
         shown = list(dict.fromkeys(column for column in named if column is not None))
-        for row_number, (line, row) in enumerate(table.rows, 1):
+        for line, row in table.even_rows(skipped):
+            row_number = len(labels) + skipped.count + 1
             try:
-                if any(cell.strip() for cell in row[len(table.header) :]):
-                    raise ValueError(f"it has {len(row)} fields and the header {len(table.header)}")
                 x, y = _number(row[lon], "lon"), _number(row[lat], "lat")
                 scores.append(geohash.encode(lon=x, lat=y))
             except ValueError as error:

@@ -1,12 +1,14 @@
 """`probds info` and `merge`."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import click
 
 import probds
 from probds.cli.output import printable
+from probds.cli.targets import TARGET, replaceable
 
 _SAVED = click.Path(exists=True, dir_okay=False)
 _MERGEABLE = (probds.HyperLogLog, probds.BloomFilter, probds.TopK)
@@ -51,9 +53,9 @@ def info(path: str) -> None:
 
 
 @click.command()
-@click.argument("out", type=click.Path(dir_okay=False))
+@click.argument("out", type=TARGET, callback=replaceable)
 @click.argument("paths", nargs=-1, required=True, type=_SAVED, metavar="PATH...")
-def merge(out: str, paths: Sequence[str]) -> None:
+def merge(out: Path, paths: Sequence[str]) -> None:
     """Merge saved HyperLogLogs, fixed Bloom filters or TopKs into OUT.
 
     OUT is replaced. To add to it, name it among the PATHs too.

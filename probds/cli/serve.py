@@ -125,5 +125,5 @@ def serve(
             table=build_table(load, rename, disable),
             limits=limits,
         ).run()
-    except (ImportError, MemoryError, OSError, ValueError) as error:
+    except (ImportError, MemoryError, OSError, SyntaxError, ValueError) as error:
         raise click.ClickException(str(error)) from error

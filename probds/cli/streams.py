@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -13,9 +12,10 @@ import click
 from probds import BloomFilter, HyperLogLog, ScalableBloomFilter, TopK, load
 from probds._native.items import item_bytes
 from probds._native.lines import Lines
-from probds.cli.output import note, print_table
+from probds.cli.output import Skipped, note, print_table
 from probds.cli.sources import FILE, name_of, whole_lines
 from probds.cli.tables import read_table
+from probds.cli.targets import TARGET, claimed, replaceable
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -55,26 +55,18 @@ def _values(files: Sequence[str], field: int | None, column: str | None) -> Iter
                 )
             continue
         with read_table(path, {f"column {column!r}": [column]}) as table:
-            position = table.column([column]) or 0
-            cells = filter(None, (row[position].strip() for _, row in table.rows))
+            position, skipped, used = table.column([column]) or 0, Skipped(name_of(path)), 0
+            cells = filter(None, (row[position].strip() for _, row in table.even_rows(skipped)))
             while batch := list(itertools.islice(cells, 8192)):
+                used += len(batch)
                 yield batch
-
-
-def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    """Refuse now what could otherwise fail only after all the input was read."""
-    if path is not None and not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise click.BadParameter(f"cannot write in the directory {path.parent}")
-    return path
-
-
-_SAVED = click.Path(dir_okay=False, path_type=Path)
+        skipped.report(used=used)
 
 
 @click.command()
 @_reads_values
 @click.option(
-    "--save", type=_SAVED, callback=_writable, help="Save the sketch, for `probds merge`."
+    "--save", type=TARGET, callback=replaceable, help="Save the sketch, for `probds merge`."
 )
 def count(files: Sequence[str], field: int | None, column: str | None, save: Path | None) -> None:
     """Estimate the number of distinct lines or values.
@@ -129,7 +121,7 @@ def _filter_for(state: Path | None, rate: float | None) -> BloomFilter | Scalabl
 @click.command()
 @click.argument("files", nargs=-1, type=FILE, metavar="[FILE]...")
 @click.option(
-    "--state", type=_SAVED, callback=_writable, help="Remember the lines here from run to run."
+    "--state", type=TARGET, callback=replaceable, help="Remember the lines here from run to run."
 )
 @click.option(
     "--error-rate",
@@ -146,6 +138,7 @@ def dedupe(files: Sequence[str], state: Path | None, error_rate: float | None) -
     The state is saved at the end, and on Ctrl-C while waiting for input. After a failure or a
     closed pipe it stays as it was, so no line is remembered that was not delivered.
     """
+    click.get_current_context().with_resource(claimed(state))
     seen, output = _filter_for(state, error_rate), sys.stdout.buffer
     all_delivered = True
     try:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import click
 
+from probds.cli.output import Skipped
 from probds.cli.sources import name_of, opened
 
 _SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # with one column, a comma is part of the value
 _LINES_ABOVE_HEADER = 100
 _MAX_LINE = 16 << 20
 
@@ -23,6 +25,15 @@ def _plain(name: str) -> str:
 class Table(NamedTuple):
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]  # with line numbers; as wide as the header, or wider
+
+    def even_rows(self, skipped: Skipped) -> Iterator[tuple[int, list[str]]]:
+        """Yield the rows, less those with text past the header, whose cells may have shifted."""
+        width = len(self.header)
+        for line, row in self.rows:
+            if len(row) > width and "".join(row[width:]).strip():
+                skipped.add(line, f"it has {len(row)} fields and the header {width}")
+            else:
+                yield line, row
 
     def column(self, names: Sequence[str]) -> int | None:
         """Return the position of the first of these names that the header has, in any spelling."""
@@ -88,7 +99,7 @@ def _find_header(
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
             titles = set(map(_plain, cells))
             if all(titles.intersection(map(_plain, names)) for names in wanted.values()):
-                return number, separator, cells
+                return number, separator if len(cells) > 1 else _NO_SEPARATOR, cells
             if sum(map(bool, cells)) > 1 >= len(likeliest) or (any(cells) and not likeliest):
                 likeliest = cells
     titles = set(map(_plain, likeliest))
