@@ -234,7 +234,7 @@ INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, con
     }
 #else
 #define WITH_AND_WITHOUT_VECTORS(type, name, parameters, arguments, call) \
-    static type name(int vectors, UNPACK parameters) { return call; }
+    static inline type name(int vectors, UNPACK parameters) { return call; }
 #endif
 
 WITH_AND_WITHOUT_VECTORS(int, chain_has_any, (const Chain *chain, Span item), (chain, item),

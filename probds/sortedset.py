@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 Pair: TypeAlias = tuple[Member, float]
 Scores: TypeAlias = Mapping[Any, float] | Iterable[tuple[Item, float]]
-Ends: TypeAlias = tuple[bool, bool]
+Ends: TypeAlias = bool | tuple[bool, bool]
 Aggregate: TypeAlias = Literal["sum", "min", "max"]
 
 _BOTH = (True, True)
@@ -43,6 +43,15 @@ _AGGREGATES: dict[str, Callable[[float, float], float]] = {
 
 def _size(value: int, name: str) -> int:
     return whole(value, name, 0, sys.maxsize)
+
+
+def _ends(inclusive: Ends) -> tuple[bool, bool]:
+    match inclusive:
+        case bool():
+            return inclusive, inclusive
+        case (with_low, with_high):
+            return with_low, with_high
+    raise TypeError(f"inclusive must be a bool, or a pair for the two ends, not {inclusive!r}")
 
 
 def _or_zero(score: float) -> float:
@@ -158,7 +167,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
     ) -> list[Pair]:
         """Return the pairs with scores from `low` to `high`. O(log n + k).
 
-        `inclusive` says of each end whether it belongs. Of the result, highest first if `reverse`,
+        `inclusive` says if both ends, or each, belong. Of the result, highest first if `reverse`,
         `offset` pairs are skipped and at most `count` returned.
         """
         return self._read(False, low, high, inclusive, reverse, offset, count)
@@ -187,7 +196,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
         count: int | None,
     ) -> list[Pair]:
         offset, count = _size(offset, "offset"), None if count is None else _size(count, "count")
-        with_low, with_high = inclusive
+        with_low, with_high = _ends(inclusive)
         return self._between(
             by_member, low, high, with_low, with_high, True, False, reverse, offset, count
         )
@@ -196,28 +205,28 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
         self, low: float | None = None, high: float | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
         """Return how many pairs `range_by_score` would. O(log n)."""
-        with_low, with_high = inclusive
+        with_low, with_high = _ends(inclusive)
         return self._between(False, low, high, with_low, with_high)
 
     def count_by_member(
         self, low: Item | None = None, high: Item | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
         """Return how many pairs `range_by_member` would."""
-        with_low, with_high = inclusive
+        with_low, with_high = _ends(inclusive)
         return self._between(True, low, high, with_low, with_high)
 
     def remove_by_score(
         self, low: float | None = None, high: float | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
         """Remove what `range_by_score` would return, and return how many members that was."""
-        with_low, with_high = inclusive
+        with_low, with_high = _ends(inclusive)
         return self._between(False, low, high, with_low, with_high, False, True)
 
     def remove_by_member(
         self, low: Item | None = None, high: Item | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
         """Remove what `range_by_member` would return, and return how many members that was."""
-        with_low, with_high = inclusive
+        with_low, with_high = _ends(inclusive)
         return self._between(True, low, high, with_low, with_high, False, True)
 
     @overload

@@ -3,7 +3,7 @@
 `python -m probds.commands.reference MODULE...` prints it for modules named as for `--load`.
 """
 
-import sys
+import argparse
 from collections.abc import Iterator
 
 from probds.commands.command import Command, Module
@@ -42,4 +42,9 @@ def render(modules: list[Module]) -> str:
 
 
 if __name__ == "__main__":
-    print(render([find_module(source) for source in sys.argv[1:] or STANDARD]), end="")
+    parser = argparse.ArgumentParser(description="Print the reference of modules of commands.")
+    parser.add_argument("modules", nargs="*", default=STANDARD, help="named as for --load")
+    try:
+        print(render([find_module(source) for source in parser.parse_args().modules]), end="")
+    except ImportError as error:
+        parser.error(str(error))

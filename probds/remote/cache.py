@@ -67,6 +67,19 @@ class _Outage(Exception):
         self.error = error
 
 
+_unnamed_loaders: set[object] = set()
+
+
+def _default_name(loader: Callable[[Any], Any]) -> str:
+    """It cannot come from the loader, whose module may go by another name in another process."""
+    code = getattr(loader, "__code__", None)
+    if code not in _unnamed_loaders:
+        _unnamed_loaders.add(code)
+        if len(_unnamed_loaders) > 1:
+            _log.warning("CacheGuards without a name share their keys; give %r its own", loader)
+    return "cache"
+
+
 class CacheGuard(Driven[ClientT]):
     """Caches `loader(key)` in Redis, fresh for up to `ttl` seconds. None means "not found".
 
@@ -74,7 +87,7 @@ class CacheGuard(Driven[ClientT]):
         users.get(42)
         users.invalidate(42)  # after every write, once it is committed
 
-    name         starts every key; each loader needs its own
+    name         starts every key, by default "cache"; each loader needs its own
     jitter       the part of a lifetime that is cut off at random
     stale_ttl    how long after `ttl` a value may stand in while it is refreshed; default `ttl`
     missing_ttl  how long "not found" is remembered; default `ttl`, and 10 s at most
@@ -91,7 +104,7 @@ class CacheGuard(Driven[ClientT]):
         loader: Callable[[Any], Any],
         ttl: float | timedelta,
         *,
-        name: str | bytes = "cache",
+        name: str | bytes | None = None,
         jitter: float = 0.2,
         stale_ttl: float | timedelta | None = None,
         missing_ttl: float | timedelta | None = None,
@@ -127,7 +140,7 @@ class CacheGuard(Driven[ClientT]):
         self._timeout = None if timeout is None else seconds(timeout, "timeout")
         self._loads_in_outage = one_of(on_outage, "on_outage", "load", "raise") == "load"
         self._serves_stale_on_error = one_of(on_error, "on_error", "stale", "raise") == "stale"
-        self._prefix = key_bytes(name, "name") + b":"
+        self._prefix = key_bytes(_default_name(loader) if name is None else name, "name") + b":"
         self._loader, self._codec, self._known = loader, codec, known
         self._jitter, self._clock = jitter, clock
         hot_ms = milliseconds(seconds(hot_ttl, "hot_ttl"))

@@ -243,3 +243,11 @@ def test_bad_input_names_the_cause_and_changes_nothing(call, error, message):
     with pytest.raises(error, match=message):
         call(zset)
     assert zset.range() == [("a", 1)]
+
+
+def test_inclusive_may_be_one_bool_for_both_ends():
+    zset = SortedSet({"a": 1, "b": 2, "c": 3})
+    assert zset.range_by_score(1, 3, inclusive=False) == [("b", 2)]
+    assert zset.count_by_score(1, 3, inclusive=True) == 3
+    with pytest.raises(TypeError, match="inclusive must be a bool, or a pair"):
+        zset.remove_by_score(1, 3, inclusive="no")

@@ -12,6 +12,7 @@ import redis
 from probds import BloomFilter
 from probds.remote import CacheGuard, RedisBloomFilter
 from tests.remote.sites import eventually, paused, stopped
+from tests.servers import free_port
 
 
 class Database:
@@ -344,3 +345,14 @@ def test_the_example_spares_its_database(server_named):
     flood, expiry = ([int(word) for word in line.split()[-2:]] for line in lines[1:])
     assert flood == [500, 0]
     assert expiry[0] > expiry[1] == 20
+
+
+def test_a_second_loader_without_a_name_is_warned_of(caplog, monkeypatch):
+    monkeypatch.setattr("probds.remote.cache._unnamed_loaders", set())
+    with redis.Redis("127.0.0.1", free_port()) as client:
+        for _ in range(2):
+            CacheGuard(client, lambda key: "user", ttl=1)
+        CacheGuard(client, lambda key: "order", ttl=1, name="order")
+        assert caplog.text == ""
+        CacheGuard(client, lambda key: "product", ttl=1)
+    assert "share their keys" in caplog.text
