@@ -9,6 +9,7 @@ Promise  A bad item in a list, tuple or array raises before `next_column` yields
 """
 
 import sys
+from importlib import import_module
 from itertools import chain
 
 cimport cython
@@ -52,13 +53,17 @@ def slices_as_objects(array):
 cdef Columns columns_of(source):
     if isinstance(source, Columns):
         return source
-    if hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__"):
-        if not type(source).__module__.startswith("pandas") or source.ndim != 1:
-            return arrow_columns(source)
+    is_arrow = hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(source, pandas.Series):
         try:
+            if not is_arrow:  # before pandas 3
+                source = import_module("pyarrow").array(source, from_pandas=True)
             return arrow_columns(source)
-        except (ImportError, TypeError, ValueError, OverflowError):
+        except (ImportError, NotImplementedError, TypeError, ValueError, OverflowError):
             return None  # pandas needs pyarrow for this, and a column of one type
+    if is_arrow:
+        return arrow_columns(source)
     return array_columns(source) if PyObject_CheckBuffer(source) else None
 
 
