@@ -266,12 +266,14 @@ cdef class Counters:
             members_reserve(&self.table, self.table.count + theirs.count)
             buffer_room(&self.table.records, theirs.records.size)  # now no insertion can fail
             ref = 0
+            while ref := next_record(&self.table, ref):
+                key = record_key(self.table.records.data, ref)
+                if not members_find(theirs, key, member_hash(theirs, key)):
+                    counter_of(&self.table, ref).slack += floor
             while ref := next_record(theirs, ref):
                 counter = counter_like(&self.table, theirs, ref, self.floor)
                 counter.count += counter_of(theirs, ref).count
-                counter.slack += counter_of(theirs, ref).slack - floor
-            while ref := next_record(&self.table, ref):
-                counter_of(&self.table, ref).slack += floor
+                counter.slack += counter_of(theirs, ref).slack
             self.floor += floor
             self.seen += seen
             if self.table.count > self.counters:

@@ -74,3 +74,12 @@ def test_with_a_half_life_hot_means_lately():
 def test_bad_arguments_name_the_rule(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_faded_bounds_survive_a_copy_to_the_last_bit():
+    sketch = TopK(2, counters=8)
+    for turn in range(200):
+        sketch.update([turn % 3, *range(turn, turn + 5)])
+        sketch.decay(0.9)
+        assert sketch.copy() == sketch
+        assert TopK.from_bytes(sketch.to_bytes()).to_bytes() == sketch.to_bytes()
