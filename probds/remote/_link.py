@@ -189,6 +189,10 @@ class Link:
         waited, waits = 0.0, None
         while True:
             try:
+                if self.is_cluster and not self.runtime.blocking:
+                    # Calls that race to be its first can break each other's connections, and
+                    # then run twice (redis-py 8.1 on Python 3.10). Once it is set up, this is free.
+                    await self._client.initialize()
                 reply = send(*args, **options)
                 return reply if self.runtime.blocking else await reply
             except exceptions.ConnectionError as error:
