@@ -30,8 +30,10 @@ DIRECTIVES = {
 }
 
 # Fused multiply-adds round differently, and scores and estimates must equal Redis's.
-EXACT_AND_FAST = ["-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
-FLAGS = [] if sys.platform == "win32" else [*EXACT_AND_FAST, "-Wno-sign-compare", f"-g{CHECKED:d}"]
+FLOATS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
+# With sanitizers, -O3 takes twice as long to compile, and the tests run no faster.
+OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
+FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, "-Wno-sign-compare"]
 
 
 def staged_kernels() -> list[Path]:
