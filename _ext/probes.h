@@ -86,20 +86,28 @@ INLINE int probe_place(int vectors, int is_blocked, uint8_t *place, uint64_t pat
     return found;
 }
 
+/* Enough probes for nearly every absent key to fail. One bit of a full layer is a coin toss, so a
+ * branch on it would mispredict. */
+INLINE size_t telling_probes(int is_blocked) { return is_blocked ? 1 : 4; }
+
 INLINE int probe_layer(int vectors, int is_blocked, const Layer *layer, Digest digest, int set) {
     int found = 1;
-    for (uint64_t pattern, left = layer->probes;; left--) {
+    for (uint64_t pattern, done = 1, probes = layer->probes;; done++) {
         uint8_t *place = place_of(is_blocked, layer, digest, &pattern);
         found &= probe_place(vectors, is_blocked, place, pattern, set);
-        if (left == 1 || !(set || found)) return found;
+        if (done == probes || !(set | found | done % telling_probes(is_blocked))) return found;
         digest = next_probe(is_blocked, digest);
     }
 }
 
 /* Newest first: the last layer holds about half of the items. */
 INLINE int probe_layers(int vectors, const Chain *chain, size_t length, Digest digest) {
-    while (length--)
-        if (probe_layer(vectors, chain->is_blocked, chain->layers + length, digest, 0)) return 1;
+    while (length--) { /* a constant layout gives each loop code of its own */
+        const Layer *layer = chain->layers + length;
+        if (chain->is_blocked ? probe_layer(vectors, 1, layer, digest, 0)
+                              : probe_layer(vectors, 0, layer, digest, 0))
+            return 1;
+    }
     return 0;
 }
 
@@ -171,7 +179,7 @@ INLINE void probe_keys(int vectors, int is_blocked, Layer layer, Keys keys, size
 /* Probes a layer with each key, keeps the keys that were not there, and returns their number. */
 INLINE size_t sift(int vectors, const Chain *chain, const Layer *layer, Keys keys, int set) {
     uint8_t found[MAX_KEYS];
-    size_t kept = 0, probes = layer->probes, enough = chain->is_blocked ? 1 : 4;
+    size_t kept = 0, probes = layer->probes, enough = telling_probes(chain->is_blocked);
     /* An older layer nearly always says no at once, so its first probes go ahead alone. */
     if (layer < chain->layers + chain->length - 1 && probes > enough) probes = enough;
     for (size_t start = 0, step = MAX_PROBES / probes; start < keys.count; start += step) {
