@@ -87,7 +87,7 @@ INLINE int probe_place(int vectors, int is_blocked, uint8_t *place, uint64_t pat
 }
 
 /* Enough probes for nearly every absent key to fail. One bit of a full layer is a coin toss, so a
- * branch on it would mispredict. */
+ * branch on it would mispredict. It is a power of two, for use as a mask. */
 INLINE size_t telling_probes(int is_blocked) { return is_blocked ? 1 : 4; }
 
 INLINE int probe_layer(int vectors, int is_blocked, const Layer *layer, Digest digest, int set) {
@@ -95,7 +95,8 @@ INLINE int probe_layer(int vectors, int is_blocked, const Layer *layer, Digest d
     for (uint64_t pattern, done = 1, probes = layer->probes;; done++) {
         uint8_t *place = place_of(is_blocked, layer, digest, &pattern);
         found &= probe_place(vectors, is_blocked, place, pattern, set);
-        if (done == probes || !(set | found | done % telling_probes(is_blocked))) return found;
+        uint64_t mid_group = done & (telling_probes(is_blocked) - 1);
+        if (done == probes || !(set | found | mid_group)) return found;
         digest = next_probe(is_blocked, digest);
     }
 }
