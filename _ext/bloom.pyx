@@ -15,7 +15,7 @@ from cpython.exc cimport PyErr_WarnEx
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.stdint cimport UINT64_MAX, uint8_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from .batch cimport STRETCH, Batch, open_batch
@@ -31,6 +31,7 @@ from .layers cimport (
     chain_has,
     chain_probe_many,
     estimated_count,
+    find_reciprocal,
     measured_error_rate,
     plan_first,
     plan_next,
@@ -171,7 +172,8 @@ cdef class Filter:
         cdef size_t size = self.chain.length * sizeof(Layer)
         self.chain.layers = <Layer*>reallocate(self.chain.layers, size, size + sizeof(Layer))
         Py_INCREF(owner)
-        layer.owner, layer.reciprocal = <PyObject*>owner, UINT64_MAX // (8 * layer.size)
+        layer.owner = <PyObject*>owner
+        find_reciprocal(&layer)
         self.chain.layers[self.chain.length] = layer
         self.chain.length += 1
         return 0
@@ -483,7 +485,7 @@ cdef class Filter:
 
     @cython.final
     cdef Layer totals(self) noexcept:
-        cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL, 0)
+        cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL, 0, 0)
         cdef size_t i
         gate_enter(&self.gate)
         for i in range(self.chain.length):

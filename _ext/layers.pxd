@@ -17,6 +17,7 @@ cdef extern from "probes.h" nogil:
         double bits_per_item
         void* owner
         uint64_t reciprocal
+        uint64_t shift
 
     ctypedef struct Chain:
         Layer* layers
@@ -24,6 +25,7 @@ cdef extern from "probes.h" nogil:
         bint is_blocked
         bint grows
 
+    void find_reciprocal(Layer* layer)
     bint chain_has(int level, const Chain* chain, Span item)
     int chain_add(int level, const Chain* chain, Span item)
     size_t chain_probe_many(

@@ -71,7 +71,7 @@ cdef double lines_needed(double keys, uint64_t probes, double target) noexcept:
 
 
 cdef Layer plan(bint is_blocked, double capacity, double error_rate) except *:
-    cdef Layer layer = Layer(NULL, 0, 0, 0, 1, error_rate, 0, NULL, 0)
+    cdef Layer layer = Layer(NULL, 0, 0, 0, 1, error_rate, 0, NULL, 0, 0)
     cdef double size, size_with_more
     if error_rate <= (MIN_BLOCKED_RATE if is_blocked else 0):
         raise OverflowError("the filter has no error rate left for another layer; rebuild it")

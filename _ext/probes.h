@@ -15,8 +15,20 @@ typedef struct {
     uint64_t capacity, count, probes;
     double error_rate, bits_per_item;
     void *owner; /* the Python object that keeps `bits` alive */
-    uint64_t reciprocal; /* (2^64 - 1) / the number of bits, to divide by multiplying */
+    uint64_t reciprocal, shift; /* of `size`, to divide by multiplying */
 } Layer;
+
+/* Rounds 2^(64 + shift) / size up, where size <= 2^(shift + 3). The product with a number under
+ * 2^61 then holds its exact quotient (Granlund and Montgomery, 1994). */
+static inline void find_reciprocal(Layer *layer) {
+    uint64_t quotient = 0, rest = 1;
+    layer->shift = 61 - leading_zeros(layer->size - 1);
+    for (uint64_t digit = 0; digit < 64 + layer->shift; digit++) {
+        quotient = 2 * quotient + (2 * rest >= layer->size);
+        rest = 2 * rest - (quotient & 1) * layer->size;
+    }
+    layer->reciprocal = quotient + (rest != 0);
+}
 
 /* The layers of one filter. Only the last takes writes. */
 typedef struct {
@@ -26,6 +38,7 @@ typedef struct {
 } Chain;
 
 enum { PROBE_AHEAD = 32, MAX_KEYS = 256 };
+enum { CACHED_SIZE = 1 << 14 }; /* a smaller layer is not worth prefetching */
 enum { MAX_PROBES = 2048 }; /* the smallest error rate that a double holds needs 1,075 */
 
 INLINE Digest next_probe(int is_blocked, Digest digest) {
@@ -36,17 +49,16 @@ INLINE Digest next_probe(int is_blocked, Digest digest) {
     return (Digest){a, b ^ b >> 32};
 }
 
-/* Returns the line or the byte that a probe looks at. `pattern` says which bits of it. */
+/* Returns the line or the word that a probe looks at. `pattern` says which bits of it. */
 INLINE uint8_t *place_of(int is_blocked, const Layer *layer, Digest digest, uint64_t *pattern) {
     if (is_blocked) {
         *pattern = digest.b;
         return layer->bits + 64 * multiply_high(digest.a, layer->size / 64);
     }
-    uint64_t bits = 8 * layer->size;
-    uint64_t bit = digest.a - bits * multiply_high(digest.a, layer->reciprocal);
-    bit -= bit >= bits ? bits : 0; /* the quotient may have been short by one */
-    *pattern = 1 << bit % 8;
-    return layer->bits + bit / 8;
+    uint64_t offset = digest.a / 64 * 8; /* a layer is whole words, so the bit stays a mod 64 */
+    uint64_t laps = multiply_high(offset, layer->reciprocal) >> layer->shift;
+    *pattern = digest.a;
+    return layer->bits + (offset - laps * layer->size);
 }
 
 /* Returns whether all eight bits were set already, and sets them if `set`. */
@@ -81,52 +93,78 @@ AVX2 static inline int probe_line_avx2(uint8_t *line, uint64_t pattern, int set)
 INLINE int probe_place(int vectors, int is_blocked, uint8_t *place, uint64_t pattern, int set) {
     if (is_blocked && vectors) return probe_line_avx2(place, pattern, set);
     if (is_blocked) return probe_line_plain(place, pattern, set);
-    int found = (*place & pattern) != 0;
-    if (set) *place |= (uint8_t)pattern;
-    return found;
+    uint64_t word = load64(place), marked = word | 1ULL << pattern % 64;
+    if (set) memcpy(place, &marked, 8);
+    return word >> pattern % 64 & 1;
 }
 
 /* Enough probes for nearly every absent key to fail. One bit of a full layer is a coin toss, so a
- * branch on it would mispredict. It is a power of two, for use as a mask. */
+ * branch on it would mispredict. */
 INLINE size_t telling_probes(int is_blocked) { return is_blocked ? 1 : 4; }
 
-INLINE int probe_layer(int vectors, int is_blocked, const Layer *layer, Digest digest, int set) {
+/* Makes `count` probes, with no branch on what they find, and moves the digest past them. The
+ * layer is a copy, or every write to its bits would have its fields read again. */
+INLINE int probe_run(int vectors, int is_blocked, Layer layer, Digest *digest, uint64_t count,
+                     int set) {
     int found = 1;
-    for (uint64_t pattern, done = 1, probes = layer->probes;; done++) {
-        uint8_t *place = place_of(is_blocked, layer, digest, &pattern);
+    for (uint64_t pattern; count--; *digest = next_probe(is_blocked, *digest)) {
+        uint8_t *place = place_of(is_blocked, &layer, *digest, &pattern);
         found &= probe_place(vectors, is_blocked, place, pattern, set);
-        uint64_t mid_group = done & (telling_probes(is_blocked) - 1);
-        if (done == probes || !(set | found | mid_group)) return found;
-        digest = next_probe(is_blocked, digest);
     }
+    return found;
+}
+
+INLINE int layer_has(int vectors, int is_blocked, const Layer *layer, Digest digest) {
+    uint64_t left = layer->probes, first = telling_probes(is_blocked);
+    if (left >= first) {
+        if (!probe_run(vectors, is_blocked, *layer, &digest, first, 0)) return 0;
+        left -= first;
+    }
+    return probe_run(vectors, is_blocked, *layer, &digest, left, 0);
 }
 
 /* Newest first: the last layer holds about half of the items. */
-INLINE int probe_layers(int vectors, const Chain *chain, size_t length, Digest digest) {
-    while (length--) { /* a constant layout gives each loop code of its own */
-        const Layer *layer = chain->layers + length;
-        if (chain->is_blocked ? probe_layer(vectors, 1, layer, digest, 0)
-                              : probe_layer(vectors, 0, layer, digest, 0))
-            return 1;
-    }
+INLINE int layers_have(int vectors, int is_blocked, const Chain *chain, Digest digest) {
+    for (const Layer *layer = chain->layers + chain->length; layer != chain->layers;)
+        if (layer_has(vectors, is_blocked, --layer, digest)) return 1;
     return 0;
 }
 
+INLINE void prefetch_run(int is_blocked, const Layer *layer, Digest digest, uint64_t count) {
+    for (uint64_t pattern; count--; digest = next_probe(is_blocked, digest))
+        prefetch(place_of(is_blocked, layer, digest, &pattern));
+}
+
+/* Asks at once for what adding a new key will touch, or each layer would wait for its own. */
+INLINE void prefetch_layers(int is_blocked, const Chain *chain, Digest digest) {
+    const Layer *layer = chain->layers + chain->length - 1;
+    if (layer->size < CACHED_SIZE) return;
+    prefetch_run(is_blocked, layer, digest, layer->probes);
+    while (layer != chain->layers && (--layer)->size >= CACHED_SIZE)
+        prefetch_run(is_blocked, layer, digest, telling_probes(is_blocked));
+}
+
 /* Returns 1 if the key was new, 0 if not, and -1 if it is new but needs another layer. */
-INLINE int probe_to_add(int vectors, const Chain *chain, Digest digest) {
+INLINE int add_to_layers(int vectors, int is_blocked, const Chain *chain, Digest digest) {
     Layer *last = chain->layers + chain->length - 1;
-    int is_full = chain->grows && last->count >= last->capacity;
-    if ((is_full || chain->length > 1) && probe_layers(vectors, chain, chain->length, digest))
-        return 0;
-    if (is_full) return -1;
-    int is_new = !probe_layer(vectors, chain->is_blocked, last, digest, 1);
+    int is_new = 1, is_full = chain->grows && last->count >= last->capacity;
+    if (is_full || chain->length > 1) {
+        prefetch_layers(is_blocked, chain, digest);
+        if (layers_have(vectors, is_blocked, chain, digest)) return 0;
+        if (is_full) return -1;
+        probe_run(vectors, is_blocked, *last, &digest, last->probes, 1);
+    } else {
+        is_new = !probe_run(vectors, is_blocked, *last, &digest, last->probes, 1);
+    }
     last->count += is_new;
     return is_new;
 }
 
-INLINE Digest digest_for(const Chain *chain, Span item) {
-    return digest_of(chain->is_blocked ? HASH_MURMUR3 : HASH_REDIS_BLOOM, item.data, item.size);
-}
+/* A constant layout gives each of them code of its own. */
+#define IN_ITS_LAYOUT(function, chain, item)                                           \
+    (chain->is_blocked                                                                 \
+         ? function(vectors, 1, chain, digest_of(HASH_MURMUR3, item.data, item.size))  \
+         : function(vectors, 0, chain, digest_of(HASH_REDIS_BLOOM, item.data, item.size)))
 
 /* The usual filter has a path of its own, short enough for the processor to reach the next call
  * while this one's line is still on its way. */
@@ -192,7 +230,7 @@ INLINE size_t sift(int vectors, const Chain *chain, const Layer *layer, Keys key
     }
     for (size_t i = 0; probes < layer->probes && i < keys.count; i++) {
         Digest digest = {keys.a[keys.rows[i]], keys.b[keys.rows[i]]};
-        if (found[i]) found[i] = probe_layer(vectors, chain->is_blocked, layer, digest, 0);
+        if (found[i]) found[i] = layer_has(vectors, chain->is_blocked, layer, digest);
     }
     for (size_t i = 0; i < keys.count; i++) {
         keys.rows[kept] = keys.rows[i];
@@ -247,10 +285,10 @@ INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, con
 #endif
 
 WITH_AND_WITHOUT_VECTORS(int, chain_has_any, (const Chain *chain, Span item), (chain, item),
-                         probe_layers(vectors, chain, chain->length, digest_for(chain, item)))
+                         IN_ITS_LAYOUT(layers_have, chain, item))
 
 WITH_AND_WITHOUT_VECTORS(int, chain_add_any, (const Chain *chain, Span item), (chain, item),
-                         probe_to_add(vectors, chain, digest_for(chain, item)))
+                         IN_ITS_LAYOUT(add_to_layers, chain, item))
 
 WITH_AND_WITHOUT_VECTORS(int, line_has, (Layer *layer, Span item), (layer, item),
                          probe_only_line(vectors, layer, item, 0))
