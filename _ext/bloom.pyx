@@ -22,7 +22,7 @@ from .batch cimport STRETCH, Batch, open_batch
 from .column cimport BLOCK, DIGESTS, SPANS, Column, Digests, column_digests
 from .compat cimport Span
 from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
-from .items cimport Item, read_item
+from .items cimport CHANGED, NO, UNDECIDED, YES, Item, ItemStep, Verdict, read_item
 from .layers cimport (
     MAX_PROBES,
     Chain,
@@ -267,13 +267,17 @@ cdef class Filter:
         """Like `add`, but do nothing and return None for a new item that does not fit."""
         return self.insert(item, False)
 
+    @cython.final
+    cdef inline bint has(self, Span item) noexcept:
+        gate_enter(&self.gate)
+        cdef bint found = chain_has(vector_level, &self.chain, item)
+        gate_leave(&self.gate)
+        return found
+
     def __contains__(self, item):
         cdef Item read
         item = read_item(item, &read)
-        gate_enter(&self.gate)
-        cdef bint found = chain_has(vector_level, &self.chain, read.span)
-        gate_leave(&self.gate)
-        return found
+        return self.has(read.span)
 
     @cython.final
     cdef int add_rows(
@@ -524,6 +528,36 @@ cdef class Filter:
             rate += (1 - rate) * measured_error_rate(&self.chain.layers[i], self.chain.is_blocked)
         gate_leave(&self.gate)
         return rate
+
+
+@cython.final
+cdef class AddStep(ItemStep):
+    """Add an item if the filter has room for it as it is."""
+
+    cdef Verdict take(self, value, Span item) noexcept:
+        if not isinstance(value, Filter):
+            return UNDECIDED
+        cdef Filter bloom = <Filter>value
+        cdef Verdict verdict
+        gate_enter(&bloom.gate)
+        if bloom.rebuilds or not bloom.is_writable:
+            verdict = UNDECIDED
+        elif bloom.is_full():
+            verdict = NO if chain_has(vector_level, &bloom.chain, item) else UNDECIDED
+        else:
+            verdict = CHANGED if chain_add(vector_level, &bloom.chain, item) else NO
+        gate_leave(&bloom.gate)
+        return verdict
+
+
+@cython.final
+cdef class LookupStep(ItemStep):
+    """Look an item up. It decides for every filter."""
+
+    cdef Verdict take(self, value, Span item) noexcept:
+        if not isinstance(value, Filter):
+            return UNDECIDED
+        return YES if (<Filter>value).has(item) else NO
 
 
 def planned_size(bint is_blocked, bint grows, uint64_t capacity, double error_rate, /):

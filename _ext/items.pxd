@@ -43,6 +43,17 @@ ctypedef struct Item:
     ItemType type
     char room[DECIMAL_ROOM]
 
+cdef enum Verdict:
+    UNDECIDED  # and nothing was done
+    NO
+    YES
+    CHANGED  # yes, and the value changed, though not in size
+
+
+cdef class ItemStep:
+    cdef Verdict take(self, value, Span item) noexcept
+
+
 cdef bint read_plain(PyObject* source, Span* span, ItemType* type, char* room) except -1
 cdef object plain_item(object source)
 cdef object read_unusual(object source, Item* item)

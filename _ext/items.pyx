@@ -21,6 +21,13 @@ cdef extern from "Python.h":
     void* PyUnicode_1BYTE_DATA(object text)
 
 
+cdef class ItemStep:
+    """The usual case of an operation on one item. It cannot fail, and `value` may be anything."""
+
+    cdef Verdict take(self, value, Span item) noexcept:
+        return UNDECIDED
+
+
 @cython.final
 @cython.internal
 cdef class LongInteger:

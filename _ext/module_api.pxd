@@ -154,7 +154,7 @@ cdef Api api
 cdef Ctx* context_in(capsule) except NULL
 cdef bint on_main_thread() noexcept nogil
 cdef bint in_fork_child() noexcept nogil
-cdef void keep_gil() noexcept nogil
+cdef bint keep_gil() noexcept nogil
 cdef bint must_obey(Ctx* ctx) noexcept
 
 

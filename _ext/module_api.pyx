@@ -18,7 +18,6 @@ cdef extern from "Python.h" nogil:
     void PyGILState_Release(PyGILState_STATE state)
     bint PyGILState_Check()
     void* PyEval_GetFrame()
-    unsigned long PyThread_get_thread_ident()
     void PyOS_BeforeFork()
     void PyOS_AfterFork_Parent()
     void PyOS_AfterFork_Child()
@@ -28,10 +27,12 @@ ctypedef void (*ForkHook)() noexcept nogil
 
 
 cdef extern from "<pthread.h>" nogil:
+    ctypedef unsigned long pthread_t
+    pthread_t pthread_self()
     int pthread_atfork(ForkHook prepare, ForkHook in_parent, ForkHook in_child)
 
 
-cdef unsigned long main_thread = 0
+cdef pthread_t main_thread = 0
 cdef bint server_is_forking = False, is_child = False, sees_turns = False, keeps_gil = False
 cdef PyGILState_STATE gil_for_fork, gil_for_turn
 cdef object report_figures
@@ -42,7 +43,7 @@ cdef Ctx* context_in(capsule) except NULL:
 
 
 cdef bint on_main_thread() noexcept nogil:
-    return PyThread_get_thread_ident() == main_thread
+    return pthread_self() == main_thread
 
 
 cdef bint in_fork_child() noexcept nogil:
@@ -69,11 +70,14 @@ cdef void* moved_by_hand(void* block, size_t size) noexcept nogil:
     return moved
 
 
-cdef void keep_gil() noexcept nogil:
-    """Taking the GIL afresh for each command of a pipeline would cost a tenth of their time."""
+cdef bint keep_gil() noexcept nogil:
+    """Return whether this thread has it for the turn. Taking it for each command is slow."""
     global keeps_gil, gil_for_turn
-    if not keeps_gil and sees_turns and on_main_thread() and not PyGILState_Check():
+    if not on_main_thread():
+        return False
+    if not keeps_gil and sees_turns and not PyGILState_Check():
         gil_for_turn, keeps_gil = PyGILState_Ensure(), True
+    return keeps_gil
 
 
 cdef void end_turn(Ctx* _ctx, Event _event, uint64_t _step, void* _data) noexcept nogil:
@@ -135,7 +139,7 @@ def move_in(capsule, figures):
         set_allocator(&allocator)
         if pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child):
             raise MemoryError
-        main_thread = PyThread_get_thread_ident()
+        main_thread = pthread_self()
     cdef int options = HANDLES_IO_ERRORS | SIGNALS_OWN_CHANGES | HANDLES_ASYNC_LOAD
     api.SetModuleOptions(ctx, options | (HANDLES_SLOT_MIGRATION if api.is_valkey else 0))
     report_figures = figures

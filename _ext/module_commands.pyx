@@ -17,6 +17,9 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdlib cimport strtoll
 from libc.string cimport memchr, memset
 
+from .compat cimport Span
+from .item_handler cimport ItemHandler
+from .items cimport CHANGED, NO, UNDECIDED, Verdict
 from .module_api cimport (
     FIND_BY_RANGE,
     KEY_ACCESS,
@@ -30,6 +33,7 @@ from .module_api cimport (
     CommandInfo,
     CommandProc,
     Ctx,
+    Handle,
     InfoLayout,
     KeySpec,
     Registered,
@@ -41,8 +45,8 @@ from .module_api cimport (
     keep_gil,
     must_obey,
 )
-from .module_keys cimport ServerContext, new_context
-from .module_values cimport kind_named
+from .module_keys cimport ServerContext, announce_change, new_context, open_key
+from .module_values cimport Cell, cell_at, kind_named
 
 import logging
 
@@ -66,6 +70,8 @@ cdef enum:
     REPLAY_HEAD = 3  # words before the id
     MOST_PLAIN_WORDS = 8
 
+ctypedef int (*Serve)(Ctx*, Str**, int, int) noexcept nogil
+
 cdef const char* REPLAY_NAME = "probds.replay"
 cdef const char* LOAD_NAME = "probds.load"
 REPLAY, LOAD = <bytes>REPLAY_NAME, <bytes>LOAD_NAME
@@ -83,6 +89,7 @@ cdef class Served:
     """A Command, with what every call needs of it unpacked."""
 
     cdef object command, call, handler
+    cdef ItemHandler item_handler  # or None; `handler` is then what it falls back on
     cdef bytes name, id, event
     cdef bint writes, movable_keys
     cdef int plain_words  # the length of a request that needs no parsing, or 0
@@ -94,14 +101,35 @@ cdef class Served:
         self.writes, self.movable_keys = description.may_write, command.movable_keys
         if description.is_plain and command.arity <= MOST_PLAIN_WORDS:
             self.plain_words = command.arity
+        if self.plain_words == 3 and type(command.handler) is ItemHandler:
+            self.item_handler = command.handler
+            self.handler = self.item_handler.otherwise
 
-    cdef object run(self, ServerContext context, Str** argv, int argc):
+    cdef inline bint answer_by_step(self, Ctx* ctx, Str** argv, Handle* handle) noexcept:
+        """Take the step of the ItemHandler on an open key. If it decides, close that and reply."""
+        cdef Cell* cell = cell_at(handle)
+        cdef Span item
+        if not cell or cell.kind != <PyObject*>self.item_handler.kind:
+            return False
+        item.data = api.StringPtrLen(argv[2], &item.size)
+        cdef Verdict verdict = self.item_handler.step.take(<object>cell.value, item)
+        if verdict == UNDECIDED:
+            return False
+        api.CloseKey(handle)
+        if verdict == CHANGED:
+            api.ReplicateVerbatim(ctx)
+            announce_change(ctx, argv[1], self.event)
+        api.ReplyWithBool(ctx, verdict != NO)
+        return True
+
+    cdef object run(self, ServerContext context, Str** argv, int argc, Handle* opened):
+        """`opened` is the first argument as a key, if that is open already."""
         cdef PyObject* values[MOST_PLAIN_WORDS]
         cdef int at, count = 1
-        if argc != self.plain_words:
+        if argc != self.plain_words or context.knows_time:  # a replay has taken no step
             request = read_request(argv, argc)
             if argc > 1:
-                context.expect(request[1], argv[1])
+                context.expect(request[1], argv[1], opened)
             return self.call(context, request)
         values[0] = <PyObject*>context
         try:
@@ -111,7 +139,7 @@ cdef class Served:
                 values[count] = <PyObject*>word
                 count += 1
             if argc > 1:
-                context.expect(<object>values[1], argv[1])
+                context.expect(<object>values[1], argv[1], opened)
             return PyObject_Vectorcall(self.handler, values, count, NULL)
         finally:
             for at in range(1, count):
@@ -240,7 +268,7 @@ cdef int propagate_instead(ServerContext context, Served served, tuple request) 
     return 0
 
 
-cdef int run(Ctx* ctx, Served served, Str** argv, int argc, time) except -1:
+cdef int run(Ctx* ctx, Served served, Str** argv, int argc, Handle* opened, time) except -1:
     """Run a client's request, or with a `time` one that PROBDS.REPLAY brought."""
     cdef ServerContext context = new_context(ctx, served.writes)
     cdef bint has_changed, is_failure = False
@@ -248,7 +276,7 @@ cdef int run(Ctx* ctx, Served served, Str** argv, int argc, time) except -1:
         context.time, context.knows_time = time, True
     try:
         try:
-            reply = served.run(context, argv, argc)
+            reply = served.run(context, argv, argc, opened)
         except BaseException as error:  # SystemExit too: the process is not the handler's to end
             reply, is_failure = error, True
         context.close()
@@ -282,12 +310,23 @@ cdef void last_resort(Ctx* ctx) noexcept:
 
 
 cdef int on_command(Ctx* ctx, Str** argv, int argc, int number) noexcept nogil:
-    keep_gil()
-    return serve(ctx, argv, argc, number)
+    if keep_gil():
+        return (<Serve><void*>serve)(ctx, argv, argc, number)  # or Cython would take it again
+    with gil:
+        return serve(ctx, argv, argc, number)
 
 
-cdef int serve(Ctx* ctx, Str** argv, int argc, int number) noexcept with gil:
+cdef int serve(Ctx* ctx, Str** argv, int argc, int number) noexcept:
     cdef Served served = <Served>by_number[number]
+    cdef Handle* opened = NULL
+    if served.item_handler is not None and argc == served.plain_words:
+        opened = open_key(ctx, argv[1], served.writes)
+        if served.answer_by_step(ctx, argv, opened):
+            return SERVER_OK
+    return serve_in_python(ctx, served, argv, argc, opened)
+
+
+cdef int serve_in_python(Ctx* ctx, Served served, Str** argv, int argc, Handle* opened) noexcept:
     if served.movable_keys and api.IsKeysPositionRequest(ctx):
         try:
             locate_keys(ctx, served, read_request(argv, argc))
@@ -295,7 +334,7 @@ cdef int serve(Ctx* ctx, Str** argv, int argc, int number) noexcept with gil:
             log.exception("the keys of %s cannot be found", served.command.name)
         return SERVER_OK
     try:
-        run(ctx, served, argv, argc, None)
+        run(ctx, served, argv, argc, opened, None)
     except BaseException:
         last_resort(ctx)
     return SERVER_OK
@@ -316,7 +355,7 @@ cdef int on_replay(Ctx* ctx, Str** argv, int argc) noexcept with gil:
         if argc <= REPLAY_HEAD or (served := by_id.get(as_bytes(argv[REPLAY_HEAD]))) is None:
             raise LookupError(f"no loaded module has {read_request(argv, argc)[3:4]}")
         time = int(as_bytes(argv[2]))
-        run(ctx, served, argv + REPLAY_HEAD, argc - REPLAY_HEAD, time)
+        run(ctx, served, argv + REPLAY_HEAD, argc - REPLAY_HEAD, NULL, time)
     except BaseException:
         last_resort(ctx)
     return SERVER_OK

@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t
 
-from .module_api cimport Ctx, Handle, Str
+from .module_api cimport EVENT_OF_MODULE, OPEN_READ, OPEN_WRITE, Ctx, Handle, Str, api
 
 
 cdef class OpenKey:
@@ -27,7 +27,7 @@ cdef class ServerContext:
 
     cdef int require_running(self) except -1
     cdef int64_t read_clock(self) except -1
-    cdef int expect(self, name, Str* string) except -1
+    cdef int expect(self, name, Str* string, Handle* handle) except -1
     cdef OpenKey open(self, key)
     cdef OpenKey open_to_write(self, key)
     cdef void mark(self, OpenKey key) noexcept
@@ -37,3 +37,14 @@ cdef class ServerContext:
 
 
 cdef ServerContext new_context(Ctx* ctx, bint may_write)
+
+
+cdef inline Handle* open_key(Ctx* ctx, Str* name, bint may_write) noexcept:
+    """Return NULL for a missing key in a command that only reads."""
+    return api.OpenKey(ctx, name, OPEN_READ | (OPEN_WRITE if may_write else 0))
+
+
+cdef inline void announce_change(Ctx* ctx, Str* name, const char* event) noexcept:
+    """Tell watchers, caching clients and subscribers. The key must be closed."""
+    api.SignalModifiedKey(ctx, name)
+    api.NotifyKeyspaceEvent(ctx, EVENT_OF_MODULE, event, name)

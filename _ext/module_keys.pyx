@@ -15,13 +15,11 @@ from libc.math cimport INFINITY, isnan
 from .module_api cimport (
     ANSWER_ARRAY,
     ANSWER_INTEGER,
-    EVENT_OF_MODULE,
     HOLDS_NOTHING,
     HOLDS_STRING,
     HOLDS_ZSET,
     NO_EXPIRY,
     OPEN_READ,
-    OPEN_WRITE,
     Answer,
     api,
     as_string,
@@ -91,10 +89,10 @@ cdef class ServerContext:
                 self.time = api.Milliseconds()
         return self.time
 
-    cdef int expect(self, name, Str* string) except -1:
+    cdef int expect(self, name, Str* string, Handle* handle) except -1:
         """Note the request's first argument, which is nearly always the key, to save a copy."""
         self.first = self.last = OpenKey.__new__(OpenKey)
-        self.first.name, self.first.string = name, string
+        self.first.name, self.first.string, self.first.handle = name, string, handle
         return 0
 
     cdef OpenKey open(self, name):
@@ -115,10 +113,8 @@ cdef class ServerContext:
                 self.others[name] = self.last.next = key
             self.last = key
             key.name, key.string, key.owns_string = name, as_string(name), True
-        if not key.handle:  # stays NULL for a missing key in a command that only reads
-            key.handle = api.OpenKey(
-                self.ctx, key.string, OPEN_READ | (OPEN_WRITE if self.may_write else 0)
-            )
+        if not key.handle:
+            key.handle = open_key(self.ctx, key.string, self.may_write)
         return key
 
     cdef OpenKey open_to_write(self, name):
@@ -160,15 +156,14 @@ cdef class ServerContext:
             key = key.next
 
     cdef void announce(self, const char* event) noexcept:
-        """End the command, after `close`: tell watchers, caching clients and subscribers."""
+        """End the command, after `close`."""
         cdef Ctx* ctx = self.ctx
         cdef OpenKey following, key = self.first
         self.ctx, self.first, self.last, self.first_changed = NULL, None, None, None
         self.others = None
         while key is not None:
             if key.is_changed:
-                api.SignalModifiedKey(ctx, key.string)
-                api.NotifyKeyspaceEvent(ctx, EVENT_OF_MODULE, event, key.string)
+                announce_change(ctx, key.string, event)
             if key.owns_string:
                 api.FreeString(NULL, key.string)
             following, key.next = key.next, None  # or a long chain would be freed by recursion

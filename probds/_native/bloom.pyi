@@ -1,8 +1,9 @@
 from collections.abc import Callable, Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
+from probds._native.items import ItemStep
 from probds._native.memory import Block
 from probds._types import Batch, Item
 
@@ -47,5 +48,11 @@ class Filter:
     def _layers(self, writable: bool = False) -> list[_Layer]: ...
     def _add_within_capacity(self, item: Item, /) -> bool | None: ...
     def _growth_size(self) -> int: ...
+
+@final
+class AddStep(ItemStep): ...
+
+@final
+class LookupStep(ItemStep): ...
 
 def planned_size(is_blocked: bool, grows: bool, capacity: int, error_rate: float, /) -> int: ...

@@ -5,7 +5,8 @@ from operator import attrgetter
 from typing import TypeAlias, cast
 
 from probds import _scandump
-from probds._native.bloom import planned_size
+from probds._native.bloom import AddStep, LookupStep, planned_size
+from probds._native.item_handler import tries_first
 from probds._native.words import parse_int
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.commands import errors
@@ -182,15 +183,12 @@ def reserve(
 
 
 @module.command("BF.ADD", flags=GROWS | FAST, args=[KEY, ITEM], reply="whether the item was new")
+@tries_first(BLOOM, AddStep())
 def add(db: Context, key: bytes, item: bytes) -> Reply:
     """Add an item, first creating a filter for 100 items at 1% if there is none."""
     if (bloom := db.get(key, BLOOM)) is None:
         bloom = create(db, key, new_filter(db))
-    if (added := bloom._add_within_capacity(item)) is None:
-        added = add_in_new_layer(db, bloom, item)
-    if added:
-        db.changed(key)
-    return added
+    return add_items(db, key, bloom, [item])[0]
 
 
 @module.command(
@@ -263,10 +261,10 @@ def filter_or_none(db: Context, key: bytes) -> Filter | None:
 
 
 @module.command("BF.EXISTS", flags=FAST, args=[KEY, ITEM], reply="whether it may have been added")
+@tries_first(BLOOM, LookupStep())
 def contains(db: Context, key: bytes, item: bytes) -> Reply:
     """Look an item up."""
-    bloom = filter_or_none(db, key)
-    return bloom is not None and item in bloom
+    return False  # the key has no filter
 
 
 @module.command(
