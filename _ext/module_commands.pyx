@@ -105,31 +105,30 @@ cdef class Served:
             self.item_handler = command.handler
             self.handler = self.item_handler.otherwise
 
-    cdef inline bint answer_by_step(self, Ctx* ctx, Str** argv, Handle* handle) noexcept:
-        """Take the step of the ItemHandler on an open key. If it decides, close that and reply."""
+    cdef inline bint answer_by_step(self, Ctx* ctx, Str** argv) noexcept:
+        """Take the step of the ItemHandler, and reply if it decides."""
+        cdef Handle* handle = open_key(ctx, argv[1], self.writes)
         cdef Cell* cell = cell_at(handle)
+        cdef Verdict verdict = UNDECIDED
         cdef Span item
-        if not cell or cell.kind != <PyObject*>self.item_handler.kind:
-            return False
-        item.data = api.StringPtrLen(argv[2], &item.size)
-        cdef Verdict verdict = self.item_handler.step.take(<object>cell.value, item)
-        if verdict == UNDECIDED:
-            return False
+        if cell and cell.kind == <PyObject*>self.item_handler.kind:
+            item.data = api.StringPtrLen(argv[2], &item.size)
+            verdict = self.item_handler.step.take(<object>cell.value, item)
         api.CloseKey(handle)
         if verdict == CHANGED:
             api.ReplicateVerbatim(ctx)
             announce_change(ctx, argv[1], self.event)
-        api.ReplyWithBool(ctx, verdict != NO)
-        return True
+        if verdict != UNDECIDED:
+            api.ReplyWithBool(ctx, verdict != NO)
+        return verdict != UNDECIDED
 
-    cdef object run(self, ServerContext context, Str** argv, int argc, Handle* opened):
-        """`opened` is the first argument as a key, if that is open already."""
+    cdef object run(self, ServerContext context, Str** argv, int argc):
         cdef PyObject* values[MOST_PLAIN_WORDS]
         cdef int at, count = 1
         if argc != self.plain_words or context.knows_time:  # a replay has taken no step
             request = read_request(argv, argc)
             if argc > 1:
-                context.expect(request[1], argv[1], opened)
+                context.expect(request[1], argv[1])
             return self.call(context, request)
         values[0] = <PyObject*>context
         try:
@@ -139,7 +138,7 @@ cdef class Served:
                 values[count] = <PyObject*>word
                 count += 1
             if argc > 1:
-                context.expect(<object>values[1], argv[1], opened)
+                context.expect(<object>values[1], argv[1])
             return PyObject_Vectorcall(self.handler, values, count, NULL)
         finally:
             for at in range(1, count):
@@ -268,7 +267,7 @@ cdef int propagate_instead(ServerContext context, Served served, tuple request) 
     return 0
 
 
-cdef int run(Ctx* ctx, Served served, Str** argv, int argc, Handle* opened, time) except -1:
+cdef int run(Ctx* ctx, Served served, Str** argv, int argc, time) except -1:
     """Run a client's request, or with a `time` one that PROBDS.REPLAY brought."""
     cdef ServerContext context = new_context(ctx, served.writes)
     cdef bint has_changed, is_failure = False
@@ -276,7 +275,7 @@ cdef int run(Ctx* ctx, Served served, Str** argv, int argc, Handle* opened, time
         context.time, context.knows_time = time, True
     try:
         try:
-            reply = served.run(context, argv, argc, opened)
+            reply = served.run(context, argv, argc)
         except BaseException as error:  # SystemExit too: the process is not the handler's to end
             reply, is_failure = error, True
         context.close()
@@ -318,15 +317,13 @@ cdef int on_command(Ctx* ctx, Str** argv, int argc, int number) noexcept nogil:
 
 cdef int serve(Ctx* ctx, Str** argv, int argc, int number) noexcept:
     cdef Served served = <Served>by_number[number]
-    cdef Handle* opened = NULL
     if served.item_handler is not None and argc == served.plain_words:
-        opened = open_key(ctx, argv[1], served.writes)
-        if served.answer_by_step(ctx, argv, opened):
+        if served.answer_by_step(ctx, argv):
             return SERVER_OK
-    return serve_in_python(ctx, served, argv, argc, opened)
+    return serve_in_python(ctx, served, argv, argc)
 
 
-cdef int serve_in_python(Ctx* ctx, Served served, Str** argv, int argc, Handle* opened) noexcept:
+cdef int serve_in_python(Ctx* ctx, Served served, Str** argv, int argc) noexcept:
     if served.movable_keys and api.IsKeysPositionRequest(ctx):
         try:
             locate_keys(ctx, served, read_request(argv, argc))
@@ -334,7 +331,7 @@ cdef int serve_in_python(Ctx* ctx, Served served, Str** argv, int argc, Handle* 
             log.exception("the keys of %s cannot be found", served.command.name)
         return SERVER_OK
     try:
-        run(ctx, served, argv, argc, opened, None)
+        run(ctx, served, argv, argc, None)
     except BaseException:
         last_resort(ctx)
     return SERVER_OK
@@ -355,7 +352,7 @@ cdef int on_replay(Ctx* ctx, Str** argv, int argc) noexcept with gil:
         if argc <= REPLAY_HEAD or (served := by_id.get(as_bytes(argv[REPLAY_HEAD]))) is None:
             raise LookupError(f"no loaded module has {read_request(argv, argc)[3:4]}")
         time = int(as_bytes(argv[2]))
-        run(ctx, served, argv + REPLAY_HEAD, argc - REPLAY_HEAD, NULL, time)
+        run(ctx, served, argv + REPLAY_HEAD, argc - REPLAY_HEAD, time)
     except BaseException:
         last_resort(ctx)
     return SERVER_OK

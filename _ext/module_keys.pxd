@@ -27,7 +27,7 @@ cdef class ServerContext:
 
     cdef int require_running(self) except -1
     cdef int64_t read_clock(self) except -1
-    cdef int expect(self, name, Str* string, Handle* handle) except -1
+    cdef int expect(self, name, Str* string) except -1
     cdef OpenKey open(self, key)
     cdef OpenKey open_to_write(self, key)
     cdef void mark(self, OpenKey key) noexcept

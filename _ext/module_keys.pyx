@@ -89,10 +89,10 @@ cdef class ServerContext:
                 self.time = api.Milliseconds()
         return self.time
 
-    cdef int expect(self, name, Str* string, Handle* handle) except -1:
+    cdef int expect(self, name, Str* string) except -1:
         """Note the request's first argument, which is nearly always the key, to save a copy."""
         self.first = self.last = OpenKey.__new__(OpenKey)
-        self.first.name, self.first.string, self.first.handle = name, string, handle
+        self.first.name, self.first.string = name, string
         return 0
 
     cdef OpenKey open(self, name):

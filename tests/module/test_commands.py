@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from probds import remote
-from probds.commands import CommandTable, Engine
+from probds.commands import CommandError, CommandTable, Engine
 from tests.conformance.replay import Connection
 from tests.module import probe_module
 from tests.module.harness import Client, eventually, module_server
@@ -60,6 +60,40 @@ def test_gcra_keeps_a_string_that_expires(db):
     with pytest.raises(redis.ResponseError, match="not a rate limiter's"):
         db("RL.GCRA", "number", 2, HOUR)
     assert db.incr("number") == 8
+
+
+@pytest.mark.parametrize("settings", [(), (0.01, 5), (0.25, 20, "NONSCALING")], ids=repr)
+def test_one_item_at_a_time_equals_a_list_of_one(db, settings):
+    """BF.ADD and BF.EXISTS take a kernel step, and their plural forms run in Python."""
+    draw, engine = random.Random(0), Engine()
+    if settings:
+        db.many([("BF.RESERVE", key, *settings) for key in ("single", "plural")])
+        engine.execute("BF.RESERVE", "single", *settings)
+
+    def outcome(execute, *request):
+        try:
+            reply = execute(*request)
+        except (redis.ResponseError, CommandError) as error:
+            reply = error
+        reply = reply[0] if isinstance(reply, list) else reply
+        return str(reply).removeprefix("ERR ") if isinstance(reply, Exception) else reply
+
+    for turn in range(600):
+        name, item = draw.choice(["ADD", "EXISTS"]), b"\0" * draw.randrange(400)
+        expected = outcome(db, f"BF.M{name}", "plural", item)
+        assert outcome(db, f"BF.{name}", "single", item) == expected
+        assert outcome(engine.execute, f"BF.{name}", "single", item) == expected
+        if turn % 100 == 99:  # a filter that was just loaded copies its bits on the first write
+            db.restore("single", 0, db.dump("single"), replace=True)
+    assert db.dump("single") == db.dump("plural")
+
+
+def test_a_lookup_is_one_hit_or_miss_whether_or_not_its_step_decides(db):
+    db.many([("BF.ADD", "seen", "ann"), ("SET", "text", "")])
+    db.config_resetstat()
+    db.many([("BF.EXISTS", key, "bo") for key in ("missing", "seen", "text")])
+    stats = db.info("stats")
+    assert (stats["keyspace_misses"], stats["keyspace_hits"]) == (1, 2)
 
 
 def test_rebuild_reads_the_servers_own_zset(db):
@@ -156,10 +190,11 @@ def test_a_change_is_a_keyspace_event(db):
     with db.pubsub(ignore_subscribe_messages=True) as listener:
         listener.subscribe("__keyspace@0__:seen")
         eventually(lambda: db.pubsub_numsub("__keyspace@0__:seen")[0][1])
-        db.many([("BF.ADD", "seen", "ann"), ("BF.ADD", "seen", "ann"), ("BF.MADD", "seen", "bo")])
-        events = [eventually(listener.get_message)["data"] for _ in range(2)]
+        db.many([("BF.ADD", "seen", item) for item in ("ann", "ann", "bo")])
+        db("BF.MADD", "seen", "cy")
+        events = [eventually(listener.get_message)["data"] for _ in range(3)]
     db.config_set("notify-keyspace-events", "")
-    assert events == [b"bf.add", b"bf.madd"]
+    assert events == [b"bf.add", b"bf.add", b"bf.madd"]
 
 
 def test_multi_queues_and_checks_arity(db):

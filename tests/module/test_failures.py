@@ -55,6 +55,14 @@ def test_the_traceback_is_in_the_servers_log(db):
     assert "probds: ValueError: 100%s of it" in log
 
 
+def test_a_kernel_step_leaves_alone_what_only_claims_to_be_a_filter(db):
+    code = "from probds.commands.modules.bloom import BLOOM; db.put(key, BLOOM, memoryview(b''))"
+    db("PROBE.WRITE", "key", code)
+    assert db("BF.EXISTS", "key", "ann") == 0
+    with pytest.raises(redis.ResponseError, match="AttributeError"):
+        db("BF.ADD", "key", "ann")
+
+
 def test_a_context_ends_with_its_command(db):
     db("PROBE.WRITE", "key", "kept = db.zset(key)")
     with pytest.raises(redis.ResponseError, match="only during its command"):

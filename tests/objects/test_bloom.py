@@ -55,6 +55,25 @@ def test_blocked_bits_follow_from_mmh3(rate, vector_path):
     assert set(bloom.bits.search(1)) == expected
 
 
+@pytest.mark.parametrize("words", [1, 2, 3, 7, 8, 9, 1000, 2**16 - 1, 2**16, 2**16 + 1, 2**22 + 1])
+def test_a_redis_probe_is_the_exact_remainder_of_its_hash(words, vector_path):
+    """The kernel divides by multiplying, which would first go wrong beside the top multiples."""
+    bloom, size = BloomFilter.__new__(BloomFilter), 64 * words
+    top = models.M64 // size * size
+    hashes = [near + step & models.M64 for near in (0, size, top) for step in (-65, -1, 0, 2, 67)]
+    bloom._set_up(False, False, 0, 99, 0.5, [(bytes(8 * words), 99, 0, 1, 0.5, 1.0)])
+    bloom._add_digests(np.array(hashes, np.uint64).tobytes(), bytes(8 * len(hashes)))
+    assert set(bloom.bits.search(1)) == {value % size for value in hashes}
+
+
+@layouts
+def test_single_adds_equal_a_batch_in_layers_large_enough_to_prefetch(layout, vector_path):
+    single, together = (ScalableBloomFilter(1000, 0.01, layout=layout) for _ in range(2))
+    items = [n * n % 99_991 for n in range(70_000)]
+    assert [single.add(item) for item in items] == together.add_many(items).tolist()
+    assert single.to_bytes() == together.to_bytes()
+
+
 @pytest.mark.parametrize("capacity", [1, 30, 1000, 200_000])
 @pytest.mark.parametrize("rate", [0.1, 0.01, 1e-3, 1e-4, 1e-5, 1e-6])
 def test_a_full_blocked_filter_keeps_its_rate(capacity, rate):
