@@ -1,19 +1,21 @@
 """probds as a module of a real server: its speed beside native commands, and a soak.
 
-    python -m bench.module speed [--server redis] [--rounds 7]
+    python -m bench.module speed [--server redis] [--seconds 90]
     python -m bench.module soak [--server redis] [--commands 10000000]
 
 Both sides of a ratio run on one server, driven by redis-benchmark 32 deep, in alternate rounds,
-and the best round of each counts. PROBDS_REDIS, PROBDS_REDIS7 and PROBDS_VALKEY name the servers;
-redis-benchmark is looked for beside the first.
+and the best round of each counts. The median of the rounds' own ratios shows if that was luck.
+PROBDS_REDIS, PROBDS_REDIS7 and PROBDS_VALKEY name the servers; redis-benchmark is beside the first.
 """
 
 import argparse
 import itertools
 import random
 import socket
+import statistics
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,22 +40,28 @@ return 1
 """
 
 
-def speed(db: Client, rounds: int) -> None:
+def speed(db: Client, seconds: float) -> None:
+    """A shared host has fast spells, and it takes many rounds for both sides to meet one."""
     add, pfadd = "BF.ADD seen __rand_int__", "PFADD visitors __rand_int__"
     hit, script = "limit:__rand_int__ 100 60000", db.script_load(LUA_LIMITER)
-    print_header("Command", "probds, per second", "Rival", "Its rate", "Ratio", "Bar")
+    print_header("Command", "probds, per second", "Rival", "Its rate", "Ratio", "Median", "Bar")
     for work, ours, rival, theirs, count, items, bar in [
         ("BF.ADD, 1 item in 20 new", add, "PFADD", pfadd, 2_000_000, 100_000, 0.6),
         ("BF.ADD, every item new", add, "PFADD", pfadd, 300_000, 10**9, 0.6),
         ("BF.EXISTS, no such key", "BF.EXISTS none a", "PFADD", pfadd, 500_000, 100_000, ""),
         ("RL.HIT", f"RL.HIT {hit}", "Lua", f"EVALSHA {script} 1 {hit}", 100_000, 100_000, 1.5),
     ]:
-        turns = [
-            [requests_per_second(db.server, one, DEPTH, count, items) for one in (ours, theirs)]
-            for _ in range(rounds)
-        ]
+        turns: list[list[float]] = []
+        deadline = time.monotonic() + seconds
+        while not turns or time.monotonic() < deadline:
+            turns.append(
+                [requests_per_second(db.server, one, DEPTH, count, items) for one in (ours, theirs)]
+            )
         our_rate, rate = map(max, zip(*turns, strict=True))
-        print_row(work, f"{our_rate:,.0f}", rival, f"{rate:,.0f}", f"{our_rate / rate:.2f}", bar)
+        ratios = our_rate / rate, statistics.median(first / second for first, second in turns)
+        print_row(
+            work, f"{our_rate:,.0f}", rival, f"{rate:,.0f}", *map("{:.2f}".format, ratios), bar
+        )
 
 
 def mixed_requests(count: int) -> Iterator[tuple[object, ...]]:
@@ -123,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["speed", "soak"], nargs="?", default="speed")
     parser.add_argument("--server", choices=FLAVOURS, default="redis")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=90, help="of rounds for each row")
     parser.add_argument("--commands", type=int, default=10_000_000, help="of the soak")
     options = parser.parse_args()
     modules = ("bloom", "limit", "histogram_module")
@@ -133,7 +141,7 @@ def main() -> None:
         Client(server) as db,
     ):
         if options.part == "speed":
-            speed(db, options.rounds)
+            speed(db, options.seconds)
         else:
             soak(db, options.commands)
 
