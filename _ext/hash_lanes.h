@@ -23,14 +23,15 @@ typedef uint64_t Lanes __attribute__((vector_size(64)));
 #define SHIFT_DOWN(lanes, by) ((Lanes)_mm512_srlv_epi64((__m512i)(lanes), (__m512i)(by)))
 
 enum { LANE_BYTES = 256 }; /* a group with a longer item goes one by one */
-enum { INTEGER_GROUPS = 16 };
+enum { INTEGER_GROUPS = 16, LONGEST_DECIMAL = 20 };
 
-LANES Lanes murmur64a_lanes(const Lanes *words, size_t count, Lanes sizes, Lanes seed) {
+/* No size is over `longest`, here and below. */
+LANES Lanes murmur64a_lanes(const Lanes *words, size_t longest, Lanes sizes, Lanes seed) {
     Lanes h = seed ^ sizes * MURMUR2_M;
-    for (size_t w = 0; w < count; w++) {
+    for (size_t w = 0; 8 * w < longest; w++) {
         __mmask8 whole = AT_LEAST(sizes, 8 * w + 8), any = AT_LEAST(sizes, 8 * w + 1);
         Lanes word = words[w], mixed = word * MURMUR2_M;
-        word = CHOOSE(whole, (mixed ^ mixed >> 47) * MURMUR2_M, word);
+        if (8 * w + 8 <= longest) word = CHOOSE(whole, (mixed ^ mixed >> 47) * MURMUR2_M, word);
         h = CHOOSE(any, (h ^ word) * MURMUR2_M, h);
     }
     h = (h ^ h >> 47) * MURMUR2_M;
@@ -43,11 +44,11 @@ LANES Lanes murmur3_finish_lanes(Lanes h) {
     return h ^ h >> 33;
 }
 
-/* Words past an item's end are zero and change nothing. With an odd count, one more is read. */
-LANES void murmur3_lanes(const Lanes *words, size_t count, Lanes sizes, Lanes *first,
+/* Words past an item's end are zero and change nothing. They are read in pairs. */
+LANES void murmur3_lanes(const Lanes *words, size_t longest, Lanes sizes, Lanes *first,
                          Lanes *second) {
     Lanes a = ALL(0), b = ALL(0);
-    for (size_t w = 0; w < count; w += 2) {
+    for (size_t w = 0; 8 * w < longest; w += 2) {
         __mmask8 whole = AT_LEAST(sizes, 8 * w + 16);
         a ^= ROTATE(words[w] * MURMUR3_C1, 31) * MURMUR3_C2;
         a = CHOOSE(whole, (ROTATE(a, 27) + b) * 5 + 0x52dce729, a);
@@ -61,14 +62,15 @@ LANES void murmur3_lanes(const Lanes *words, size_t count, Lanes sizes, Lanes *f
     *second = *first + b;
 }
 
-LANES void digest_lanes(HashKind kind, const Lanes *words, size_t count, Lanes sizes, uint64_t *a,
-                        uint64_t *b) {
+LANES void digest_lanes(HashKind kind, const Lanes *words, size_t longest, Lanes sizes,
+                        uint64_t *a, uint64_t *b) {
     Lanes first, second;
     if (kind == HASH_MURMUR3) {
-        murmur3_lanes(words, count, sizes, &first, &second);
+        murmur3_lanes(words, longest, sizes, &first, &second);
     } else {
-        first = murmur64a_lanes(words, count, sizes, ALL(kind == HASH_HLL ? HLL_SEED : MURMUR2_M));
-        second = kind == HASH_HLL ? first : murmur64a_lanes(words, count, sizes, first);
+        Lanes seed = ALL(kind == HASH_HLL ? HLL_SEED : MURMUR2_M);
+        first = murmur64a_lanes(words, longest, sizes, seed);
+        second = kind == HASH_HLL ? first : murmur64a_lanes(words, longest, sizes, first);
     }
     _mm512_storeu_si512(a, (__m512i)first);
     if (kind != HASH_HLL) _mm512_storeu_si512(b, (__m512i)second);
@@ -104,15 +106,15 @@ LANES int hash_eight_spans(HashKind kind, const Span *spans, uint64_t *a, uint64
                                                    _mm512_loadu_si512(spans + 4));
     if (!AT_LEAST(sizes, 65)) {
         load_words(spans, 0, words);
-        if (AT_LEAST(sizes, 33)) digest_lanes(kind, words, 8, sizes, a, b);
-        else if (AT_LEAST(sizes, 17)) digest_lanes(kind, words, 4, sizes, a, b);
-        else digest_lanes(kind, words, 2, sizes, a, b);
+        if (AT_LEAST(sizes, 33)) digest_lanes(kind, words, 64, sizes, a, b);
+        else if (AT_LEAST(sizes, 17)) digest_lanes(kind, words, 32, sizes, a, b);
+        else digest_lanes(kind, words, 16, sizes, a, b);
         return 1;
     }
     size_t longest = _mm512_reduce_max_epu64((__m512i)sizes);
     if (longest > LANE_BYTES) return 0;
     for (size_t from = 0; from < longest; from += 64) load_words(spans, from, words + from / 8);
-    digest_lanes(kind, words, (longest + 7) / 8, sizes, a, b);
+    digest_lanes(kind, words, longest, sizes, a, b);
     return 1;
 }
 
@@ -123,15 +125,20 @@ LANES __m512i times16(__m512i values, short factor) {
     return _mm512_mullo_epi16(values, factors);
 }
 
-LANES Lanes eight_digits_lanes(Lanes values) {
-    Lanes high = TIMES32(values, 109951163) >> 40;
-    __m512i fours = (__m512i)(high | (values - TIMES32(high, 10000)) << 32);
+/* Each half of a lane holds a number below 1e4, and becomes its four digits. */
+LANES Lanes four_digits_twice(Lanes halves) {
+    __m512i fours = (__m512i)halves;
     __m512i hundreds = _mm512_srli_epi16(_mm512_mulhi_epu16(fours, _mm512_set1_epi16(5243)), 3);
     __m512i rest = _mm512_sub_epi16(fours, times16(hundreds, 100));
     __m512i twos = hundreds | _mm512_slli_epi32(rest, 16);
     __m512i tens = _mm512_mulhi_epu16(twos, _mm512_set1_epi16(6554));
     rest = _mm512_sub_epi16(twos, times16(tens, 10));
     return (Lanes)(tens | _mm512_slli_epi16(rest, 8));
+}
+
+LANES Lanes eight_digits_lanes(Lanes values) {
+    Lanes high = TIMES32(values, 109951163) >> 40;
+    return four_digits_twice(high | (values - TIMES32(high, 10000)) << 32);
 }
 
 /* Divides by 1e8 and returns the remainder. Doubles give the quotient to within one. */
@@ -161,8 +168,9 @@ LANES void split_integers(Lanes values, int is_signed, Decimals *text) {
     text->negative = is_signed ? AT_LEAST(values, 1ULL << 63) : 0;
     values = CHOOSE(text->negative, -values, values);
     text->words[2] = split_digits(&values);
-    text->words[1] = split_digits(&values);
-    text->words[0] = values;
+    /* What is left is below 2^38, and 1e8 is 2^8 * 390625, so 32-bit factors divide it exactly. */
+    text->words[0] = TIMES32(values >> 8, 2882303762) >> 50;
+    text->words[1] = values - TIMES32(text->words[0], 100000000);
 }
 
 /* Of the 24 digits, drops the leading zeros, but keeps one to become a minus sign. */
@@ -201,16 +209,18 @@ LANES void hash_integer_groups(HashKind kind, const uint64_t *integers, int is_s
             texts[g].sizes = 8 - (skip >> 3);
         }
         for (size_t g = 0; g < groups; g++)
-            digest_lanes(kind, texts[g].words, 1, texts[g].sizes, a + 8 * g, b + 8 * g);
+            digest_lanes(kind, texts[g].words, 8, texts[g].sizes, a + 8 * g, b + 8 * g);
         return;
     }
     for (size_t g = 0; g < groups; g++)
         split_integers(LOAD(integers + 8 * g), is_signed, texts + g);
-    for (size_t g = 0; g < groups; g++)
-        for (int w = 0; w < 3; w++) texts[g].words[w] = eight_digits_lanes(texts[g].words[w]);
+    for (size_t g = 0; g < groups; g++) {
+        texts[g].words[0] = four_digits_twice(texts[g].words[0] << 32);
+        for (int w = 1; w < 3; w++) texts[g].words[w] = eight_digits_lanes(texts[g].words[w]);
+    }
     for (size_t g = 0; g < groups; g++) align_digits(texts + g);
     for (size_t g = 0; g < groups; g++)
-        digest_lanes(kind, texts[g].words, 3, texts[g].sizes, a + 8 * g, b + 8 * g);
+        digest_lanes(kind, texts[g].words, LONGEST_DECIMAL, texts[g].sizes, a + 8 * g, b + 8 * g);
 }
 
 /* Both return how many of the leading items they hashed. */
