@@ -120,6 +120,13 @@ def test_integers_are_hashed_as_their_decimal_text(vector_path, integers):
     assert sketch.registers == models.registers(integers, 18)
 
 
+def test_integers_beside_every_carry_into_the_17th_digit_are_spelt_right(vector_path):
+    integers = [top * 10**16 + step for top in range(1, 1845) for step in (-1, 0)]
+    sketch = HyperLogLog(18)
+    sketch.update(np.array(integers, np.uint64))
+    assert sketch.registers == models.registers(integers, 18)
+
+
 @given(st.lists(st.binary(max_size=20) | st.binary(min_size=60, max_size=270), min_size=8))
 def test_any_mix_of_lengths_is_hashed_alike(vector_path, items):
     for together, single in zip(structures(), structures(), strict=True):
