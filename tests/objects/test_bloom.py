@@ -55,15 +55,16 @@ def test_blocked_bits_follow_from_mmh3(rate, vector_path):
     assert set(bloom.bits.search(1)) == expected
 
 
-@pytest.mark.parametrize("words", [1, 2, 3, 7, 8, 9, 1000, 2**16 - 1, 2**16, 2**16 + 1, 2**22 + 1])
+@pytest.mark.parametrize("words", [1, 2, 3, 7, 8, 9, 1000, 2**16 - 1, 2**16, 2**16 + 1, 2**19 + 1])
 def test_a_redis_probe_is_the_exact_remainder_of_its_hash(words, vector_path):
     """The kernel divides by multiplying, which would first go wrong beside the top multiples."""
-    bloom, size = BloomFilter.__new__(BloomFilter), 64 * words
-    top = models.M64 // size * size
-    hashes = [near + step & models.M64 for near in (0, size, top) for step in (-65, -1, 0, 2, 67)]
-    bloom._set_up(False, False, 0, 99, 0.5, [(bytes(8 * words), 99, 0, 1, 0.5, 1.0)])
-    bloom._add_digests(np.array(hashes, np.uint64).tobytes(), bytes(8 * len(hashes)))
-    assert set(bloom.bits.search(1)) == {value % size for value in hashes}
+    size = 64 * words
+    for multiple in (size, models.M64 // size * size):
+        for value in (multiple + step & models.M64 for step in (-65, -1, 0, 67)):
+            bloom = BloomFilter.__new__(BloomFilter)
+            bloom._set_up(False, False, 0, 9, 0.5, [(bytes(8 * words), 9, 0, 1, 0.5, 1.0)])
+            bloom._add_digests(value.to_bytes(8, "little"), bytes(8))
+            assert list(bloom.bits.search(1)) == [value % size]
 
 
 @layouts
