@@ -237,8 +237,8 @@ cdef class Filter:
         column.layout, column.values, column.length = SPANS, <const char*>&item, 1
         return append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
 
-    @cython.final
-    cdef inline object insert(self, item, bint past_capacity):
+    def add(self, item, /):
+        """Add an item. Return True if it was new, and False if it was, or seemed, present."""
         cdef Item read
         item = read_item(item, &read)
         cdef int answer
@@ -246,8 +246,6 @@ cdef class Filter:
         try:
             if not self.is_writable:
                 self.make_writable()
-            if not past_capacity and self.is_full():
-                return False if chain_has(vector_level, &self.chain, read.span) else None
             if self.rebuilds:
                 self.note_for_rebuild(read.span)
             while (answer := chain_add(vector_level, &self.chain, read.span)) < 0:
@@ -259,13 +257,28 @@ cdef class Filter:
             self.warn_overfull()
         return answer > 0
 
-    def add(self, item, /):
-        """Add an item. Return True if it was new, and False if it was, or seemed, present."""
-        return self.insert(item, True)
+    @cython.final
+    cdef inline Verdict add_if_room(self, Span item) noexcept:
+        """The caller has entered the gate of a writable filter."""
+        if self.is_full():
+            return NO if chain_has(vector_level, &self.chain, item) else UNDECIDED
+        return CHANGED if chain_add(vector_level, &self.chain, item) else NO
 
     def _add_within_capacity(self, item, /):
         """Like `add`, but do nothing and return None for a new item that does not fit."""
-        return self.insert(item, False)
+        cdef Item read
+        item = read_item(item, &read)
+        cdef Verdict verdict
+        gate_enter(&self.gate)
+        try:
+            if not self.is_writable:
+                self.make_writable()
+            if self.rebuilds and not self.is_full():
+                self.note_for_rebuild(read.span)
+            verdict = self.add_if_room(read.span)
+        finally:
+            gate_leave(&self.gate)
+        return None if verdict == UNDECIDED else verdict == CHANGED
 
     @cython.final
     cdef inline bint has(self, Span item) noexcept:
@@ -538,14 +551,10 @@ cdef class AddStep(ItemStep):
         if not isinstance(value, Filter):
             return UNDECIDED
         cdef Filter bloom = <Filter>value
-        cdef Verdict verdict
+        cdef Verdict verdict = UNDECIDED
         gate_enter(&bloom.gate)
-        if bloom.rebuilds or not bloom.is_writable:
-            verdict = UNDECIDED
-        elif bloom.is_full():
-            verdict = NO if chain_has(vector_level, &bloom.chain, item) else UNDECIDED
-        else:
-            verdict = CHANGED if chain_add(vector_level, &bloom.chain, item) else NO
+        if bloom.is_writable and not bloom.rebuilds:
+            verdict = bloom.add_if_room(item)
         gate_leave(&bloom.gate)
         return verdict
 
