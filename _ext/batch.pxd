@@ -6,7 +6,7 @@ from .memory cimport Buffer
 
 
 cdef enum:
-    STRETCH = 1 << 20  # items between two looks at signals and waiting threads: a few milliseconds
+    STRETCH = 1 << 20  # short items that a sketch takes at one go: some milliseconds
 
 
 cdef class Batch:
@@ -15,10 +15,12 @@ cdef class Batch:
     cdef object more      # an iterator of further objects, or None
     cdef object failure   # what `more` raised, held back until the items before it are used
     cdef object held
+    cdef bytes validity   # of a masked array, as Arrow's bitmap
     cdef bint is_whole    # the source is in memory, so it can be checked before it is used
     cdef bint has_column
     cdef size_t position
-    cdef size_t since_pause
+    cdef size_t rows_read
+    cdef size_t since_breath
     cdef size_t length_hint
     cdef Buffer halves[2]
     cdef const char* second_halves
@@ -27,15 +29,15 @@ cdef class Batch:
     cdef Spans spans
     cdef uint8_t types[BLOCK]
 
-    cdef int check_items(self) except -1
     cdef bint next_spans(self) except -1
     cdef const Column* next_column(self, HashKind kind) except? NULL
-    cdef int pause(self, size_t items) except -1
 
     cdef bint gather(self) except -1
+    cdef int pace_spans(self) except -1
     cdef int read_objects(self) except -1
     cdef bint read_plain_objects(self, objects, size_t start, size_t count) except -1
     cdef Py_ssize_t hash_objects(self, HashKind kind) except -1
 
 
 cdef Batch open_batch(object source)
+cdef Batch open_checked_batch(object source)

@@ -6,6 +6,7 @@ hash and apply without the GIL.
 Promise  A bad item in a list, tuple or array raises before `next_column` yields anything, at the
          price of holding a digest for each. An iterator is read in constant memory, and every
          item before the bad one is yielded first.
+Nulls    Arrow's, and the masked entries of a numpy array. Each keeps its row and has no data.
 """
 
 import sys
@@ -16,12 +17,12 @@ cimport cython
 from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memset
 
 from .arrays cimport array_columns
 from .arrow cimport arrow_columns
-from .column cimport DIGESTS, column_spans, digest_signed, digest_spans
+from .column cimport DIGESTS, SAMPLED, column_spans, digest_signed, digest_spans, is_present
 from .compat cimport Span, prefetch
 from .hashes cimport HASH_HLL
 from .items cimport (
@@ -35,34 +36,107 @@ from .items cimport (
     span_in_place,
 )
 from .memory cimport buffer_release, buffer_room
-from .runtime cimport FREE_THREADED, MAX_WORKERS, breathe, run_together, workers_for
+from .runtime cimport (
+    FREE_THREADED,
+    MAX_WORKERS,
+    breathe,
+    pace,
+    run_together,
+    work_of,
+    workers_for,
+)
 
 
 cdef enum:
     GATHER = 4096  # objects taken from an iterator at a time
     AHEAD = 24     # objects are scattered over the heap, so each is prefetched this far ahead
+    CONVERTED = 1 << 17  # objects that pyarrow converts at a time, keeping the GIL
+
+
+cdef bint is_instance(source, str package, str name) except -1:
+    """Without importing the package, which another thread may be half way through."""
+    return isinstance(source, getattr(sys.modules.get(package), name, ()))
+
+
+cdef bint is_arrow(source) except -1:
+    return hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")
+
+
+cdef bint has_mask(array) except -1:
+    return is_instance(array, "numpy.ma", "MaskedArray") and array.mask.ndim > 0
 
 
 def slices_as_objects(array):
     # tolist makes plain objects several times faster than iterating makes numpy scalars.
     return chain.from_iterable(
-        array[start:start + GATHER].tolist() for start in range(0, len(array), GATHER)
+        objects_of(array[start:start + GATHER]) for start in range(0, len(array), GATHER)
     )
+
+
+cdef list objects_of(array):
+    if not has_mask(array):
+        return array.tolist()
+    rows = zip(array.data.tolist(), array.mask.tolist())
+    return ["" if is_masked else item for item, is_masked in rows]  # what is hidden may be no item
+
+
+cdef int open_array(Batch batch, array) except -1:
+    kind = array.dtype.kind
+    if array.ndim != 1:
+        raise ValueError(f"a batch has one dimension, not {array.ndim}; pass array.ravel()")
+    if kind not in "iuSUTO" and array.size:
+        raise TypeError(
+            f"a numpy batch must hold integers, strings or objects, not {array.dtype}; "
+            "convert it with astype"
+        )
+    if has_mask(array):
+        numpy = import_module("numpy")
+        batch.validity = numpy.invert(numpy.packbits(array.mask, bitorder="little")).tobytes()
+        batch.hashed.validity = <const uint8_t*>batch.validity
+    if kind in "iuS" or (kind == "U" and batch.validity is None):
+        batch.columns = array_columns(array)
+    if batch.columns is None:
+        batch.more = slices_as_objects(array)
+    else:
+        batch.columns.column.validity = batch.hashed.validity
+    return 0
+
+
+@cython.final
+@cython.internal
+cdef class ChainedColumns(Columns):
+    cdef list parts  # last first
+
+    cdef bint advance(self) except -1:
+        while self.parts and not (<Columns>self.parts[len(self.parts) - 1]).advance():
+            self.parts.pop()
+        if self.parts:
+            self.column = (<Columns>self.parts[len(self.parts) - 1]).column
+        return len(self.parts) > 0
+
+
+cdef Columns series_columns(series):
+    cdef ChainedColumns chained = ChainedColumns.__new__(ChainedColumns)
+    has_objects = series.dtype == object or getattr(series.dtype, "storage", None) == "python"
+    step = CONVERTED if has_objects else len(series) + 1
+    chained.parts = []
+    for start in reversed(range(0, len(series) or 1, step)):
+        part = series.iloc[start:start + step] if step < len(series) else series
+        if not is_arrow(part):  # before pandas 3
+            part = import_module("pyarrow").array(part, from_pandas=True)
+        chained.parts.append(arrow_columns(part))
+    return chained
 
 
 cdef Columns columns_of(source):
     if isinstance(source, Columns):
         return source
-    is_arrow = hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(source, pandas.Series):
+    if is_instance(source, "pandas", "Series"):
         try:
-            if not is_arrow:  # before pandas 3
-                source = import_module("pyarrow").array(source, from_pandas=True)
-            return arrow_columns(source)
+            return series_columns(source)
         except (ImportError, NotImplementedError, TypeError, ValueError, OverflowError):
             return None  # pandas needs pyarrow for this, and a column of one type
-    if is_arrow:
+    if is_arrow(source):
         return arrow_columns(source)
     return array_columns(source) if PyObject_CheckBuffer(source) else None
 
@@ -82,19 +156,8 @@ cdef Batch open_batch(object source):
             f"a batch is a collection of items, not one {type(source).__name__}; "
             "put it in a list, or add it by itself"
         )
-    numpy = sys.modules.get("numpy")
-    if numpy is not None and isinstance(source, numpy.ndarray):
-        if source.ndim != 1:
-            raise ValueError(f"a batch has one dimension, not {source.ndim}; pass array.ravel()")
-        if source.dtype.kind not in "iuSUTO" and source.size:
-            raise TypeError(
-                f"a numpy batch must hold integers, strings or objects, not {source.dtype}; "
-                "convert it with astype"
-            )
-        if source.dtype.kind in "iuSU" and not hasattr(source, "mask"):
-            batch.columns = array_columns(source)
-        if batch.columns is None:
-            batch.more = slices_as_objects(source)
+    if is_instance(source, "numpy", "ndarray"):
+        open_array(batch, source)
     else:
         batch.columns = columns_of(source)
         if batch.columns is None:
@@ -105,6 +168,16 @@ cdef Batch open_batch(object source):
     if batch.is_whole and hasattr(source, "__len__"):
         batch.length_hint = len(source)
     return batch
+
+
+cdef Batch open_checked_batch(object source):
+    """For `next_spans`: if the source is in memory, raise now for any bad item in it."""
+    cdef Batch batch = open_batch(source)
+    if not batch.is_whole or batch.columns is not None:
+        return batch
+    while batch.next_spans():
+        pass
+    return open_batch(source)
 
 
 ctypedef struct Share:  # one thread's part of a list
@@ -157,6 +230,17 @@ cdef void hash_share(void* argument) noexcept nogil:
     share.done = done
 
 
+cdef size_t objects_in_stretch(PyObject** objects, size_t available) noexcept:
+    cdef size_t count = 0, work = 0
+    cdef Span span
+    while count < available and work < STRETCH:
+        if not span_in_place(objects[count], &span.data, &span.size):
+            span.size = 0
+        work += SAMPLED * work_of(span.size)
+        count += SAMPLED
+    return min(count, available)
+
+
 cdef size_t hash_in_place(
     PyObject** objects, size_t count, HashKind kind, uint64_t* a, uint64_t* b
 ) noexcept:
@@ -184,13 +268,12 @@ cdef class Batch:
         buffer_release(&self.halves[0])
         buffer_release(&self.halves[1])
 
-    cdef int pause(self, size_t items) except -1:
-        """Note that more items are done, and now and then let threads and signal handlers run."""
-        self.since_pause += items
-        if self.since_pause >= STRETCH // 8:
-            self.since_pause = 0
-            breathe()
-        return 0
+    cdef int pace_spans(self) except -1:
+        """Note that `spans` have been used. After this they may no longer be."""
+        cdef size_t i, size = 0
+        for i in range(self.spans.count):
+            size += self.spans.items[i].size
+        return pace(&self.since_breath, self.spans.count + work_of(size))
 
     cdef bint gather(self) except -1:
         """Make sure that `objects` has unread items, or return False at the end."""
@@ -242,28 +325,22 @@ cdef class Batch:
             self.read_plain_objects(self.held, 0, len(self.held))
         return 0
 
-    cdef int check_items(self) except -1:
-        """Before `next_spans`: if the source is in memory, raise now for any bad item in it."""
-        if self.is_whole and self.columns is None:
-            if self.more is not None:
-                self.objects, self.more = list(self.more), None
-            objects = self.objects
-            while self.next_spans():
-                pass
-            self.objects, self.position = objects, 0
-        return 0
-
     cdef bint next_spans(self) except -1:
         """Fill `spans` and `types` with the next items, or return False at the end.
 
         They are borrowed: run no Python code and keep the GIL while they are in use.
         """
-        cdef size_t count
-        self.pause(BLOCK)
+        cdef size_t i, count
+        self.pace_spans()
         if self.columns is None:
             if not self.gather():
                 return False
             self.read_objects()
+            if self.validity is not None:
+                for i in range(self.spans.count):
+                    if not is_present(&self.hashed, self.rows_read + i):
+                        self.spans.items[i] = Span(NULL, 0)
+                self.rows_read += self.spans.count
             return True
         while not self.has_column or self.position >= self.columns.column.length:
             if not self.columns.advance():
@@ -277,8 +354,9 @@ cdef class Batch:
 
     cdef Py_ssize_t hash_objects(self, HashKind kind) except -1:
         """Append the digests of the next stretch of `objects` to `halves`, and count them."""
-        cdef size_t count = min(
-            <size_t>STRETCH, PySequence_Fast_GET_SIZE(self.objects) - self.position
+        cdef size_t count = objects_in_stretch(
+            PySequence_Fast_ITEMS(self.objects) + self.position,
+            PySequence_Fast_GET_SIZE(self.objects) - self.position,
         )
         cdef size_t expected = count if self.hashed.length else max(count, self.length_hint)
         cdef size_t room = 8 * (expected + BLOCK)
@@ -292,6 +370,7 @@ cdef class Batch:
             self.read_objects()
             digest_spans(self.spans.items, self.spans.count, kind, a + done, b + done)
             done += self.spans.count
+            self.pace_spans()
         self.hashed.length += done
         self.halves[0].size += 8 * done
         if kind != HASH_HLL:
@@ -304,10 +383,10 @@ cdef class Batch:
             return &self.columns.column if self.columns.advance() else NULL
         self.hashed.length = self.halves[0].size = self.halves[1].size = 0
         while self.gather():
-            count = self.hash_objects(kind)
+            self.hash_objects(kind)
             if not self.is_whole:
                 break
-            self.pause(count)
+            breathe()
         self.hashed.layout, self.hashed.values = DIGESTS, self.halves[0].data
         self.second_halves = self.halves[0 if kind == HASH_HLL else 1].data
         self.hashed.buffers = &self.second_halves

@@ -4,9 +4,11 @@ Promise  An added item is always found, also while another thread rebuilds the f
 Bits     A layer's bits belong to a Python object, so a view of them outlives growth and rebuild.
          Bits that came as `bytes` are copied on the first write; mapped ones refuse it.
 Rebuild  While one runs, every added digest also goes to `journal`, which the new layers replay
-         just before they take over.
+         just before they take over. The child of a fork drops both.
 Threads  `gate` guards the chain. A batch holds it for one stretch at a time, without the GIL.
 """
+
+from time import monotonic
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
@@ -15,11 +17,11 @@ from cpython.exc cimport PyErr_WarnEx
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from .batch cimport STRETCH, Batch, open_batch
-from .column cimport BLOCK, DIGESTS, SPANS, Column, Digests, column_digests
+from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, column_digests, stretch_end
 from .compat cimport Span
 from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
 from .items cimport CHANGED, NO, UNDECIDED, YES, Item, ItemStep, Verdict, read_item
@@ -41,17 +43,24 @@ from .runtime cimport (
     MAX_WORKERS,
     Gate,
     attach,
+    breathe,
     detach,
     gate_enter,
     gate_enter_both,
     gate_hold,
     gate_leave,
     gate_release,
+    process_generation,
     run_together,
     vector_level,
     workers_for,
 )
 
+
+cdef enum:
+    # Any probe of a larger filter may fault a page in, from the disk or as 2 MB of new zeros.
+    # So its stretches start short, and follow the clock.
+    LARGE_FILTER = 64 << 20
 
 ctypedef struct Share:  # one thread's rows
     const Chain* chain
@@ -81,6 +90,20 @@ cdef void probe_share(void* argument) noexcept nogil:
         share.start += done
 
 
+cdef size_t probe_work(const Chain* chain) noexcept:
+    """How many short items take as long as probing every layer for one."""
+    cdef size_t i, probes = 0
+    for i in range(chain.length):
+        probes += chain.layers[i].probes
+    return 1 + probes // (16 if chain.is_blocked else 8)
+
+
+cdef size_t next_budget(size_t budget, double seconds) noexcept:
+    if seconds < 0.01:
+        return min(4 * budget, <size_t>STRETCH)
+    return 1 + budget // 4 if seconds > 0.04 else budget
+
+
 cdef int append_digests(
     Buffer* halves, HashKind kind, const Column* column, size_t start, size_t stop
 ) except -1:
@@ -107,6 +130,24 @@ cdef Column digest_column(const char* a, const char** b, size_t length) noexcept
     return column
 
 
+@cython.final
+@cython.internal
+cdef class DigestColumns(Columns):
+    """Items that have been hashed already, as a batch."""
+
+    cdef tuple halves
+    cdef const char* second_halves
+    cdef bint is_read
+
+    def __cinit__(self, bytes first not None, bytes second not None):
+        self.halves, self.second_halves = (first, second), second
+        self.column = digest_column(first, &self.second_halves, min(len(first), len(second)) // 8)
+
+    cdef bint advance(self) except -1:
+        self.is_read, was_read = True, self.is_read
+        return not was_read
+
+
 cdef class Filter:
     cdef Gate gate
     cdef Chain chain
@@ -116,6 +157,7 @@ cdef class Filter:
     cdef bint is_writable  # it is set up, and no layer is borrowed
     cdef bint has_warned
     cdef size_t rebuilds
+    cdef int32_t rebuilds_generation  # of the process that they run in
     cdef Buffer journal[2]
 
     def __dealloc__(self):
@@ -231,6 +273,18 @@ cdef class Filter:
         return PyErr_WarnEx(RuntimeWarning, message.encode(), 1)
 
     @cython.final
+    cdef void forget_rebuilds(self) noexcept:
+        self.rebuilds = 0
+        buffer_release(&self.journal[0])
+        buffer_release(&self.journal[1])
+
+    @cython.final
+    cdef inline bint is_rebuilding(self) noexcept:
+        if self.rebuilds and self.rebuilds_generation != process_generation():
+            self.forget_rebuilds()
+        return self.rebuilds > 0
+
+    @cython.final
     cdef int note_for_rebuild(self, Span item) except -1:
         cdef Column column
         memset(&column, 0, sizeof(column))
@@ -246,7 +300,7 @@ cdef class Filter:
         try:
             if not self.is_writable:
                 self.make_writable()
-            if self.rebuilds:
+            if self.is_rebuilding():
                 self.note_for_rebuild(read.span)
             while (answer := chain_add(vector_level, &self.chain, read.span)) < 0:
                 self.append_empty(plan_next(&self.chain, self._growth))
@@ -273,7 +327,7 @@ cdef class Filter:
         try:
             if not self.is_writable:
                 self.make_writable()
-            if self.rebuilds and not self.is_full():
+            if self.is_rebuilding() and not self.is_full():
                 self.note_for_rebuild(read.span)
             verdict = self.add_if_room(read.span)
         finally:
@@ -293,35 +347,35 @@ cdef class Filter:
         return self.has(read.span)
 
     @cython.final
-    cdef int add_rows(
+    cdef size_t add_until_growth(
         self, const Column* column, size_t start, size_t stop, uint8_t* answers
-    ) except -1:
+    ) except? 0:
+        """Return the row reached. A new layer ends the stretch, since it makes rows slower."""
         cdef Share share = Share(&self.chain, column, start, stop, True, answers)
-        cdef PyThreadState* state
         if not self.is_writable:
             self.make_writable()
-        if self.rebuilds:
-            append_digests(self.journal, hash_kind(&self.chain), column, start, stop)
-        while True:
-            state = detach(stop - share.start)
-            probe_share(&share)
-            attach(state)
-            if share.start == stop:
-                return 0
+        cdef PyThreadState* state = detach(stop - start)
+        probe_share(&share)
+        attach(state)
+        if self.is_rebuilding():
+            append_digests(self.journal, hash_kind(&self.chain), column, start, share.start)
+        if share.start < stop:
             self.append_empty(plan_next(&self.chain, self._growth))
+        return share.start
 
     @cython.final
     cdef void find_rows(
         self, const Column* column, size_t start, size_t stop, uint8_t* answers
     ) noexcept:
         cdef Share shares[MAX_WORKERS]
-        cdef size_t i, count = stop - start, workers = workers_for(count)
+        cdef size_t i, count = stop - start, work = count * probe_work(&self.chain)
+        cdef size_t workers = workers_for(work)
         for i in range(workers):
             shares[i] = Share(
                 &self.chain, column,
                 start + count * i // workers, start + count * (i + 1) // workers, False, answers,
             )
-        cdef PyThreadState* state = detach(count)
+        cdef PyThreadState* state = detach(work)
         run_together(probe_share, shares, sizeof(Share), workers)
         attach(state)
 
@@ -331,7 +385,9 @@ cdef class Filter:
         cdef const Column* column
         cdef uint8_t* rows = NULL
         cdef size_t start, stop
-        cdef bint overfull = False
+        cdef bint overfull = False, is_large = self.totals().size > LARGE_FILTER
+        cdef size_t budget = 1 if is_large else STRETCH
+        cdef double began
         self.require_layers()
         while (column := reader.next_column(hash_kind(&self.chain))) != NULL:
             if answers is not None:
@@ -339,17 +395,20 @@ cdef class Filter:
                 rows = <uint8_t*>PyByteArray_AS_STRING(answers) + len(answers) - column.length
             start = 0
             while start < column.length:
-                stop = min(start + STRETCH, column.length)
+                began = monotonic() if is_large else 0
                 gate_hold(&self.gate)
                 try:
+                    stop = stretch_end(column, start, budget, probe_work(&self.chain))
                     if add:
-                        self.add_rows(column, start, stop, rows)
+                        stop = self.add_until_growth(column, start, stop, rows)
                         overfull |= self.newly_overfull()
                     else:
                         self.find_rows(column, start, stop, rows)
                 finally:
                     gate_release(&self.gate)
-                reader.pause(stop - start)
+                if is_large:
+                    budget = next_budget(budget, monotonic() - began)
+                breathe()
                 start = stop
         return self.warn_overfull() if overfull else 0
 
@@ -373,33 +432,38 @@ cdef class Filter:
         while (column := reader.next_column(hash_kind(&self.chain))) != NULL:
             start = 0
             while start < column.length:
-                stop = min(start + STRETCH // 16, column.length)
+                stop = stretch_end(column, start, STRETCH // 16, 1)
                 halves[0].size = halves[1].size = 0
                 append_digests(halves, hash_kind(&self.chain), column, start, stop)
                 sink(halves[0].data[:halves[0].size], halves[1].data[:halves[1].size])
                 start = stop
 
     def _add_digests(self, bytes first_halves not None, bytes second_halves not None, /):
-        cdef const char* b = second_halves
-        cdef size_t length = min(len(first_halves), len(second_halves)) // 8
-        cdef Column column = digest_column(first_halves, &b, length)
-        gate_hold(&self.gate)
-        try:
-            self.add_rows(&column, 0, length, NULL)
-        finally:
-            gate_release(&self.gate)
+        self.probe_batch(DigestColumns(first_halves, second_halves), True, None)
 
-    def _begin_rebuild(self):
-        """Start the journal, and return the mark from which this rebuild must replay it."""
+    def _rebuild(self, fill, uint64_t least_capacity, /):
+        """Swap in the layers of `fill()`, a filter that nobody else has, with the adds meanwhile.
+
+        Here, unlike in Python, no interrupt can come between starting the journal and the `try`.
+        """
+        cdef int32_t generation = process_generation()
+        cdef Filter fresh = None
         self.require_layers()
         gate_enter(&self.gate)
-        self.rebuilds += 1
+        self.rebuilds = self.rebuilds + 1 if self.is_rebuilding() else 1
+        self.rebuilds_generation = generation
         cdef size_t mark = self.journal[0].size // 8
         gate_leave(&self.gate)
-        return mark
+        try:
+            fresh = fill()
+        finally:
+            if generation == process_generation():
+                self.end_rebuild(mark, fresh, least_capacity)
+        if generation != process_generation():
+            raise RuntimeError("a rebuild does not carry on in the child of a fork; start it again")
 
-    def _end_rebuild(self, size_t mark, Filter fresh, uint64_t least_capacity, /):
-        """Swap in the layers of `fresh`, a filter that nobody else has; or with None, give up."""
+    @cython.final
+    cdef int end_rebuild(self, size_t mark, Filter fresh, uint64_t least_capacity) except -1:
         cdef const char* b
         cdef Column column
         gate_hold(&self.gate)
@@ -407,15 +471,16 @@ cdef class Filter:
             if fresh is not None:
                 b = self.journal[1].data
                 column = digest_column(self.journal[0].data, &b, self.journal[0].size // 8)
-                fresh.add_rows(&column, min(mark, column.length), column.length, NULL)
+                while mark < column.length:
+                    mark = fresh.add_until_growth(&column, mark, column.length, NULL)
                 self.take_over(fresh)
                 self._least_capacity = least_capacity
         finally:
-            self.rebuilds -= self.rebuilds > 0
+            self.rebuilds -= 1
             if not self.rebuilds:
-                buffer_release(&self.journal[0])
-                buffer_release(&self.journal[1])
+                self.forget_rebuilds()
             gate_release(&self.gate)
+        return 0
 
     @cython.final
     cdef bint has_shape_of(self, Filter other) noexcept:
@@ -442,7 +507,7 @@ cdef class Filter:
         try:
             if self.chain.length != 1 or not self.has_shape_of(other):
                 return False
-            if self.rebuilds:
+            if self.is_rebuilding():
                 raise RuntimeError("cannot merge into a filter while it is being rebuilt")
             self.make_writable()
             ours, size = self.chain.layers[0].bits, self.chain.layers[0].size
@@ -553,7 +618,7 @@ cdef class AddStep(ItemStep):
         cdef Filter bloom = <Filter>value
         cdef Verdict verdict = UNDECIDED
         gate_enter(&bloom.gate)
-        if bloom.is_writable and not bloom.rebuilds:
+        if bloom.is_writable and not bloom.is_rebuilding():
             verdict = bloom.add_if_room(item)
         gate_leave(&bloom.gate)
         return verdict

@@ -7,6 +7,7 @@ from .items cimport ItemType
 
 cdef enum:
     BLOCK = 256  # items handled together; their spans and digests stay in the first-level cache
+    SAMPLED = 251  # one item in so many is measured; a prime, so as not to keep step with the data
 
 cdef enum Layout:
     SPANS       # `values` holds Spans
@@ -44,6 +45,9 @@ ctypedef struct Digests:
     uint64_t b_room[BLOCK]
     uint8_t present_room[BLOCK]
 
+cdef size_t stretch_end(
+    const Column* column, size_t start, size_t budget, size_t row_work
+) noexcept nogil
 cdef void column_spans(const Column* column, size_t start, size_t count, Spans* out) noexcept nogil
 cdef void column_digests(
     const Column* column, size_t start, size_t count, HashKind kind, Digests* out
@@ -59,3 +63,8 @@ cdef void digest_spans(
 cdef class Columns:
     cdef Column column
     cdef bint advance(self) except -1
+
+
+cdef inline bint is_present(const Column* column, size_t row) noexcept nogil:
+    row += column.validity_offset
+    return not column.validity or column.validity[row >> 3] >> (row & 7) & 1

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from .compat cimport load32, load64, prefetch
 from .hashes cimport decimal_text
-from .runtime cimport vector_level
+from .runtime cimport vector_level, work_of
 
 
 cdef extern from "hash_lanes.h" nogil:
@@ -23,11 +23,6 @@ cdef class Columns:
     cdef bint advance(self) except -1:
         """Move `column` to the next one, or return False at the end."""
         return False
-
-
-cdef inline bint is_present(const Column* column, size_t row) noexcept nogil:
-    row += column.validity_offset
-    return not column.validity or column.validity[row >> 3] >> (row & 7) & 1
 
 
 cdef inline uint64_t integer_at(const Column* column, size_t row) noexcept nogil:
@@ -75,6 +70,20 @@ cdef Span span_at(const Column* column, size_t row, char* room) noexcept nogil:
     while span.size and not span.data[span.size - 1]:
         span.size -= 1
     return span
+
+
+cdef size_t stretch_end(
+    const Column* column, size_t start, size_t budget, size_t row_work
+) noexcept nogil:
+    """Where to stop for `budget` short items' work, if using a row takes `row_work` of them."""
+    cdef char room[DECIMAL_ROOM]
+    cdef size_t work = 0, step = min(<size_t>SAMPLED, 1 + budget // row_work)
+    if column.layout == INTEGERS or column.layout == DIGESTS:
+        return min(column.length, start + 1 + budget // row_work)
+    while start < column.length and work < budget:
+        work += step * (row_work - 1 + work_of(span_at(column, start, room).size))
+        start += step
+    return min(column.length, start)
 
 
 cdef void column_spans(const Column* column, size_t start, size_t count, Spans* out) noexcept nogil:
@@ -134,10 +143,6 @@ cdef void column_digests(
         out.b = <const uint64_t*>column.buffers[0] + start
     elif column.layout == INTEGERS:
         digest_integers(column, start, count, kind, out)
-        if column.validity:
-            out.present = out.present_room
-            for i in range(count):
-                out.present_room[i] = is_present(column, start + i)
     else:
         column_spans(column, start, count, &spans)
         digest_spans(spans.items, count, kind, out.a_room, out.b_room)
@@ -145,3 +150,7 @@ cdef void column_digests(
             out.present = out.present_room
             for i in range(count):
                 out.present_room[i] = spans.items[i].data != NULL
+    if column.validity and not out.present:
+        out.present = out.present_room
+        for i in range(count):
+            out.present_room[i] = is_present(column, start + i)

@@ -279,15 +279,10 @@ cdef class Searcher:
         cdef Words x = words_of(lon), y = words_of(lat)
         cdef double metres = metres_in(unit)
         cdef Shape shape = shape_of(radius, width, height, metres)
-        cdef size_t i, work = 0, most = most_of(count)
-        cdef Hits hits
-        if x.length != y.length:
-            raise ValueError(f"lon has {x.length:,} values but lat has {y.length:,}")
+        cdef size_t i, most = most_of(count)
         results = []
-        for i in range(x.length):
+        for i in range(min(x.length, y.length)):
             shape.lon, shape.lat = (<const double*>x.data)[i], (<const double*>y.data)[i]
-            results.append(hits := self.find(shape, metres, most))
-            work += 32 + hits.count
-            if work > 1 << 18:
-                work = breathe()
+            results.append(self.find(shape, metres, most))
+            breathe()  # few hits can take a long search
         return results

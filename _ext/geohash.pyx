@@ -1,10 +1,9 @@
 """Positions to scores and back (sphere.h), and the standard base32 geohash."""
 
-from cpython.pystate cimport PyThreadState
 from libc.math cimport fabs
 
 from .arguments cimport Words, real, whole, words_of
-from .runtime cimport attach, detach, vector_level
+from .runtime cimport vector_level
 
 
 cdef const char* BASE32 = b"0123456789bcdefghjkmnpqrstuvwxyz"
@@ -60,23 +59,21 @@ def distance(lon1, lat1, lon2, lat2, /):
     return metres_between(x1, y1, x2, y2)
 
 
-def encode_into(lon, lat, scores, /):
-    """Fill an array of 64-bit integers from two arrays of doubles."""
+def encode_into(lon, lat, scores, size_t first_index, /):
+    """Fill an array of 64-bit integers from two of doubles. Errors count from `first_index`."""
     cdef Words x = words_of(lon), y = words_of(lat), out = words_of(scores, True)
     cdef const double* xs = <const double*>x.data
     cdef const double* ys = <const double*>y.data
     cdef size_t i
     cdef int bad
     if not x.length == y.length == out.length:
-        raise ValueError(f"lon has {x.length:,} values but lat has {y.length:,}")
-    cdef PyThreadState* state = detach(x.length // 16)
+        raise ValueError("the arrays differ in length")
     encode_positions(vector_level, xs, ys, <uint64_t*>out.data, x.length, &bad)
-    attach(state)
     for i in range(x.length if bad else 0):
         try:
             check_position(xs[i], ys[i], MAX_LATITUDE)
         except ValueError as error:
-            raise ValueError(f"{error}, at index {i}") from None
+            raise ValueError(f"{error}, at index {first_index + i}") from None
 
 
 def decode_into(scores, lon, lat, /):

@@ -15,7 +15,7 @@ from libc.string cimport memcpy, memset
 
 from .arguments cimport whole
 from .batch cimport STRETCH, Batch, open_batch
-from .column cimport BLOCK, Column, Digests, column_digests
+from .column cimport BLOCK, Column, Digests, column_digests, stretch_end
 from .compat cimport trailing_zeros
 from .hashes cimport HASH_HLL, digest_of
 from .items cimport Item, read_item
@@ -24,6 +24,7 @@ from .runtime cimport (
     MAX_WORKERS,
     Gate,
     attach,
+    breathe,
     detach,
     gate_enter,
     gate_enter_both,
@@ -128,8 +129,9 @@ cdef inline size_t present_hashes(
     if not digests.present:
         return count
     for i in range(count):
-        digests.a_room[kept] = digests.a_room[i]
+        digests.a_room[kept] = digests.a[i]
         kept += digests.present[i]
+    digests.a = digests.a_room
     return kept
 
 
@@ -312,11 +314,11 @@ cdef class Sketch:
         """Add every item of an iterable, a numpy array or an Arrow column."""
         cdef Batch reader = open_batch(batch)
         cdef const Column* column
-        cdef size_t first, start, stop
+        cdef size_t start, stop
         while (column := reader.next_column(HASH_HLL)) != NULL:
             start = 0
             while start < column.length:
-                first, stop = start, min(start + 4 * STRETCH, column.length)
+                stop = stretch_end(column, start, 4 * STRETCH, 1)
                 gate_hold(&self.gate)
                 try:
                     if stop - start <= 64:
@@ -330,7 +332,7 @@ cdef class Sketch:
                 finally:
                     gate_release(&self.gate)
                 start = stop
-                reader.pause(stop - first)
+                breathe()
 
     @cython.final
     cdef uint64_t counted(self, bint trust_import) noexcept:

@@ -29,6 +29,10 @@ cdef enum:
 cdef void members_init(Members* members, size_t value_size) noexcept
 cdef void members_release(Members* members) noexcept
 cdef int members_reserve(Members* members, size_t count) except -1
+cdef void members_copy_slots(
+    const Members* members, size_t start, size_t stop, Slot* slots, size_t slot_count
+) noexcept
+cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept
 cdef Ref members_insert(Members* members, Span key, ItemType type, uint32_t hash) except 0
 cdef void members_remove(Members* members, Slot* slot) noexcept
 cdef void members_remove_ref(Members* members, Ref ref) noexcept
@@ -75,6 +79,18 @@ cdef inline Ref forwarded(const Buffer* old_records, Ref ref) noexcept nogil:
 
 cdef inline bint wants_compaction(const Members* members) noexcept nogil:
     return 2 * members.garbage > members.records.size + 256
+
+
+cdef inline bint has_room(const Members* members, size_t count) noexcept nogil:
+    return 4 * count <= 3 * members.slot_count
+
+
+cdef inline size_t slots_for(size_t count) noexcept nogil:
+    return count + count // 2 + 2
+
+
+cdef inline size_t grown_slot_count(const Members* members, size_t count) noexcept nogil:
+    return max(slots_for(count), members.slot_count * 7 // 4)
 
 
 cdef inline size_t home_of(const Members* members, uint32_t hash) noexcept nogil:

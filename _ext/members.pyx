@@ -44,20 +44,32 @@ cdef inline void place(Members* members, Slot slot) noexcept:
     members.slots[at] = slot
 
 
-cdef void move_slots(Members* members, Slot* slots, size_t slot_count) noexcept:
-    cdef Slot* old = members.slots
-    cdef size_t i, old_count = members.slot_count
+cdef void members_copy_slots(
+    const Members* members, size_t start, size_t stop, Slot* slots, size_t slot_count
+) noexcept:
+    """Place a range of the slots in a new array, which began as zeros."""
+    cdef Members resized = members[0]
+    cdef size_t i
+    resized.slots, resized.slot_count = slots, slot_count
+    for i in range(start, stop):
+        if members.slots[i].ref:
+            place(&resized, members.slots[i])
+
+
+cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept:
+    release(members.slots, members.slot_count * sizeof(Slot))
     members.slots, members.slot_count = slots, slot_count
-    for i in range(old_count):
-        if old[i].ref:
-            place(members, old[i])
-    release(old, old_count * sizeof(Slot))
+
+
+cdef void move_slots(Members* members, Slot* slots, size_t slot_count) noexcept:
+    members_copy_slots(members, 0, members.slot_count, slots, slot_count)
+    members_adopt_slots(members, slots, slot_count)
 
 
 cdef int members_reserve(Members* members, size_t count) except -1:
     """Make room in the slots for `count` members in all."""
-    cdef size_t slot_count = max(count + count // 2 + 2, members.slot_count * 7 // 4)
-    if 4 * count > 3 * members.slot_count:
+    cdef size_t slot_count = grown_slot_count(members, count)
+    if not has_room(members, count):
         move_slots(members, <Slot*>allocate_zeroed(slot_count * sizeof(Slot)), slot_count)
     return 0
 

@@ -7,6 +7,8 @@ ctypedef struct Keyed:
     uint64_t value
 
 cdef void sort_keyed(Keyed* items, Keyed* spare, size_t count) noexcept nogil
+cdef int sort_in_steps(Keyed* items, Keyed* spare, size_t count) except -1
+cdef int copy_in_steps(Keyed* into, const Keyed* items, size_t count) except -1
 
 
 cdef inline uint64_t key_of_double(double number) noexcept nogil:

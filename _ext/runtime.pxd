@@ -22,6 +22,7 @@ ctypedef void (*Task)(void* argument) noexcept nogil
 
 cdef enum:
     MAX_WORKERS = 8
+    BREATH = 1 << 14  # short items between two breaths of a job that keeps the GIL
 
 cdef int vector_level
 cdef uint64_t secret[4]
@@ -32,6 +33,7 @@ cdef void gate_hold(Gate* gate) noexcept
 cdef PyThreadState* detach(size_t items) noexcept
 cdef void attach(PyThreadState* state) noexcept
 cdef int breathe() except -1
+cdef int32_t process_generation() noexcept
 
 cdef int workers_for(size_t items) noexcept nogil
 cdef void run_together(Task task, void* arguments, size_t argument_size, int count) noexcept nogil
@@ -49,3 +51,17 @@ cdef inline void gate_enter(Gate* gate) noexcept:
 cdef inline void gate_leave(Gate* gate) noexcept:
     if FREE_THREADED:
         gate_release(gate)
+
+
+cdef inline int pace(size_t* since_breath, size_t work) except -1:
+    """Note some work, in short items, and breathe once it adds up."""
+    since_breath[0] += work
+    if since_breath[0] >= BREATH:
+        since_breath[0] = 0
+        breathe()
+    return 0
+
+
+cdef inline size_t work_of(size_t size) noexcept nogil:
+    """How many short items take as long as one of `size` bytes."""
+    return 1 + size // 64

@@ -2,13 +2,13 @@
 
 import os
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.string cimport memcpy
 
 from .compat cimport best_vector_level
 
 
 cdef extern from "gate.h":
+    int32_t fork_generation
     void watch_forks()
     PyThreadState* detach_thread()
     void attach_thread(PyThreadState* state)
@@ -50,6 +50,8 @@ cdef int max_workers = 1
 cdef bytes seed = os.urandom(sizeof(secret))
 memcpy(secret, <const char*>seed, sizeof(secret))
 watch_forks()
+
+cdef object interpreted_call = eval("lambda: None", {})
 
 
 def use_vector_path(name):
@@ -118,10 +120,18 @@ cdef void attach(PyThreadState* state) noexcept:
 
 
 cdef int breathe() except -1:
-    """Between two parts of a long job, let other threads and signal handlers run."""
-    with nogil:
-        pass
-    return PyErr_CheckSignals()
+    """Between two parts of a long job, let other threads and signal handlers run.
+
+    The interpreter does both on entering a function. Dropping the GIL for an instant would not:
+    a waiting thread wakes too late to take it, and starts its 5 ms of patience again.
+    """
+    interpreted_call()
+    return 0
+
+
+cdef int32_t process_generation() noexcept:
+    """A number that is higher in the child of a fork."""
+    return fork_generation
 
 
 cdef int workers_for(size_t items) noexcept nogil:

@@ -21,13 +21,12 @@ cdef void scored_remove(Scored* scored, Slot* slot) noexcept
 cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexcept
 cdef size_t scored_rank(const Scored* scored, Ref ref) noexcept
 cdef size_t scored_rank_of_key(const Scored* scored, Span key, bint after) noexcept
-cdef int scored_stage(
-    Scored* scored, Span key, ItemType type, uint32_t hash, double score
-) except -1
-cdef int scored_order_staged(Scored* scored) except -1
-cdef Py_ssize_t scored_absorb(Scored* scored, Scored* other) except -1
 cdef int scored_check(const Scored* scored) except -1
 
 
 cdef inline double score_of(const Scored* scored, Ref ref) noexcept nogil:
     return (<double*>member_value(&scored.members, ref))[0]
+
+
+cdef inline void set_score(Scored* scored, Ref ref, double score) noexcept:
+    (<double*>member_value(&scored.members, ref))[0] = score

@@ -2,13 +2,8 @@
 
 Order    By score, then by member as unsigned bytes. No score is NaN.
 Failure  A change of one member that runs out of memory leaves the set as it was.
-Bulk     Many members are staged in the table alone, then sorted and linked in one pass.
 """
 
-from cpython.pystate cimport PyThreadState
-from libc.stdlib cimport qsort
-
-from .compat cimport prefetch
 from .members cimport (
     compare_keys,
     forwarded,
@@ -21,22 +16,16 @@ from .members cimport (
     members_release,
     members_remove,
     members_remove_ref,
-    members_reserve,
-    next_record,
     record_key,
-    record_type,
     wants_compaction,
 )
-from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block
-from .ordering cimport Keyed, key_of_double, sort_keyed
-from .runtime cimport attach, detach
+from .memory cimport Buffer, buffer_release
 from .skiplist cimport (
     Cursor,
     Path,
     cursor_at_rank,
     score_at,
     seek_entry,
-    seek_rank,
     skiplist_check,
     skiplist_insert,
     skiplist_release,
@@ -64,10 +53,6 @@ cdef inline Span key_of(const Scored* scored, Ref ref) noexcept:
 
 cdef inline size_t seek(const Scored* scored, double score, Span key, Path* path) noexcept:
     return seek_entry(&scored.entries, score, key, scored.members.records.data, path)
-
-
-cdef inline void set_score(Scored* scored, Ref ref, double score) noexcept:
-    (<double*>member_value(&scored.members, ref))[0] = score
 
 
 cdef int scored_insert(
@@ -150,89 +135,6 @@ cdef size_t scored_rank_of_key(const Scored* scored, Span key, bint after) noexc
         else:
             high = middle
     return low
-
-
-cdef int scored_stage(
-    Scored* scored, Span key, ItemType type, uint32_t hash, double score
-) except -1:
-    """Set a member's score in the table alone. Until `scored_order_staged`, do nothing else."""
-    cdef Slot* slot = members_find(&scored.members, key, hash)
-    if not slot:
-        set_score(scored, members_insert(&scored.members, key, type, hash), score)
-    elif score != score_of(scored, slot.ref):
-        set_score(scored, slot.ref, score)
-    return 0
-
-
-cdef int compare_records(const void* one, const void* other) noexcept nogil:
-    return compare_keys(
-        record_key(<const char*>(<const Keyed*>one).key, 0),
-        record_key(<const char*>(<const Keyed*>other).key, 0),
-    )
-
-
-cdef void sort_staged(const Scored* scored, Keyed* items) noexcept nogil:
-    cdef size_t i, start = 0, stop, count = scored.members.count
-    cdef Ref ref = 0
-    for i in range(count):
-        ref = next_record(&scored.members, ref)
-        items[i] = Keyed(key_of_double(score_of(scored, ref)), ref)
-    sort_keyed(items, items + count, count)
-    while start < count:
-        stop = start + 1
-        while stop < count and items[stop].key == items[start].key:
-            stop += 1
-        if stop - start > 1:  # qsort passes no context, so a tie's key becomes its record's address
-            for i in range(start, stop):
-                items[i].key = <size_t>(scored.members.records.data + 8 * items[i].value)
-            qsort(items + start, stop - start, sizeof(Keyed), compare_records)
-        start = stop
-
-
-cdef int scored_order_staged(Scored* scored) except -1:
-    """Link the staged members. No other thread may know the set: this releases the GIL."""
-    cdef size_t i, count = scored.members.count
-    cdef Block block = new_block(2 * count * sizeof(Keyed))
-    cdef Keyed* items = <Keyed*>block.data
-    cdef Path path
-    cdef PyThreadState* state = detach(count)
-    sort_staged(scored, items)
-    attach(state)
-    seek_rank(&scored.entries, 0, &path)
-    for i in range(count):
-        if i + 16 < count:
-            prefetch(member_value(&scored.members, items[i + 16].value))
-        skiplist_insert(&scored.entries, &path, score_of(scored, items[i].value), items[i].value)
-    return 0
-
-
-cdef Py_ssize_t scored_absorb(Scored* scored, Scored* other) except -1:
-    """Take over the members of `other`, which is used up, and return how many were new."""
-    cdef size_t before = scored.members.count
-    cdef Cursor cursor = Cursor(other.entries.head, 0)
-    cdef const char* records = other.members.records.data
-    cdef Span key
-    cdef uint32_t hash
-    cdef Slot* slot
-    if not before:
-        scored.members, other.members = other.members, scored.members
-        scored.entries, other.entries = other.entries, scored.entries
-        scored.version += 1
-        return scored.members.count
-    members_reserve(&scored.members, before + other.members.count)
-    buffer_room(&scored.members.records, other.members.records.size)
-    while cursor.leaf:
-        key = record_key(records, tag_at(cursor))
-        hash = member_hash(&scored.members, key)
-        slot = members_find(&scored.members, key, hash)
-        if slot:
-            scored_move(scored, slot.ref, score_at(cursor))
-        else:
-            scored_insert(
-                scored, key, <ItemType>record_type(records, tag_at(cursor)), hash, score_at(cursor)
-            )
-        step_forward(&cursor)
-    return scored.members.count - before
 
 
 cdef int scored_check(const Scored* scored) except -1:

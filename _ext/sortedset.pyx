@@ -14,21 +14,17 @@ from libc.math cimport isnan
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from .arguments cimport Words, real, words_of
-from .batch cimport Batch, open_batch
-from .column cimport BLOCK
-from .compat cimport Span, load32, prefetch
-from .items cimport Item, ItemType, check_stored, item_object, read_item
+from .arguments cimport real
+from .compat cimport Span, prefetch
+from .items cimport Item, ItemType, item_object, read_item
 from .members cimport (
     Members,
     Ref,
     Slot,
     member_hash,
     members_find,
-    members_reserve,
     members_scan,
     members_size,
-    prefetch_home,
     record_key,
     record_type,
 )
@@ -36,18 +32,15 @@ from .memory cimport Buffer, allocate, buffer_release, release
 from .runtime cimport gate_enter, gate_leave
 from .scored cimport (
     score_of,
-    scored_absorb,
     scored_check,
     scored_clear,
     scored_init,
     scored_insert,
     scored_move,
-    scored_order_staged,
     scored_rank,
     scored_rank_of_key,
     scored_remove,
     scored_remove_range,
-    scored_stage,
 )
 from .skiplist cimport (
     Cursor,
@@ -58,6 +51,7 @@ from .skiplist cimport (
     step_forward,
     tag_at,
 )
+from .staging cimport Staged
 
 
 cdef extern from "Python.h":
@@ -407,34 +401,9 @@ cdef class ScoredMembers:
             buffer_release(&refs)
         return cursor, found.pairs(False)
 
-    def _put_many(self, members, scores, /):
-        """Set many scores, or none if any input is bad. Return how many members were new."""
-        cdef Words given = words_of(scores)
-        cdef const double* values = <const double*>given.data
-        cdef ScoredMembers staged = ScoredMembers.__new__(ScoredMembers)
-        cdef Members* table = &staged.scored.members
-        cdef Batch reader = open_batch(members)
-        cdef const Span* keys = reader.spans.items
-        cdef uint32_t hashes[BLOCK]
-        cdef size_t i, done = 0
-        members_reserve(table, given.length)
-        while reader.next_spans():
-            if done + reader.spans.count > given.length:
-                raise ValueError(f"there are more members than the {given.length:,} values")
-            for i in range(reader.spans.count):
-                if keys[i].data:
-                    hashes[i] = member_hash(table, keys[i])
-                    prefetch_home(table, hashes[i])
-            for i in range(reader.spans.count):
-                if isnan(values[done + i]):
-                    raise ValueError("a score must not be NaN")
-                if keys[i].data:
-                    item_type = <ItemType>reader.types[i]
-                    scored_stage(&staged.scored, keys[i], item_type, hashes[i], values[done + i])
-            done += reader.spans.count
-        if done != given.length:
-            raise ValueError(f"there are {done:,} members but {given.length:,} values for them")
-        return absorb_staged(self, staged)
+    def _absorb(self, Staged staged not None, /):
+        """Take over the staged members, and return how many were new."""
+        return staged.move_into(&self.scored, &self.gate)
 
     def _export(self):
         """Return, in rank order, the scores, each member's size << 2 | type, and their bytes."""
@@ -459,30 +428,6 @@ cdef class ScoredMembers:
             gate_leave(&self.gate)
         return scores, headers, keys[:size]
 
-    def _import(self, bytes scores not None, bytes headers not None, bytes keys not None, /):
-        """Undo `_export`, or raise ValueError."""
-        cdef ScoredMembers staged = ScoredMembers.__new__(ScoredMembers)
-        cdef size_t i, count = len(headers) // 4, left = len(keys)
-        cdef Span key = Span(keys, 0)
-        cdef uint32_t header, hash
-        cdef double score
-        if len(headers) % 4 or <size_t>len(scores) != 8 * count:
-            raise ValueError("it has not one score for each member")
-        members_reserve(&staged.scored.members, count)
-        for i in range(count):
-            header = load32(<const char*>headers + 4 * i)
-            key = Span(key.data + key.size, header >> 2)
-            memcpy(&score, <const char*>scores + 8 * i, 8)
-            if key.size > left or isnan(score):
-                raise ValueError("a member is cut short, or its score is NaN")
-            left -= key.size
-            check_stored(key, header & 3)
-            hash = member_hash(&staged.scored.members, key)
-            scored_stage(&staged.scored, key, <ItemType>(header & 3), hash, score)
-        if left or staged.scored.members.count != count:
-            raise ValueError("it has a member twice, or bytes of no member")
-        absorb_staged(self, staged)
-
     @property
     def _version(self):
         return self.scored.version
@@ -499,12 +444,3 @@ cdef class ScoredMembers:
             scored_check(&self.scored)
         finally:
             gate_leave(&self.gate)
-
-
-cdef Py_ssize_t absorb_staged(ScoredMembers target, ScoredMembers staged) except -1:
-    scored_order_staged(&staged.scored)
-    gate_enter(&target.gate)
-    try:
-        return scored_absorb(&target.scored, &staged.scored)
-    finally:
-        gate_leave(&target.gate)

@@ -11,10 +11,10 @@ Threads  `gate` guards everything. The clock is read before it is entered.
 
 cimport cython
 from libc.math cimport INFINITY, exp2, isfinite
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int64_t, uint32_t
 
-from .arguments cimport real, whole
-from .batch cimport Batch, open_batch
+from .arguments cimport Words, real, whole, words_of
+from .batch cimport Batch, open_checked_batch
 from .column cimport BLOCK
 from .compat cimport Span
 from .items cimport Item, ItemType, item_object, read_item
@@ -106,7 +106,7 @@ cdef class Counters:
     def __dealloc__(self):
         members_release(&self.table)
 
-    def _set_up(self, k, counters, double half_life, clock, double age=0):
+    def _set_up(self, k, counters, double half_life, clock):
         cdef size_t top = whole(k, "k", 1, 1 << 22)
         cdef size_t capacity = whole(counters, "counters", 2 * top, 1 << 28)
         if not 0 <= half_life < INFINITY:
@@ -114,7 +114,7 @@ cdef class Counters:
         cdef double now = real(clock(), "the clock's reading") if half_life else 0
         if self.counters:
             raise RuntimeError("a TopK can be initialised only once")
-        self._clock, self.aged_at = clock, now - age
+        self._clock, self.aged_at = clock, now
         self.k, self.counters, self._half_life = top, capacity, half_life
 
     @cython.final
@@ -189,25 +189,31 @@ cdef class Counters:
             gate_leave(&self.gate)
         return int(amount + 0.5) if self._half_life else int(amount)
 
-    def update(self, batch, /):
-        """Count every item of an iterable, a numpy array or an Arrow column."""
-        cdef Batch reader = open_batch(batch)
+    def _update(self, batch, counts, /):
+        """`counts` is None, or an array with a 64-bit count for each item."""
+        cdef Batch reader = open_checked_batch(batch)
+        cdef Words given = None if counts is None else words_of(counts)
         cdef const Span* keys = reader.spans.items
         cdef uint32_t hashes[BLOCK]
-        cdef double now = self.now()
-        cdef size_t i
-        reader.check_items()
+        cdef double count = 1, now = self.now()
+        cdef size_t i, done = 0
         while reader.next_spans():
+            if given is not None and done + reader.spans.count > given.length:
+                raise ValueError(f"there are more items than the {given.length:,} counts")
             self.enter(now)
             try:
                 for i in range(reader.spans.count):
                     hashes[i] = member_hash(&self.table, keys[i]) if keys[i].data else 0
                 for i in range(reader.spans.count):
-                    if keys[i].data:
-                        self.tally(keys[i], <ItemType>reader.types[i], hashes[i], 1)
+                    if given is not None:
+                        count = (<const int64_t*>given.data)[done + i]
+                    if keys[i].data and count > 0:
+                        self.tally(keys[i], <ItemType>reader.types[i], hashes[i], count)
             finally:
                 gate_leave(&self.gate)
-            now = self.now()
+            done, now = done + reader.spans.count, self.now()
+        if given is not None and done < given.length:
+            raise ValueError(f"there are {done:,} items but {given.length:,} counts")
 
     def decay(self, factor=0.5):
         """Multiply every count by a factor from 0 to 1, so that what comes later weighs more."""
@@ -229,13 +235,23 @@ cdef class Counters:
         gate_leave(&self.gate)
         return counter.count, counter.count + counter.slack
 
-    def _export(self):
-        """Return the total, the floor, the time since ageing, and (item, count, slack) triples."""
+    def _backdate(self, double age, /):
+        """Note that the counts are as they stood `age` seconds ago."""
+        cdef double now = self.now()
+        gate_enter(&self.gate)
+        self.aged_at = now - age
+        gate_leave(&self.gate)
+
+    def _export(self, bint aged=True):
+        """Return the total, the floor, the time since ageing, and (item, count, slack) triples.
+
+        Unless `aged`, a step of ageing that is due stays due, so the sketch goes on as it would.
+        """
         cdef list flat = []  # making a tuple could start a collection inside the gate
         cdef const char* records
         cdef double now = self.now(), seen, floor, age
         cdef Ref ref = 0
-        self.enter(now)
+        self.enter(now if aged else -INFINITY)
         try:
             records = self.table.records.data
             seen, floor, age = self.seen, self.floor, max(0.0, now - self.aged_at)

@@ -61,7 +61,7 @@ class _Bloom(Filter, Stored):
         return np.frombuffer(self._answers(batch, True), dtype=np.bool_)
 
     def contains_many(self, batch: Batch, /) -> NDArray[np.bool_]:
-        """Return `item in self` for each item. An Arrow null is absent."""
+        """Return `item in self` for each item. A null is absent."""
         import numpy as np
 
         return np.frombuffer(self._answers(batch, False), dtype=np.bool_)
@@ -79,19 +79,17 @@ class _Bloom(Filter, Stored):
         rate = self.error_rate if error_rate is None else _checked_rate(error_rate, self.layout)
         least = self._least_capacity if capacity is None else capacity
         least = whole(least, "capacity", 1, _MAX_CAPACITY)
-        mark, fresh = self._begin_rebuild(), None
-        try:
-            if capacity is None:
-                fresh = self._fitted_to(batch, least, rate)
-            else:
-                (filling := self._empty(least, rate)).update(batch)
-                fresh = filling
-        finally:
-            self._end_rebuild(mark, fresh, least)
+        fill = self._fitted_to if capacity is None else self._filled_with
+        self._rebuild(lambda: fill(batch, least, rate), least)
 
     def _empty(self, capacity: int, error_rate: float) -> _Bloom:
         kind = ScalableBloomFilter if self._grows else BloomFilter
         return kind.__new__(kind)._start(capacity, error_rate, self._growth, self.layout)
+
+    def _filled_with(self, batch: Batch, capacity: int, error_rate: float) -> _Bloom:
+        fresh = self._empty(capacity, error_rate)
+        fresh.update(batch)
+        return fresh
 
     def _fitted_to(self, batch: Batch, least_capacity: int, error_rate: float) -> _Bloom:
         from tempfile import SpooledTemporaryFile
@@ -102,6 +100,7 @@ class _Bloom(Filter, Stored):
             def keep(first_halves: bytes, second_halves: bytes) -> None:
                 distinct.update(memoryview(first_halves).cast("Q"))
                 spool.write(len(first_halves).to_bytes(8, "little") + first_halves + second_halves)
+                spool.flush()  # or a forked child would write the buffer's copy into the same file
 
             self._hash(batch, keep)
             capacity = max(least_capacity, int(distinct.count() * _HEADROOM) + 4)
@@ -280,6 +279,11 @@ class BloomFilter(_Bloom, kind=2):
         if not isinstance(other, BloomFilter):
             return NotImplemented
         return self.copy()._combined(other, intersect=True)
+
+    def __iand__(self, other: BloomFilter) -> Self:
+        if not isinstance(other, BloomFilter):
+            return NotImplemented
+        return self._combined(other, intersect=True)
 
 
 @direct_calls

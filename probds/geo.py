@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from probds import geohash
+from probds import _arrays, geohash
 from probds._native.arguments import whole
 from probds._native.geo import Hit, Hits, Searcher
 from probds._native.runtime import direct_calls
@@ -47,7 +47,8 @@ class GeoIndex(Searcher, Stored, kind=5):
 
     def add_many(self, members: Batch, *, lon: ArrayLike, lat: ArrayLike) -> int:
         """Add or move many members, and return how many were new. If any is bad, none is added."""
-        return self.sorted_set.add_many(members, geohash.encode_many(lon=lon, lat=lat))
+        lon, lat = _arrays.positions(lon, lat)
+        return self.sorted_set._add_parts(members, geohash._score_parts(lon, lat), len(lon))
 
     def discard(self, member: Item, /) -> bool:
         """Remove a member, and return True if it was there."""
@@ -87,10 +88,10 @@ class GeoIndex(Searcher, Stored, kind=5):
         height: float | None = None,
     ) -> list[Hits]:
         """Return what `search` would for each of many centres."""
-        from probds._arrays import doubles
-
-        lon, lat = doubles(lon, "lon"), doubles(lat, "lat")
-        return self._search_many(lon.data, lat.data, radius, width, height, unit, count)
+        found: list[Hits] = []
+        for x, y in _arrays.position_parts(*_arrays.positions(lon, lat)):
+            found += self._search_many(x.data, y.data, radius, width, height, unit, count)
+        return found
 
     @property
     def nbytes(self) -> int:

@@ -8,8 +8,10 @@ Scores cover longitudes within ±180 and latitudes within ±85.05112878; strings
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, overload
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
+from probds import _arrays
 from probds._native import geohash as _kernel
 from probds._native.geohash import encode, encode_base32
 
@@ -69,23 +71,32 @@ def encode_many(*, lon: ArrayLike, lat: ArrayLike) -> NDArray[np.int64]:
     """Return the scores of many positions."""
     import numpy as np
 
-    from probds._arrays import doubles
-
-    lon, lat = doubles(lon, "lon"), doubles(lat, "lat")
-    scores = np.empty(len(lon), np.int64)
-    _kernel.encode_into(lon.data, lat.data, scores.data)
+    lon, lat = _arrays.positions(lon, lat)
+    scores, start = np.empty(len(lon), np.int64), 0
+    for x, y in _arrays.position_parts(lon, lat):
+        _kernel.encode_into(x.data, y.data, scores[start : start + len(x)].data, start)
+        start += len(x)
     return scores
+
+
+def _score_parts(lon: NDArray[Any], lat: NDArray[Any]) -> Iterator[memoryview]:
+    import numpy as np
+
+    for number, (x, y) in enumerate(_arrays.position_parts(lon, lat)):
+        scores = np.empty(len(x), np.int64)
+        _kernel.encode_into(x.data, y.data, scores.data, number * _arrays.PART)
+        yield scores.astype(np.float64).data
 
 
 def decode_many(scores: ArrayLike) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Return the longitudes and the latitudes of many scores."""
     import numpy as np
 
-    from probds._arrays import doubles
-
-    scores = doubles(scores, "scores")
-    lon, lat = np.empty_like(scores), np.empty_like(scores)
-    _kernel.decode_into(scores.data, lon.data, lat.data)
+    scores = _arrays.column(scores, "scores")
+    lon, lat, start = np.empty(len(scores)), np.empty(len(scores)), 0
+    for part in _arrays.parts(scores):
+        _kernel.decode_into(part.data, lon[start:].data, lat[start:].data)
+        start += len(part)
     return lon, lat
 
 

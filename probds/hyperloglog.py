@@ -77,8 +77,7 @@ class HyperLogLog(Sketch, Stored, kind=1):
         except ValueError as error:
             raise FormatError(f"the Redis HyperLogLog is damaged: {error}") from None
 
-    def copy(self) -> Self:
-        """Return an independent copy."""
+    def _copy(self) -> Self:
         return self._import(*self._export())
 
     def __or__(self, other: HyperLogLog) -> Self:
@@ -103,7 +102,7 @@ class HyperLogLog(Sketch, Stored, kind=1):
         return object.__sizeof__(self) + self.nbytes
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} precision={self.precision} count={self.copy().count()}>"
+        return f"<{type(self).__name__} precision={self.precision} count={self._copy().count()}>"
 
     def _dump(self) -> Sequence[Section]:
         precision, is_sparse, _, _, body = self._export()

@@ -36,7 +36,8 @@ class _Limiter(Limiter, Waiting, Stored):
         A clock is not saved, so this is how a loaded limiter gets one other than time.monotonic.
         """
         now, states = self._export()
-        return self._resumed(self._rates, states, now, now, clock or self._clock)
+        twin = self._resumed(self._rates, states, now, now, clock or self._clock)
+        return self._with_attributes(twin)
 
     @classmethod
     def _resumed(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import sys
-from array import array
 from collections.abc import (
     Callable,
     ItemsView,
@@ -18,17 +18,20 @@ from collections.abc import (
 )
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
+from probds._arrays import PART, doubles, lists, score_parts
 from probds._native.arguments import number, whole
 from probds._native.runtime import direct_calls
 from probds._native.sortedset import ScoredMembers
+from probds._native.staging import Staged
 from probds._types import Batch, Item, Member
 from probds.storage import Section, Stored
 
 if TYPE_CHECKING:
+    from _typeshed import SupportsKeysAndGetItem
     from typing_extensions import Self
 
 Pair: TypeAlias = tuple[Member, float]
-Scores: TypeAlias = Mapping[Any, float] | Iterable[tuple[Item, float]]
+Scores: TypeAlias = "SupportsKeysAndGetItem[Any, float] | Iterable[tuple[Item, float]]"
 Ends: TypeAlias = bool | tuple[bool, bool]
 Aggregate: TypeAlias = Literal["sum", "min", "max"]
 
@@ -56,6 +59,30 @@ def _ends(inclusive: Ends) -> tuple[bool, bool]:
 
 def _or_zero(score: float) -> float:
     return 0.0 if math.isnan(score) else score
+
+
+def _columns(scores: Any) -> Iterable[tuple[list[Item], list[float]]]:
+    """The members and their scores, a part at a time."""
+    if type(scores) is dict and len(scores) <= PART:
+        return [(list(scores), list(scores.values()))]
+    if type(scores) is dict:
+        return zip(lists(scores), lists(scores.values()), strict=True)
+    if hasattr(scores, "items"):
+        return _unzipped(iter(scores.items()))
+    if hasattr(scores, "keys"):
+        return _unzipped((member, scores[member]) for member in scores.keys())  # noqa: SIM118
+    return _unzipped(iter(scores))
+
+
+def _unzipped(pairs: Iterator[Any]) -> Iterator[tuple[list[Item], list[float]]]:
+    while True:
+        members, values = [], []
+        for member, score in itertools.islice(pairs, PART):
+            members.append(member)
+            values.append(score)
+        if not members:
+            return
+        yield members, values
 
 
 class _Items(ItemsView[Member, float]):
@@ -91,34 +118,29 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
 
     __slots__ = ("__weakref__",)
 
-    def __init__(self, mapping_or_pairs: Scores = ()) -> None:
-        if not isinstance(mapping_or_pairs, tuple) or mapping_or_pairs:
-            self.update(mapping_or_pairs)
+    def __init__(self, /, mapping_or_pairs: Scores = (), **named: float) -> None:
+        if named or not isinstance(mapping_or_pairs, tuple) or mapping_or_pairs:
+            self.update(mapping_or_pairs, **named)
 
-    def update(self, scores: Scores = (), /, **named: float) -> None:  # type: ignore[override]
-        """Set many scores from a mapping or from pairs. If any is bad, none is set."""
-        members: list[Any]
-        values: list[Any]
-        if isinstance(scores, dict):
-            members, values = list(scores), list(scores.values())
-        else:
-            pairs = list(scores.items() if hasattr(scores, "items") else scores)
-            members, values = [member for member, _ in pairs], [score for _, score in pairs]
-        self.add_many([*members, *named], [*values, *named.values()])
+    def update(self, scores: Scores = (), /, **named: float) -> None:
+        """Set many scores, from whatever `dict.update` takes. If any is bad, none is set."""
+        staged = Staged(operator.length_hint(scores) + len(named))
+        for source in (scores, named) if named else (scores,):
+            for members, values in _columns(source):
+                staged.add(members, [doubles(values)])
+        self._absorb(staged)
 
     def add_many(self, members: Batch, scores: Iterable[float]) -> int:
         """Set each member's score, and return how many were new. If any is bad, none is set.
 
         Members are any batch. Filling an empty set this way takes one sort instead of n seeks.
         """
-        if hasattr(scores, "__array__"):
-            from probds._arrays import doubles
+        return self._add_parts(members, score_parts(scores), operator.length_hint(scores))
 
-            return self._put_many(members, doubles(scores, "scores").data)
-        values = list(scores)
-        if not {*map(type, values)} <= {float}:
-            values = [number(score, "a score") for score in values]
-        return self._put_many(members, array("d", values))
+    def _add_parts(self, members: Batch, scores: Iterable[memoryview], rows: int) -> int:
+        staged = Staged(rows)
+        staged.add(members, scores)
+        return self._absorb(staged)
 
     def _pairs(self, *, reverse: bool = False) -> Iterator[Pair]:
         def pages(version: int) -> Iterator[Pair]:
@@ -352,6 +374,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
     @classmethod
     def _restore(cls, sections: Sequence[Section]) -> Self:
         scores, headers, members = map(bytes, sections)
-        restored = cls.__new__(cls)
-        restored._import(scores, headers, members)
+        restored, staged = cls.__new__(cls), Staged(0)
+        staged.add_exported(scores, headers, members)
+        restored._absorb(staged)
         return restored

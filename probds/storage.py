@@ -12,7 +12,8 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from types import MemberDescriptorType
 from typing import TYPE_CHECKING, Any, BinaryIO, ClassVar, SupportsIndex, TypeAlias
 
 from probds._native.memory import Block
@@ -46,11 +47,19 @@ class Stored:
     __slots__ = ()
     _kind: ClassVar[int]
     _is_mappable: ClassVar[bool] = False
+    _own_slots: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, kind: int | None = None) -> None:
         if kind is not None:
             cls._kind = kind
             _classes[kind] = cls
+        own = [base for base in cls.__mro__ if "__slots__" in vars(base)]
+        cls._own_slots = tuple(
+            name
+            for base in own
+            for name, slot in vars(base).items()
+            if isinstance(slot, MemberDescriptorType) and name != "__weakref__"
+        )
 
     def _dump(self) -> Sequence[Section]:
         raise NotImplementedError
@@ -87,21 +96,33 @@ class Stored:
 
     def save(self, path: FilePath) -> None:
         """Write the saved form. A save that fails or is interrupted leaves the old file whole."""
-        with replacing(path) as stream:
+        with replacing(path, must_sync=False) as stream:
             _write(stream, self._kind, self._dump())
 
     def copy(self) -> Self:
-        """Return an independent copy."""
+        """Return an independent copy. A subclass's own attributes are shared, as by `copy.copy`."""
+        return self._with_attributes(self._copy())
+
+    def _copy(self) -> Self:
         return self._restore([_private(section) for section in self._dump()])
+
+    def _with_attributes(self, twin: Self) -> Self:
+        if self._own_slots or hasattr(self, "__dict__"):
+            _set_attributes(twin, _attributes(self))
+        return twin
 
     def __copy__(self) -> Self:
         return self.copy()
 
-    def __deepcopy__(self, memo: object) -> Self:
-        return self.copy()
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        from copy import deepcopy
+
+        twin = memo[id(self)] = self.copy()
+        _set_attributes(twin, deepcopy(_attributes(self), memo))
+        return twin
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        state = getattr(self, "__dict__", None) or None  # a subclass's own attributes
+        state = _attributes(self)
         sections = self._dump()
         if protocol.__index__() >= 5 and any(len(section) >= _CHUNK for section in sections):
             from pickle import PickleBuffer
@@ -150,8 +171,12 @@ def holds_other_data(path: FilePath) -> bool:
 
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[BinaryIO]:
-    """Yield a file that durably takes the place of `path`, unless the block raises."""
+def replacing(path: FilePath, *, must_sync: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that durably takes the place of `path`, unless the block raises.
+
+    Some directories cannot be synced, such as one that may be written but not listed. By then the
+    file is in place, so that raises only with `must_sync`.
+    """
     target = os.path.realpath(path)
     temporary = os.path.join(os.path.dirname(target), f".probds-{os.urandom(8).hex()}.tmp")
     if os.path.exists(target) and not os.path.isfile(target):
@@ -171,11 +196,34 @@ def replacing(path: FilePath) -> Iterator[BinaryIO]:
             error.filename = os.fspath(path)
         raise
     if os.name == "posix":
-        directory = os.open(os.path.dirname(target), os.O_RDONLY)
-        try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+        with nullcontext() if must_sync else suppress(OSError):
+            directory = os.open(os.path.dirname(target), os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+
+
+def _attributes(structure: Stored) -> Any:
+    """What a subclass keeps of its own, in the form of a pickle's state."""
+    if getattr(type(structure), "__getstate__", None) is not getattr(object, "__getstate__", None):
+        return structure.__getstate__()
+    slots = {n: getattr(structure, n) for n in structure._own_slots if hasattr(structure, n)}
+    attributes = getattr(structure, "__dict__", None) or None
+    return (attributes, slots) if slots else attributes
+
+
+def _set_attributes(structure: Stored, state: Any) -> None:
+    if state is None:
+        return
+    if hasattr(structure, "__setstate__"):
+        structure.__setstate__(state)
+        return
+    attributes, slots = state if isinstance(state, tuple) else (state, {})
+    if attributes:
+        vars(structure).update(attributes)
+    for name, value in slots.items():
+        setattr(structure, name, value)
 
 
 def _private(buffer: Section | bytearray) -> Section:

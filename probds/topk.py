@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
 import struct
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
+from probds._arrays import weights
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
 from probds._native.runtime import direct_calls
@@ -20,7 +23,7 @@ from probds.storage import Section, Stored
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from probds._types import Item, Member
+    from probds._types import Batch, Item, Member
 
 _SETTINGS = struct.Struct("<IIdddd")  # k, counters, half-life, total, floor, wall time of ageing
 _COUNTER = struct.Struct("<ddIB")  # count, slack, the item's size and type
@@ -59,6 +62,27 @@ class TopK(Counters, Stored, kind=8):
             raise ValueError(f"half_life must be above 0 seconds, not {half_life}")
         self._set_up(k, counters, seconds(half_life or 0, "half_life"), clock)
 
+    def update(self, batch: Batch, /, *, counts: Iterable[int] | None = None) -> None:
+        """Count each item of a batch once, or as often as `counts`, a column beside it, says.
+
+        A `collections.Counter` brings its own counts. Any other mapping is a batch of its keys.
+        """
+        if isinstance(batch, Counter):
+            if counts is not None:
+                raise TypeError("a Counter has its own counts; leave out counts, or pass its keys")
+            counts = batch.values()
+        if counts is None:
+            return self._update(batch, None)
+        checked = weights(counts)
+        if isinstance(batch, Iterator):  # so that a wrong length changes nothing
+            items = itertools.islice(batch, len(checked) + 1)
+            batch = [bytes(i) if isinstance(i, bytearray | memoryview) else i for i in items]
+        if isinstance(batch, Sized) and len(batch) != len(checked):
+            raise ValueError(
+                f"the batch must have one item for each of the {len(checked):,} counts"
+            )
+        return self._update(batch, checked)
+
     def top(self, n: int | None = None) -> list[tuple[Member, int]]:
         """Return the k, or n, most frequent (item, count), highest first and ties by bytes."""
         n = self.k if n is None else whole(n, "n", 0, sys.maxsize)
@@ -76,18 +100,27 @@ class TopK(Counters, Stored, kind=8):
         for other in others:
             if not isinstance(other, TopK):
                 raise TypeError(f"can only merge a TopK, not {type(other).__name__}")
-        exports = [other._export() for other in others]
+        exports = [other._faded() for other in others]
         if self.total + sum(total for total, *_ in exports) > _MOST_TOTAL:
             raise OverflowError("the merged counts would be too large; decay them first")
-        for total, floor, _, triples in exports:
-            self._merge(total, floor, triples)
+        for export in exports:
+            self._merge(*export)
 
-    def copy(self) -> Self:
-        """Return an independent copy, on the same clock."""
+    def _faded(self) -> tuple[float, float, list[tuple[Member, float, float]]]:
+        """The counts as of now. Those of the latest step, merged often enough, would never fade."""
         total, floor, age, triples = self._export()
+        if self._half_life:
+            fade = math.pow(0.5, age / self._half_life)
+            total, floor = total * fade, floor * fade
+            triples = [(item, count * fade, slack * fade) for item, count, slack in triples]
+        return total, floor, triples
+
+    def _copy(self) -> Self:
+        total, floor, age, triples = self._export(aged=False)
         twin = type(self).__new__(type(self))
-        twin._set_up(self.k, self.counters, self._half_life, self._clock, age)
+        twin._set_up(self.k, self.counters, self._half_life, self._clock)
         twin._merge(total, floor, triples)
+        twin._backdate(age)
         return twin
 
     def _state(self) -> tuple[Any, ...]:
@@ -105,7 +138,7 @@ class TopK(Counters, Stored, kind=8):
         return f"<{type(self).__name__} k={self.k} total={self.total}>"
 
     def _dump(self) -> Sequence[Section]:
-        total, floor, age, triples = self._export()
+        total, floor, age, triples = self._export(aged=False)
         aged_at = time.time() - age if self._half_life else 0
         items = [item_bytes(item) for item, _, _ in triples]
         return (
@@ -133,6 +166,6 @@ class TopK(Counters, Stored, kind=8):
         sketch = cls.__new__(cls)
         sketch._set_up(k, capacity, half_life, time.monotonic)
         sketch._merge(total, floor, triples)
-        if half_life and (away := (time.time() - aged_at) / half_life) >= 0.125:
-            sketch.decay(math.pow(0.5, away))
+        if half_life:
+            sketch._backdate(max(0.0, time.time() - aged_at))
         return sketch

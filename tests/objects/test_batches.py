@@ -218,7 +218,6 @@ def test_a_stream_may_reuse_its_buffer():
         (np.ones(3), TypeError, "not float64"),
         (np.ones(3, bool), TypeError, "not bool"),
         (np.ones((2, 2), int), ValueError, "one dimension"),
-        (np.ma.array([1, 2], mask=[0, 1]), TypeError, "not NoneType"),
         (pa.array([1.5]), TypeError, "cast the column"),
         (pl.DataFrame({"a": [1]}), TypeError, "not a table"),
         (pd.DataFrame({"a": [1]}), TypeError, "not a table"),

@@ -1,11 +1,15 @@
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probds import TopK
+from probds import TopK, topk
 from tests.models import Clock
 
 streams = st.lists(st.integers(0, 3) | st.integers(0, 60), max_size=300)
@@ -83,3 +87,73 @@ def test_faded_bounds_survive_a_copy_to_the_last_bit():
         sketch.decay(0.9)
         assert sketch.copy() == sketch
         assert TopK.from_bytes(sketch.to_bytes()).to_bytes() == sketch.to_bytes()
+
+
+weighted = st.lists(st.tuples(st.integers(0, 20), st.integers(0, 9)), max_size=300)
+
+
+@given(weighted, st.sampled_from([list, iter, np.array, pl.Series, pa.array, pd.Series]))
+def test_a_column_of_counts_is_so_many_adds(rows, column):
+    together, single = TopK(2, counters=8), TopK(2, counters=8)
+    rows = [*rows, (1, 1)]
+    items, counts = zip(*rows, strict=True)
+    together.update(column(items), counts=column(counts))
+    for item, count in rows:
+        if count:
+            single.add(item, count)
+    assert together.to_bytes() == single.to_bytes()
+
+
+def test_a_counter_is_weighted_and_any_other_mapping_is_its_keys():
+    sketch = TopK(9)
+    sketch.update(Counter(a=100, b=5, never=0))
+    sketch.update({"b": 1000})
+    sketch.update(pa.chunked_array([["c", None], ["c"]]), counts=np.array([2, 50, 1], np.uint8))
+    assert (sketch.top(), sketch.total) == ([("a", 100), ("b", 6), ("c", 3)], 109)
+
+
+@pytest.mark.parametrize(
+    ("batch", "counts", "error", "message"),
+    [
+        (Counter(a=1, b=-1), None, ValueError, "a count must be from 0"),
+        (Counter(a=1, b=0.5), None, TypeError, "a count must be an int"),
+        (Counter({"a": 1, 0.5: 1}), None, TypeError, "not float"),
+        (Counter(a=1), [1], TypeError, "has its own counts"),
+        (range(999), [1] * 998, ValueError, "one item for each of the 998 counts"),
+        (iter(range(999)), [1] * 998, ValueError, "one item for each"),
+        (iter(range(999)), [1] * 1000, ValueError, "one item for each"),
+        (["a", "b"], np.array([1, 2**63], np.uint64), ValueError, "a count must be from 0"),
+        (["a", "b"], np.array([1.0, 2.5]), TypeError, "a count must be an int"),
+        (["a", "b"], np.ma.masked_equal([1, 2], 2), ValueError, "null"),
+        (["a", "b"], pl.Series([1, None]), ValueError, "null"),
+    ],
+)
+def test_bad_counts_change_nothing(batch, counts, error, message):
+    sketch = TopK(2)
+    with pytest.raises(error, match=message):
+        sketch.update(batch, counts=counts)
+    assert sketch == TopK(2)
+
+
+def merged_into_a_new_one(sketch):
+    fresh = TopK(2, half_life=10, clock=sketch._clock)
+    fresh.merge(sketch)
+    return fresh
+
+
+@pytest.mark.parametrize("step", [0.1, 1.1, 3])
+@pytest.mark.parametrize("way", ["saved", "copied", "merged"])
+def test_counts_fade_the_same_however_often_they_are_passed_on(monkeypatch, way, step):
+    clock = Clock()
+    monkeypatch.setattr(topk, "time", SimpleNamespace(time=clock, monotonic=clock))
+    pass_on = {
+        "saved": lambda sketch: TopK.from_bytes(sketch.to_bytes()),
+        "copied": TopK.copy,
+        "merged": merged_into_a_new_one,
+    }[way]
+    sketch = TopK(2, half_life=10, clock=clock)
+    sketch.add("a", 10**6)
+    for _ in range(round(33 / step)):
+        clock.sleep(step)
+        sketch = pass_on(sketch)
+    assert sketch.top() == [("a", round(10**6 * 0.5**3.3))]

@@ -1,0 +1,316 @@
+"""Many members on their way into a sorted set: gathered in a table, sorted, then moved in.
+
+Promise  Bad input raises before the set changes. An empty set takes all the members at one stroke,
+         and any other a stretch at a time, being valid in between.
+Memory   It follows the distinct members: a table grows as they come, at most eightfold at once.
+Threads  Staged members belong to one call. Every loop breathes, though never inside a gate.
+"""
+
+cimport cython
+from libc.math cimport isnan
+from libc.stdint cimport uint64_t
+from libc.stdlib cimport qsort
+from libc.string cimport memcpy, memmove
+
+from .arguments cimport Words, words_of
+from .batch cimport Batch, open_batch
+from .column cimport BLOCK
+from .compat cimport load32, prefetch
+from .items cimport check_stored
+from .members cimport (
+    Members,
+    Ref,
+    Slot,
+    compare_keys,
+    grown_slot_count,
+    has_room,
+    member_hash,
+    member_value,
+    members_adopt_slots,
+    members_copy_slots,
+    members_find,
+    members_insert,
+    next_record,
+    prefetch_home,
+    record_key,
+    record_type,
+    slots_for,
+)
+from .memory cimport Block, allocate_zeroed, new_block, release
+from .ordering cimport Keyed, copy_in_steps, key_of_double, sort_in_steps
+from .runtime cimport BREATH, breathe, gate_enter, gate_leave, pace, work_of
+from .scored cimport score_of, scored_clear, scored_init, scored_insert, scored_move, set_score
+from .skiplist cimport Cursor, Path, score_at, seek_rank, skiplist_insert, step_forward, tag_at
+
+
+cdef enum:
+    ON_TRUST = 1 << 18  # members to make room for before any has been seen
+    SLOTS_AT_ONCE = 1 << 19
+
+
+cdef int resize_table(Scored* scored, Gate* gate, size_t slot_count, uint64_t version) except -1:
+    """Move to `slot_count` slots in steps, unless the set changes meanwhile."""
+    cdef Members* table = &scored.members
+    cdef Slot* slots = <Slot*>allocate_zeroed(slot_count * sizeof(Slot))
+    cdef size_t start = 0, stop, old_count = 0
+    try:
+        while True:
+            gate_enter(gate)
+            if scored.version != version or (start and table.slot_count != old_count):
+                break
+            old_count, stop = table.slot_count, min(start + SLOTS_AT_ONCE, table.slot_count)
+            members_copy_slots(table, start, stop, slots, slot_count)
+            if stop == old_count:
+                members_adopt_slots(table, slots, slot_count)
+                slots = NULL
+                break
+            start = stop
+            gate_leave(gate)
+            breathe()
+        gate_leave(gate)
+    finally:
+        release(slots, slot_count * sizeof(Slot))
+    return 0
+
+
+cdef int make_room(Scored* scored, Gate* gate, size_t soon, size_t later) except -1:
+    """Make room for `soon` more members, on the way to room for `later` more."""
+    gate_enter(gate)
+    cdef Members table = scored.members
+    cdef uint64_t version = scored.version
+    gate_leave(gate)
+    cdef size_t needed = table.count + soon, wanted = table.count + max(soon, later)
+    if has_room(&table, needed):
+        return 0
+    while wanted > max(8 * needed, <size_t>ON_TRUST):  # so that the last step lands on `later`
+        wanted = (wanted + 3) // 4
+    return resize_table(scored, gate, grown_slot_count(&table, wanted), version)
+
+
+cdef inline size_t projected(size_t new, size_t seen, size_t rows) noexcept:
+    """How many of the rows after the first `seen` will be new, if those were typical."""
+    return <size_t>((rows - min(rows, seen)) * ((new + 1.0) / (seen + 1.0)))
+
+
+cdef int compare_records(const void* one, const void* other) noexcept nogil:
+    """qsort passes no context, so a tie's key is its record's address."""
+    return compare_keys(
+        record_key(<const char*>(<const Keyed*>one).key, 0),
+        record_key(<const char*>(<const Keyed*>other).key, 0),
+    )
+
+
+cdef int sort_ties(Keyed* items, Keyed* spare, size_t count, size_t item_work) except -1:
+    """A merge sort above qsort, which cannot breathe."""
+    cdef size_t i, left = 0, half = count // 2, right = half, since_breath = 0
+    if count <= 2 or count * item_work <= BREATH:
+        qsort(items, count, sizeof(Keyed), compare_records)
+        return 0
+    sort_ties(items, spare, half, item_work)
+    sort_ties(items + half, spare, count - half, item_work)
+    for i in range(count):
+        if right == count or (left < half and compare_records(items + left, items + right) < 0):
+            spare[i], left = items[left], left + 1
+        else:
+            spare[i], right = items[right], right + 1
+        pace(&since_breath, item_work)
+    return copy_in_steps(items, spare, count)
+
+
+cdef int sort_members(const Scored* scored, Keyed* items, Keyed* spare) except -1:
+    cdef size_t i, stop, start = 0, since_breath = 0, count = scored.members.count
+    cdef size_t item_work = work_of(scored.members.records.size // (count or 1))
+    cdef Ref ref = 0
+    for i in range(count):
+        ref = next_record(&scored.members, ref)
+        items[i] = Keyed(key_of_double(score_of(scored, ref)), ref)
+        spare[i].key = 0  # the sort writes all over it, which would fault every page in at once
+        pace(&since_breath, 1)
+    sort_in_steps(items, spare, count)
+    while start < count:
+        stop = start + 1
+        while stop < count and items[stop].key == items[start].key:
+            items[stop].key = <size_t>(scored.members.records.data + 8 * items[stop].value)
+            pace(&since_breath, item_work)
+            stop += 1
+        if stop - start > 1:
+            items[start].key = <size_t>(scored.members.records.data + 8 * items[start].value)
+            sort_ties(items + start, spare, stop - start, item_work)
+        pace(&since_breath, 1)
+        start = stop
+    return 0
+
+
+cdef int move_stretch(Scored* target, const char* records, Cursor* cursor) except -1:
+    """Move members from `cursor` on, and return how many."""
+    cdef size_t work = 0
+    cdef int moved = 0
+    cdef Span key
+    cdef uint32_t hash
+    cdef Slot* slot
+    while cursor.leaf and work < BREATH:
+        key = record_key(records, tag_at(cursor[0]))
+        hash = member_hash(&target.members, key)
+        slot = members_find(&target.members, key, hash)
+        if slot:
+            scored_move(target, slot.ref, score_at(cursor[0]))
+        else:
+            item_type = <ItemType>record_type(records, tag_at(cursor[0]))
+            scored_insert(target, key, item_type, hash, score_at(cursor[0]))
+        step_forward(cursor)
+        work, moved = work + work_of(key.size), moved + 1
+    return moved
+
+
+@cython.final
+@cython.internal
+cdef class Scores:
+    """The next block of the doubles in some arrays."""
+
+    cdef object parts
+    cdef Words part
+    cdef size_t position
+    cdef size_t count
+    cdef double block[BLOCK]
+
+    def __cinit__(self, parts):
+        self.parts = iter(parts)
+
+    cdef int fill(self) except -1:
+        cdef size_t taken
+        while self.count < BLOCK:
+            if self.part is not None and self.position < self.part.length:
+                taken = min(BLOCK - self.count, self.part.length - self.position)
+                memcpy(self.block + self.count, <double*>self.part.data + self.position, 8 * taken)
+                self.count, self.position = self.count + taken, self.position + taken
+            elif (part := next(self.parts, None)) is not None:
+                self.part, self.position = words_of(part), 0
+            else:
+                break
+        return 0
+
+    cdef void drop(self, size_t count) noexcept:
+        self.count -= count
+        memmove(self.block, self.block + count, 8 * self.count)
+
+
+@cython.final
+cdef class Staged:
+    """Members with their scores, of which a later one counts. `expected_rows` is only a hint."""
+
+    def __cinit__(self, size_t expected_rows):
+        scored_init(&self.scored)
+        self.expected_rows = expected_rows
+
+    def __dealloc__(self):
+        scored_clear(&self.scored)
+
+    cdef inline int expect(self, size_t rows) except -1:
+        cdef size_t later = projected(self.scored.members.count, self.rows, self.expected_rows)
+        return make_room(&self.scored, &self.gate, rows, later)
+
+    cdef inline int put(self, Span key, ItemType type, uint32_t hash, double score) except -1:
+        cdef Slot* slot = members_find(&self.scored.members, key, hash)
+        if not slot:
+            set_score(&self.scored, members_insert(&self.scored.members, key, type, hash), score)
+        elif score != score_of(&self.scored, slot.ref):
+            set_score(&self.scored, slot.ref, score)
+        return 0
+
+    def add(self, members, score_parts, /):
+        """Stage a batch. Its scores come as any number of arrays of doubles."""
+        cdef Batch reader = open_batch(members)
+        cdef const Span* keys = reader.spans.items
+        cdef Scores scores = Scores(score_parts)
+        cdef uint32_t hashes[BLOCK]
+        cdef size_t i, done = 0
+        while True:
+            scores.fill()  # before the keys, which are lent only while no Python code runs
+            self.expect(scores.count)
+            if not reader.next_spans():
+                break
+            if reader.spans.count > scores.count:
+                raise ValueError(f"there are more members than the {done + scores.count:,} values")
+            for i in range(reader.spans.count):
+                if keys[i].data:
+                    hashes[i] = member_hash(&self.scored.members, keys[i])
+                    prefetch_home(&self.scored.members, hashes[i])
+            for i in range(reader.spans.count):
+                if isnan(scores.block[i]):
+                    raise ValueError("a score must not be NaN or null")
+                if keys[i].data:
+                    self.put(keys[i], <ItemType>reader.types[i], hashes[i], scores.block[i])
+            scores.drop(reader.spans.count)
+            done, self.rows = done + reader.spans.count, self.rows + reader.spans.count
+        if scores.count:
+            given = f"{self.expected_rows:,}" if self.expected_rows > done else "more"
+            raise ValueError(f"there are {done:,} members but {given} values for them")
+
+    def add_exported(self, bytes scores not None, bytes headers not None, bytes keys not None, /):
+        """Stage what a sorted set exported, or raise ValueError."""
+        cdef size_t i, since_breath = 0, count = len(headers) // 4, left = len(keys)
+        cdef Span key = Span(keys, 0)
+        cdef uint32_t header
+        cdef double score
+        if len(headers) % 4 or <size_t>len(scores) != 8 * count:
+            raise ValueError("it has not one score for each member")
+        resize_table(&self.scored, &self.gate, slots_for(self.scored.members.count + count), 0)
+        for i in range(count):
+            header = load32(<const char*>headers + 4 * i)
+            key = Span(key.data + key.size, header >> 2)
+            memcpy(&score, <const char*>scores + 8 * i, 8)
+            if key.size > left or isnan(score):
+                raise ValueError("a member is cut short, or its score is NaN")
+            left -= key.size
+            check_stored(key, header & 3)
+            self.put(key, <ItemType>(header & 3), member_hash(&self.scored.members, key), score)
+            pace(&since_breath, work_of(key.size))
+        if left or self.scored.members.count != count:
+            raise ValueError("it has a member twice, or bytes of no member")
+
+    cdef int link(self) except -1:
+        cdef Scored* scored = &self.scored
+        cdef size_t i, since_breath = 0, count = scored.members.count
+        cdef Block block = new_block(2 * count * sizeof(Keyed))
+        cdef Keyed* items = <Keyed*>block.data
+        cdef Path path
+        cdef Ref ref
+        if scored.members.slot_count > 2 * slots_for(count):
+            resize_table(scored, &self.gate, slots_for(count), scored.version)
+        sort_members(scored, items, items + count)
+        seek_rank(&scored.entries, 0, &path)
+        for i in range(count):
+            if i + 16 < count:
+                prefetch(member_value(&scored.members, items[i + 16].value))
+            ref = items[i].value
+            skiplist_insert(&scored.entries, &path, score_of(scored, ref), ref)
+            pace(&since_breath, 1)
+        return 0
+
+    cdef Py_ssize_t move_into(self, Scored* target, Gate* gate) except -1:
+        """Return how many members were new to `target`. These are used up."""
+        cdef size_t before, moved = 0, new = 0, count = self.scored.members.count
+        self.link()
+        cdef Cursor cursor = Cursor(self.scored.entries.head, 0)
+        gate_enter(gate)
+        cdef bint is_empty = not target.members.count
+        if is_empty and count:
+            target.members, self.scored.members = self.scored.members, target.members
+            target.entries, self.scored.entries = self.scored.entries, target.entries
+            target.version += 1
+        gate_leave(gate)
+        if is_empty:
+            return count
+        while cursor.leaf:
+            if moved:
+                breathe()
+            if count > BREATH:  # a table that grew by itself would do so at one go
+                make_room(target, gate, BREATH, projected(new, moved, count) if moved else 0)
+            gate_enter(gate)
+            before = target.members.count
+            try:
+                moved += move_stretch(target, self.scored.members.records.data, &cursor)
+                new += target.members.count - before
+            finally:
+                gate_leave(gate)
+        return new
