@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import click
@@ -44,6 +44,7 @@ class _Survey:
         self._big: dict[bytes, _Key] = {}  # SCAN may return a key twice
         self.scanned = 0
         self.refusals: dict[str, str] = {}
+        self.gaps: list[str] = []  # why part of a cluster was not seen
 
     def look_at(self, server: Any, names: Sequence[bytes]) -> None:
         self.scanned += len(names)
@@ -90,7 +91,8 @@ class _Survey:
         )
 
 
-def _primaries(url: str, closing: contextlib.ExitStack) -> list[Any]:
+def _primaries(url: str, closing: contextlib.ExitStack, survey: _Survey) -> dict[str, Any]:
+    """The servers to walk, by name; a lone one has none."""
     import redis
 
     options: dict[str, Any] = {"socket_timeout": 30, "socket_connect_timeout": 5}
@@ -100,10 +102,41 @@ def _primaries(url: str, closing: contextlib.ExitStack) -> list[Any]:
         raise click.BadParameter(str(error), param_hint="URL") from None
     try:
         server.execute_command("CLUSTER", "SLOTS")
-    except redis.ResponseError:
-        return [server]
+    except redis.ResponseError as error:
+        if not _is_in_cluster(server):
+            return {"": server}
+        survey.gaps.append(f"the other nodes are unknown, since CLUSTER SLOTS failed: {error}")
+        return {"this node": server}
     cluster = closing.enter_context(redis.RedisCluster.from_url(url, **options))
-    return [cluster.get_redis_connection(node) for node in cluster.get_primaries()]
+    return {node.name: cluster.get_redis_connection(node) for node in cluster.get_primaries()}
+
+
+def _is_in_cluster(server: Any) -> bool:
+    from redis import ResponseError
+
+    try:
+        hello = server.execute_command("HELLO")  # every user may run it
+    except ResponseError:  # a proxy, which shows all its keys as one server's
+        return False
+    words = hello.values() if isinstance(hello, dict) else hello
+    return b"cluster" in words
+
+
+def _walk(servers: dict[str, Any], survey: _Survey, match: str | None, rate: int) -> Iterator[int]:
+    """Yield the size of each page. One node's failure leaves the rest of a cluster to see."""
+    from redis import RedisError
+
+    for name, server in servers.items():
+        try:
+            for names in _pages(server, match, rate):
+                survey.look_at(server, names)
+                yield len(names)
+        except RedisError as error:
+            if not name:
+                raise
+            survey.gaps.append(f"{name}: {error}")
+    if "" not in servers and (refusal := survey.refusals.pop("TYPE", None)):
+        survey.gaps.append(f"TYPE failed: {refusal}")
 
 
 def _pages(server: Any, match: str | None, rate: int) -> Iterator[list[bytes]]:
@@ -116,10 +149,10 @@ def _pages(server: Any, match: str | None, rate: int) -> Iterator[list[bytes]]:
             time.sleep(max(began + max(count, len(names)) / rate - time.monotonic(), 0))
 
 
-def _count(servers: Sequence[Any]) -> int | None:
-    from redis import ResponseError
+def _count(servers: Iterable[Any]) -> int | None:
+    from redis import RedisError
 
-    with contextlib.suppress(ResponseError):
+    with contextlib.suppress(RedisError):
         return sum(server.dbsize() for server in servers)
     return None
 
@@ -181,12 +214,10 @@ def bigkeys(
     progress = Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal)
     try:
         with contextlib.ExitStack() as closing, progress:
-            servers = _primaries(url, closing)
-            task = progress.add_task("keys", total=None if match else _count(servers))
-            for server in servers:
-                for names in _pages(server, match, rate):
-                    survey.look_at(server, names)
-                    progress.advance(task, len(names))
+            servers = _primaries(url, closing, survey)
+            task = progress.add_task("keys", total=None if match else _count(servers.values()))
+            for walked in _walk(servers, survey, match, rate):
+                progress.advance(task, walked)
     except (RedisError, RedisClusterException) as error:
         raise click.ClickException(str(error)) from None
 
@@ -200,3 +231,5 @@ def bigkeys(
     for command, refusal in survey.refusals.items():
         note(f"{command} failed, so keys may be missing: {refusal}")
     note(f"{len(found):,} big among {survey.scanned:,} keys")
+    if survey.gaps:
+        raise click.ClickException(f"only part of the cluster was seen: {'; '.join(survey.gaps)}")

@@ -1,12 +1,7 @@
-"""State shared between processes, through your own redis-py client, blocking or asyncio.
+"""State shared between processes, through your own client: redis-py's or valkey-py's.
 
-With a `redis.asyncio` client, every call that reaches the server is awaited.
+With an asyncio client, every call that reaches the server is awaited.
 """
-
-from importlib.util import find_spec as _find_spec
-
-if _find_spec("redis") is None:
-    raise ModuleNotFoundError("probds.remote needs redis-py: pip install redis hiredis")
 
 from probds.remote.bloom import FilterUnavailable, RedisBloomFilter
 from probds.remote.cache import CacheGuard

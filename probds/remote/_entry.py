@@ -3,7 +3,8 @@
 Bytes  "1 <claim> <fresh until> <usable until> <leased until> <v|n>\\n<value>". The 1 is the format.
        Times are Unix milliseconds. "n" records that the loader found nothing.
 Claim  A random token, or "-". Whoever loads writes one first, and may store the result only while
-       it is there. Deleting the key therefore cancels every load under way.
+       it is there. Deleting the key therefore cancels every load under way. Its first 16 digits
+       name the load, and any after them the caller that holds the lease.
 """
 
 from __future__ import annotations
@@ -37,9 +38,13 @@ class Entry(NamedTuple):
         return b"1 %b %d %d %d %b\n%b" % (self.claim, *times, kind, self.payload or b"")
 
     def leased(self, until: int) -> Entry:
-        """Taking over from a slow loader keeps its claim, so whichever finishes first can store.
+        """Taking over from a slow loader keeps its load, so whichever finishes first can store.
 
-        With a new claim each time, a loader slower than the lease would never fill the cache.
+        With a new load each time, a loader slower than the lease would never fill the cache.
         """
-        claim = secrets.token_hex(8).encode() if self.claim == _UNCLAIMED else self.claim
-        return self._replace(leased_until=until, claim=claim)
+        load = secrets.token_hex(8).encode() if self.claim == _UNCLAIMED else self.load
+        return self._replace(leased_until=until, claim=load + secrets.token_hex(4).encode())
+
+    @property
+    def load(self) -> bytes:
+        return self.claim[:16]

@@ -7,21 +7,25 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from probds.remote._entry import Entry
+from probds.remote._threads import ProcessLocal
 from probds.topk import TopK
 
 _HALF_LIFE = 5  # lifetimes of a copy
 _FEWEST_REQUESTS = 8  # with that half-life, about one in each lifetime: fewer would save nothing
 
 
-class HotKeys:
+class HotKeys(ProcessLocal):
     def __init__(self, size: int, ttl_ms: int, clock: Callable[[], float]) -> None:
         self._size, self._ttl_ms = size, ttl_ms
         self._requests = TopK(size, half_life=_HALF_LIFE * ttl_ms / 1000, clock=clock)
         self._copies: OrderedDict[bytes, tuple[int, Entry]] = OrderedDict()  # oldest first
         self._hottest: set[object] = set()
         self._rank_at = 0
-        self._changing = threading.Lock()
         self.version = 0  # rises with each invalidation
+        super().__init__()
+
+    def _start_afresh(self) -> None:
+        self._changing = threading.Lock()
 
     def get(self, item: bytes, now: int) -> Entry | None:
         """Count a request, and return the copy if there is a live one."""
@@ -42,7 +46,7 @@ class HotKeys:
                 return
             self._copies[item] = min(asked_at + self._ttl_ms, entry.fresh_until), entry
             self._copies.move_to_end(item)
-            if len(self._copies) > self._size:
+            while len(self._copies) > self._size:
                 del self._copies[next(key for key in self._copies if key not in self._hottest)]
 
     def forget(self, item: bytes) -> None:

@@ -2,8 +2,12 @@
 
 import functools
 import itertools
+import secrets
+from importlib import import_module
 
-from redis.crc import key_slot
+from probds.remote._errors import PACKAGES
+
+key_slot = import_module(f"{PACKAGES[0]}.crc").key_slot
 
 
 def key_bytes(key: str | bytes, what: str) -> bytes:
@@ -29,6 +33,10 @@ def sibling(key: bytes, suffix: bytes) -> bytes:
         return b"{%b}%b:%b" % (_tag(key_slot(key)), key, suffix)
     tag = key if key and b"}" not in key else _tag(key_slot(key))
     return b"%b:%b{%b}" % (key, suffix, tag)
+
+
+def unique_sibling(key: bytes, purpose: bytes) -> bytes:
+    return sibling(key, b"%b-%b" % (purpose, secrets.token_hex(8).encode()))
 
 
 @functools.cache

@@ -1,109 +1,51 @@
 """A caller's client, with the differences between clients and between servers taken out.
 
-Replies are never decoded, whatever `decode_responses` says. What a server lacks (scripts, RL.*,
-BF.*) is learned from its refusal, which needs no permission and no extra round trip.
+Replies are never decoded, whatever `decode_responses` says, and come from a primary, never from a
+replica or the client's cache. What a server lacks (scripts, RL.*, BF.*) is learned from its
+refusal, which needs no permission and no extra round trip.
+
+A client sends a command again when its reply is lost, so any command may run twice.
 """
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
-import random
 import re
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from types import FunctionType
+from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeAlias, TypeVar
 
-import redis
-from redis import exceptions
-from redis.client import NEVER_DECODE
-
-from probds.remote._runtime import Client, Future, Steps, each, runtime_of
+from probds.remote import _errors
+from probds.remote._cleanup import Cleanup
+from probds.remote._monitor import Monitor
+from probds.remote._pool import PoolQueue
+from probds.remote._runtime import Future, Runtime, Steps, each, runtime_of
+from probds.remote._threads import ProcessLocal
 
 T = TypeVar("T")
 Argument: TypeAlias = bytes | memoryview | str | int | float
 Command: TypeAlias = Sequence[Argument]
 
-_UNDECODED: dict[str, Any] = {NEVER_DECODE: True}
+_UNDECODED: dict[str, Any] = {
+    import_module(f"{package}.client").NEVER_DECODE: True for package in _errors.PACKAGES
+}
 _SCAN_PAGE = 1000
-_POOL_PATIENCE = 10.0  # seconds to wait for a free connection
-_STALL_RECHECK = 0.5  # seconds between calls to a server that has stopped answering
+_TRIAL_WAIT = 2.0
 
-REDIS_ERRORS = (exceptions.RedisError, exceptions.RedisClusterException)
-_OUTAGES = (
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ClusterError,
-    exceptions.RedisClusterException,
-    exceptions.TryAgainError,
-    exceptions.WatchError,  # a conflict never gets this far, but a broken connection does
-    exceptions.ReadOnlyError,
-    exceptions.OutOfMemoryError,
-)
-
-
-def is_outage(error: BaseException) -> bool:
-    """Whether the server cannot serve just now. A wrong password or key type is no outage."""
-    if isinstance(error, exceptions.AuthenticationError | exceptions.AuthorizationError):
-        return False
-    if isinstance(error, _OUTAGES):
-        return True
-    return isinstance(error, exceptions.ResponseError) and str(error).startswith(
-        ("BUSY ", "MISCONF ", "NOREPLICAS ")
+# A client decides by a command's name whether a replica or its cache may answer, and it splits a
+# name at spaces, as in "CONFIG GET". So these are sent unchanged, and routed as writes are.
+# `target_nodes` would not do: it is dropped on a redirection or a retry.
+_UNCACHED = {
+    name: f"{name} "
+    for name in (
+        *("GET", "EXISTS", "TYPE", "ZCARD", "ZRANGE", "BITCOUNT", "BITFIELD_RO"),
+        *("BF.CARD", "BF.MEXISTS", "BF.SCANDUMP", "RL.PEEK"),
     )
-
-
-def is_unsupported(error: BaseException) -> bool:
-    """Whether the server lacks the command or this user may not run it."""
-    signs = ("unknown command", "doesn't exist in Redis commands", "no permissions to run")
-    return isinstance(error, exceptions.RedisError) and any(sign in str(error) for sign in signs)
-
-
-def _is_pool_full(error: BaseException) -> bool:
-    return isinstance(error, exceptions.MaxConnectionsError) or str(error) == "Too many connections"
-
-
-def _plain_pool(client: Any) -> Any:
-    """The pool of a blocking client that no subclass, tracer or cache has a part in, or None."""
-    execute = getattr(client.execute_command, "__func__", None)
-    is_plain = (
-        type(client) is redis.Redis
-        and type(execute) is FunctionType
-        and execute.__globals__ is vars(redis.client)
-        and client.connection is None
-        and client.get_cache() is None
-    )
-    return client.connection_pool if is_plain else None
-
-
-def _shortcut(pool: Any, command: Command) -> Any:
-    """Send on a borrowed connection, which takes a fifth less time than the client's dispatch.
-
-    Returns None to leave the command to the client, if the pool is empty or the connection broke.
-    """
-    try:
-        connection = pool.get_connection()
-    except exceptions.ConnectionError as error:
-        if _is_pool_full(error):
-            return None
-        raise  # connecting has had its retries
-    try:
-        connection.send_command(*command)
-        return connection.read_response(disable_decoding=True)
-    except exceptions.ConnectionError:
-        return None
-    finally:
-        pool.release(connection)
-
-
-def pauses(first: float, longest: float) -> Iterator[float]:
-    """Waits that double up to `longest`, jittered so that rivals drift apart."""
-    while True:
-        yield first * random.uniform(0.5, 1)
-        first = min(2 * first, longest)
+}
 
 
 class Script:
@@ -126,33 +68,44 @@ return redis.call('DEL', KEYS[1])
 
 
 @dataclass
-class _Stall:
-    """The latest call to a server that someone stopped waiting for."""
+class Stall:
+    """The latest call to a server that a lock stopped waiting for."""
 
     call: Future[Any]
     began: float
     recheck_at: float
 
 
-@dataclass
-class _Knowledge:
+class _Knowledge(ProcessLocal):
     """What calls through one client have shown, kept for every object that uses the client."""
 
-    lacks: set[str] = field(default_factory=set)
-    stalls: dict[str | None, _Stall] = field(default_factory=dict)  # by cluster node
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.lacks: set[str] = set()
+        super().__init__()
+
+    def _start_afresh(self) -> None:
+        self.stalls: dict[str | None, Stall] = {}  # by cluster node
+        self.monitors: dict[tuple[str | None, float | None], Monitor] = {}  # and by timeout
+        self.trials: dict[tuple[str, ...], Future[None]] = {}  # the first try of some ways
+        self.cleanup = Cleanup(self._runtime)
+        self.queue = PoolQueue(self._runtime)
 
 
 _knowledge: weakref.WeakKeyDictionary[Any, _Knowledge] = weakref.WeakKeyDictionary()
 
 
 class Link:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Any) -> None:
         self.runtime = runtime_of(client)
+        self._client = client
         self.is_cluster = hasattr(client, "get_primaries")
-        self._client: Any = client
-        self._known = _knowledge.setdefault(client, _Knowledge())
-        self._encoder = self._client.get_encoder()
-        self._pool = _plain_pool(client)
+        self.known = _knowledge.get(client) or _knowledge.setdefault(
+            client, _Knowledge(self.runtime)
+        )
+        self._encoder = client.get_encoder()
+        has_cache = hasattr(client, "get_cache") and client.get_cache() is not None
+        self._names: Mapping[Any, str] = _UNCACHED if self.is_cluster or has_cache else {}
 
     def decoded(self, data: bytes) -> bytes | str:
         """`data` as text, if the client asks for text and it is UTF-8."""
@@ -161,8 +114,11 @@ class Link:
                 return data.decode()
         return data
 
+    def spelt(self, command: Command) -> Command:
+        return (name, *command[1:]) if (name := self._names.get(command[0])) else command
+
     async def call(self, *command: Argument) -> Any:
-        return await self._send(self._client.execute_command, *command, **_UNDECODED)
+        return await self._send(self._client.execute_command, *self.spelt(command), **_UNDECODED)
 
     async def pipeline(self, *commands: Command) -> list[Any]:
         """Send together. Commands on one slot run in order; they are not atomic."""
@@ -178,15 +134,14 @@ class Link:
         def execute() -> Any:
             pipeline = self._client.pipeline(transaction=False)
             for command in commands:
-                pipeline.execute_command(*command, **_UNDECODED)
+                pipeline.execute_command(*self.spelt(command), **_UNDECODED)
             return pipeline.execute(raise_on_error=False)
 
         return list(await self._send(execute))
 
     async def _send(self, send: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        # redis-py refuses a call when its pool is empty. Waiting instead keeps a burst of
-        # requests from passing for an outage, which would switch a fail-open limiter off.
-        waited, waits = 0.0, None
+        """A client refuses a call when its pool is empty. Here the call waits instead."""
+        queue, began = self.known.queue, None
         while True:
             try:
                 if self.is_cluster and not self.runtime.blocking:
@@ -194,21 +149,31 @@ class Link:
                     # then run twice (redis-py 8.1 on Python 3.10). Once it is set up, this is free.
                     await self._client.initialize()
                 reply = send(*args, **options)
-                return reply if self.runtime.blocking else await reply
-            except exceptions.ConnectionError as error:
-                if not _is_pool_full(error) or waited > _POOL_PATIENCE:
+                if not self.runtime.blocking:
+                    reply = await reply
+            except _errors.CLIENT_ERRORS as error:
+                began = began or time.monotonic()
+                if not queue.is_worth_joining(error, began):
+                    queue.pass_turn()
                     raise
-            waits = waits or pauses(0.002, 0.1)
-            await self.runtime.sleep(pause := next(waits))
-            waited += pause
+            else:
+                queue.served_at = time.monotonic()
+                if queue.turns:
+                    queue.pass_turn()
+                return reply
+            await queue.wait()
+
+    def may_have_queued(self, since: float) -> bool:
+        """Whether a call may have been waiting for a connection, here or inside the client."""
+        pool = getattr(self._client, "connection_pool", None)
+        waits_inside = hasattr(pool, "timeout") or getattr(self._client, "connection", None)
+        return bool(waits_inside or self.known.queue.was_in_use(since))
 
     async def run(self, script: Script, keys: Sequence[bytes], *args: Argument) -> Any:
         command = "EVALSHA", script.digest, b"%d" % len(keys), *keys, *args
         try:
-            if self._pool and (reply := _shortcut(self._pool, command)) is not None:
-                return reply
-            return await self.call(*command)
-        except exceptions.NoScriptError:  # EVAL caches it, on just the node that needs it
+            return await self._send(self._client.execute_command, *command, **_UNDECODED)
+        except _errors.NO_SCRIPT:  # EVAL caches it, on just the node that needs it
             return await self.call("EVAL", script.source, *command[2:])
 
     async def first_supported(self, ways: Mapping[str, Callable[[], Steps[T]]]) -> T:
@@ -216,36 +181,54 @@ class Link:
 
         Ways that failed before are tried last, so a failover to another kind of server heals.
         """
-        lacks = self._known.lacks
+        # A refusal can cost a cluster client a whole COMMAND reply, so a burst lets one go first.
+        mine = self.runtime.future()
+        try:
+            first = self.known.trials.setdefault(tuple(ways), mine)
+            if first is not mine and not first.done():
+                await self.runtime.wait([first], _TRIAL_WAIT)
+                self.runtime.settle(first)  # if it hangs, nobody else waits for it
+            return await self._first_of(ways)
+        finally:
+            self.runtime.settle(mine)
+
+    async def _first_of(self, ways: Mapping[str, Callable[[], Steps[T]]]) -> T:
+        lacks = self.known.lacks
         for needs in sorted(ways, key=lacks.__contains__):
             try:
                 result = await ways[needs]()
-            except exceptions.RedisError as error:
-                if not is_unsupported(error):
+            except _errors.CLIENT_ERRORS as error:
+                if not _errors.is_unsupported(error):
                     raise
                 lacks.add(needs)
                 refusal = error
             else:
                 lacks.discard(needs)
                 return result
-        raise exceptions.ResponseError(
+        raise _errors.ResponseError(
             f"the server must allow {' or '.join(ways)}, but said: {refusal}"
         ) from refusal
 
     async def replace_if(
         self, key: bytes, expected: bytes | None, value: bytes, ttl_ms: int | None = None
     ) -> bool:
-        """Compare and set. `expected` is None for a key that must not exist."""
+        """Compare and set. `expected` is None for a key that must not exist.
+
+        Finding `value` there counts as having set it, since the command may have been sent twice.
+        """
         expiry = () if ttl_ms is None else ("PX", ttl_ms)
         if expected is None:
-            return bool(await self.call("SET", key, value, "NX", *expiry))
-        ways = {
-            "EVALSHA": lambda: self.run(_REPLACE_IF, [key], expected, value, *expiry),
-            "SET IFEQ": lambda: self.call("SET", key, value, "IFEQ", expected, *expiry),
-        }
-        return bool(await self.first_supported(ways))
+            is_set = await self.call("SET", key, value, "NX", *expiry)
+        else:
+            ways = {
+                "EVALSHA": lambda: self.run(_REPLACE_IF, [key], expected, value, *expiry),
+                "SET IFEQ": lambda: self.call("SET", key, value, "IFEQ", expected, *expiry),
+            }
+            is_set = await self.first_supported(ways)
+        return bool(is_set or (value != expected and await self.call("GET", key) == value))
 
     async def delete_if(self, key: bytes, expected: bytes) -> bool:
+        """False may also mean that the command was sent twice."""
         ways = {
             "EVALSHA": lambda: self.run(_DELETE_IF, [key], expected),
             "DELEX": lambda: self.call("DELEX", key, "IFEQ", expected),
@@ -264,96 +247,83 @@ class Link:
                 page.clear()
         await self.pipeline(*page)
 
+    @property
+    def can_watch(self) -> bool:
+        """valkey-py's cluster clients have no transactions."""
+        try:
+            self._client.pipeline(transaction=True)
+        except _errors.CLIENT_ERRORS:
+            return False
+        return True
+
     @contextlib.asynccontextmanager
     async def watch(self, *keys: bytes) -> AsyncIterator[Watch]:
         pipeline = self._client.pipeline(transaction=True)
         try:
-            await self._send(pipeline.watch, *keys)
+            with _watch_broken():
+                await self._send(pipeline.watch, *keys)
             yield Watch(self, pipeline)
         finally:
             await self.runtime.resolve(pipeline.reset())
 
-    async def within(
-        self, timeout: float | None, key: bytes | None, work: Callable[[Link], Steps[T]]
-    ) -> T:
-        """The result of `work` on `key`, or redis.TimeoutError, whatever the client's settings."""
-        if timeout is None:
-            return await work(self)
-        (outcome,) = await ask_all([self], timeout, key, work)
-        if isinstance(outcome, Exception):
-            raise outcome
-        return outcome
-
-    def _node(self, key: bytes | None) -> str | None:
-        if self.is_cluster and key is not None:
-            with contextlib.suppress(LookupError, *REDIS_ERRORS):  # the slots are not known yet
+    def node(self, key: bytes) -> str | None:
+        """The name of a cluster's node, or None for a lone server and while slots are unknown."""
+        if self.is_cluster:
+            with contextlib.suppress(LookupError, *_errors.CLIENT_ERRORS):
                 return str(self._client.get_node_from_key(key).name)
         return None
 
-    def _is_stalled(self, key: bytes | None, timeout: float, now: float) -> bool:
-        """Whether an earlier call has gone unanswered for longer than this one would wait.
+    def nodes(self, key: bytes | None) -> list[str | None]:
+        if key is None:
+            primaries = self._client.get_primaries() if self.is_cluster else ()
+            return [node.name for node in primaries] or [None]
+        return [self.node(key)]
 
-        Failing at once then spares the caller the wait and keeps late calls from piling up.
-        """
-        stall = self._known.stalls and self._known.stalls.get(self._node(key))
-        if not stall or stall.call.done() or now - stall.began < timeout:
-            return False
-        if now < stall.recheck_at:
-            return True
-        stall.recheck_at = now + timeout + _STALL_RECHECK
-        return False
-
-    def _outcome(
-        self, call: Future[T] | None, key: bytes | None, timeout: float, began: float
-    ) -> T | Exception:
-        stalls = self._known.stalls
-        if call is not None and call.done():
-            try:
-                result = call.result()
-            except REDIS_ERRORS as error:
-                return error
-            if stalls:
-                stalls.pop(self._node(key), None)
-            return result
-        if call is not None:
-            stalls[self._node(key)] = _Stall(call, began, time.monotonic() + _STALL_RECHECK)
-        return exceptions.TimeoutError(f"the server did not answer within {timeout:g} s")
+    def pool_of(self, node_name: str | None) -> Any:
+        """What holds a server's `connection_class` and `connection_kwargs`, or None."""
+        if not self.is_cluster:
+            return getattr(self._client, "connection_pool", None)
+        with contextlib.suppress(AttributeError, StopIteration, *_errors.CLIENT_ERRORS):
+            node = node_name and self._client.get_node(node_name=node_name)
+            node = node or next(iter(self._client.nodes_manager.startup_nodes.values()))
+            if not self.runtime.blocking:
+                return node
+            connect = getattr(self._client, "get_valkey_connection", None)
+            return (connect or self._client.get_redis_connection)(node).connection_pool
+        return None
 
 
-async def ask_all(
-    links: Sequence[Link], timeout: float, key: bytes | None, work: Callable[[Link], Steps[T]]
-) -> list[T | Exception]:
-    """Do `work` on every link at once. Work that is late carries on in the background."""
-    runtime, began = links[0].runtime, time.monotonic()
-    calls = {
-        link: runtime.start(work(link))
-        for link in links
-        if not link._is_stalled(key, timeout, began)
-    }
-    await runtime.wait(calls.values(), timeout)
-    return [link._outcome(calls.get(link), key, timeout, began) for link in links]
+@contextlib.contextmanager
+def _watch_broken() -> Iterator[None]:
+    """Before the commit, a client's WatchError can only mean a broken connection."""
+    try:
+        yield
+    except _errors.WATCH_ENDED as error:
+        raise _errors.ConnectionError(str(error)) from error
 
 
 class Watch:
     """A connection that is watching some keys."""
 
     def __init__(self, link: Link, pipeline: Any) -> None:
-        self._runtime = link.runtime
+        self._link = link
         self._pipeline = pipeline
 
     async def call(self, *command: Argument) -> Any:
-        return await self._runtime.resolve(self._pipeline.execute_command(*command, **_UNDECODED))
+        with _watch_broken():
+            reply = self._pipeline.execute_command(*self._link.spelt(command), **_UNDECODED)
+            return await self._link.runtime.resolve(reply)
 
     async def held(self, key: bytes) -> bool:
         """End the watch, and return whether the keys, `key` among them, were left alone."""
         return await self.commit(("EXISTS", key)) is not None
 
     async def commit(self, *commands: Command) -> list[Any] | None:
-        """Run the commands as one. None if a watched key changed, and then none of them ran."""
+        """Run the commands as one. None if a watched key changed or the reply was lost."""
         self._pipeline.multi()
         for command in commands:
             self._pipeline.execute_command(*command)
         try:
-            return list(await self._runtime.resolve(self._pipeline.execute()))
-        except exceptions.WatchError:
+            return list(await self._link.runtime.resolve(self._pipeline.execute()))
+        except _errors.WATCH_ENDED:
             return None

@@ -8,15 +8,15 @@ coroutines never suspend, and one `send(None)` runs them to the end with no even
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import functools
 import inspect
 import os
-import queue
+import random
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -30,60 +30,102 @@ from typing import (
     overload,
 )
 
-import redis
-import redis.asyncio
+from probds.remote import _threads
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-SyncClient: TypeAlias = redis.Redis | redis.RedisCluster
-AsyncClient: TypeAlias = redis.asyncio.Redis | redis.asyncio.RedisCluster
+
+class SyncClient(Protocol):
+    def __enter__(self) -> Any: ...
+    def execute_command(self, *args: Any, **options: Any) -> Any: ...
+
+
+class AsyncClient(Protocol):
+    async def __aenter__(self) -> Any: ...
+    async def execute_command(self, *args: Any, **options: Any) -> Any: ...
+
+
 Client: TypeAlias = SyncClient | AsyncClient
 ClientT = TypeVar("ClientT", bound=Client, covariant=True)
 
 Steps: TypeAlias = Coroutine[Any, Any, T]
-Future: TypeAlias = "concurrent.futures.Future[T] | asyncio.Future[T]"
+Future: TypeAlias = "_threads.Promise[T] | asyncio.Future[T]"
+Undo: TypeAlias = "Callable[[BaseException], Collection[Future[Any]]]"
+
+_UNDO_WAIT = 0.5  # seconds, since whoever interrupts a call may be about to exit
 
 
-class Runtime(Protocol):
+class Runtime(ABC):
     blocking: bool
 
+    @abstractmethod
     def drive(self, steps: Steps[Any]) -> Any:
         """What a public method returns: the result, or something to await for it."""
 
+    @abstractmethod
+    def drive_undoing(self, work: Callable[[], Steps[T]], undo: Undo) -> Steps[T]:
+        """Like driving `undoing`, for work whose very success must be undone if it is not seen.
+
+        The blocking runtime returns the result itself, as `self_driven` tells a type checker.
+        """
+
+    @abstractmethod
     def start(self, steps: Steps[T]) -> Future[T]:
         """Run `steps` in the background."""
 
-    def future(self) -> Future[Any]:
-        """A result that someone else will set."""
+    @abstractmethod
+    def cancel(self, started: Future[Any]) -> None:
+        """Stop background work, if it is a task. A thread has to run on."""
 
+    @abstractmethod
+    def future(self) -> Future[Any]:
+        """A result that someone else will settle."""
+
+    @abstractmethod
+    def settle(self, future: Any, value: object = None) -> None:
+        """Give a future its result, unless it has one."""
+
+    @abstractmethod
     def caller(self) -> object:
         """The running thread or task."""
 
+    @abstractmethod
     async def resolve(self, result: Any) -> Any:
         """The value behind what a client or a user's function returned."""
 
+    @abstractmethod
+    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
+        """The results, from tasks that run at once or from calls in turn."""
+
+    @abstractmethod
     async def sleep(self, seconds: float) -> None: ...
 
-    async def wait(self, futures: Collection[Any], timeout: float) -> None:
-        """Return when all are done or the time is up. Nothing is cancelled or raised."""
+    @abstractmethod
+    async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
+        """Return when all are done, or the first, or the time is up. Nothing is raised."""
+
+    async def undoing(self, work: Callable[[], Steps[T]], undo: Undo) -> T:
+        """Do `work`. If it fails or is interrupted, at whatever step, `undo` starts a clean-up."""
+        process = os.getpid()
+        try:
+            return await work()
+        except GeneratorExit:  # its loop is gone
+            raise
+        except BaseException as error:
+            await self._clean_up(undo, error, process)
+            raise
+
+    async def _clean_up(self, undo: Undo, error: BaseException, process: int) -> None:
+        if os.getpid() == process:  # a forked child that exits must leave its parent's work alone
+            await self.wait(undo(error), _UNDO_WAIT)
 
 
-class Blocking:
-    """Background work runs on daemon threads: an executor's would keep a process from exiting
-    for as long as a server does not answer."""
-
+class Blocking(Runtime):
     blocking = True
-    _IDLE_SECONDS = 30
 
     def __init__(self) -> None:
-        self._forget_workers()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_workers)
-
-    def _forget_workers(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[Steps[Any], Future[Any]]] = queue.SimpleQueue()
-        self._idle = threading.Semaphore(0)
+        self._workers = _threads.Workers()
 
     def drive(self, steps: Steps[Any]) -> Any:
         try:
@@ -92,31 +134,25 @@ class Blocking:
             return finished.value
         raise AssertionError("a blocking coroutine suspended")
 
-    def start(self, steps: Steps[T]) -> Future[T]:
-        future = self.future()
-        if not self._idle.acquire(blocking=False):
-            threading.Thread(target=self._work, name="probds", daemon=True).start()
-        self._jobs.put((steps, future))
-        return future
-
-    def _work(self) -> None:
-        while True:
-            try:
-                self._finish(*self._jobs.get(timeout=self._IDLE_SECONDS))
-            except queue.Empty:
-                if self._idle.acquire(blocking=False):  # else a job for this thread is on its way
-                    return
-
-    def _finish(self, steps: Steps[Any], future: Future[Any]) -> None:
+    def drive_undoing(self, work: Callable[[], Steps[Any]], undo: Undo) -> Any:
+        process = os.getpid()
         try:
-            report = functools.partial(future.set_result, self.drive(steps))
+            return self.drive(work())
         except BaseException as error:
-            report = functools.partial(future.set_exception, error)
-        self._idle.release()  # first, so that the waiter's next job finds this thread
-        report()
+            self.drive(self._clean_up(undo, error, process))
+            raise
+
+    def start(self, steps: Steps[T]) -> Future[T]:
+        return self._workers.start(functools.partial(self.drive, steps))
+
+    def cancel(self, started: Future[Any]) -> None:
+        pass
 
     def future(self) -> Future[Any]:
-        return concurrent.futures.Future()
+        return _threads.Promise()
+
+    def settle(self, future: Any, value: object = None) -> None:
+        future.settle(value)
 
     def caller(self) -> object:
         return threading.current_thread()
@@ -127,17 +163,17 @@ class Blocking:
             raise TypeError(f"{result.__qualname__} is async, so it needs a redis.asyncio client")
         return result
 
+    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
+        return [await work for work in works]
+
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def wait(self, futures: Collection[Any], timeout: float) -> None:
-        deadline = time.monotonic() + timeout
-        for future in futures:
-            with contextlib.suppress(concurrent.futures.TimeoutError):
-                future.exception(max(deadline - time.monotonic(), 0))
+    async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
+        _threads.wait(futures, timeout, any if first else all)
 
 
-class Asyncio:
+class Asyncio(Runtime):
     blocking = False
 
     def __init__(self) -> None:
@@ -145,6 +181,9 @@ class Asyncio:
 
     def drive(self, steps: Steps[Any]) -> Any:
         return steps
+
+    def drive_undoing(self, work: Callable[[], Steps[Any]], undo: Undo) -> Any:
+        return self.undoing(work, undo)
 
     def start(self, steps: Steps[T]) -> Future[T]:
         task = asyncio.create_task(steps)
@@ -157,8 +196,15 @@ class Asyncio:
         if not task.cancelled():
             task.exception()  # whoever stopped waiting has already reported a timeout
 
+    def cancel(self, started: Any) -> None:
+        started.cancel()
+
     def future(self) -> Future[Any]:
         return asyncio.get_running_loop().create_future()
+
+    def settle(self, future: Any, value: object = None) -> None:
+        if not future.done():
+            future.set_result(value)
 
     def caller(self) -> object:
         with contextlib.suppress(RuntimeError):  # no loop runs in this thread
@@ -169,12 +215,16 @@ class Asyncio:
     async def resolve(self, result: Any) -> Any:
         return await result if inspect.isawaitable(result) else result
 
+    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
+        return await asyncio.gather(*works)
+
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def wait(self, futures: Collection[Any], timeout: float) -> None:
+    async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
         if futures:
-            await asyncio.wait(futures, timeout=timeout)
+            enough = asyncio.FIRST_COMPLETED if first else asyncio.ALL_COMPLETED
+            await asyncio.wait(futures, timeout=timeout, return_when=enough)
 
 
 BLOCKING, ASYNCIO = Blocking(), Asyncio()
@@ -187,6 +237,35 @@ def runtime_of(client: Client) -> Runtime:
             f"not {type(client).__name__}"
         )
     return ASYNCIO if inspect.iscoroutinefunction(client.execute_command) else BLOCKING
+
+
+class BackgroundLoop:
+    """Runs rounds in the background, one at a time, for as long as one is needed."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._job: Future[None] | None = None
+        self._starting = threading.RLock()  # an eager task runs within `start`
+
+    def ensure(self, is_needed: Callable[[], object], do_round: Callable[[], Steps[None]]) -> None:
+        async def loop() -> None:
+            while True:
+                await do_round()
+                with self._starting:
+                    if not is_needed():
+                        self._job = None
+                        return
+
+        with self._starting:
+            if self._job is None or self._job.done():
+                self._job = self._runtime.start(loop())
+
+
+def pauses(first: float, longest: float) -> Iterator[float]:
+    """Waits that double up to `longest`, jittered so that rivals drift apart."""
+    while True:
+        yield first * random.uniform(0.5, 1)
+        first = min(2 * first, longest)
 
 
 async def each(items: Iterable[T]) -> AsyncIterator[T]:
@@ -224,3 +303,8 @@ def driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T
         return self._runtime.drive(method(self, *args, **kwargs))
 
     return cast("DrivenMethod[P, T]", call)
+
+
+def self_driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T]:
+    """The type of `driven`, for a method that hands its steps to the runtime itself."""
+    return cast("DrivenMethod[P, T]", method)

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import mmh3
 
+from probds.remote._errors import REPLIES
 from probds.remote._link import Argument, Command, Link
 
 _SHARD_BYTES = 4_150_000  # with its margin, under 4 MiB: jemalloc would round more up to 5
@@ -63,7 +64,11 @@ class Build(NamedTuple):
 
         async def make(storage: str, command: str, *arguments: Argument) -> Build:
             for key in self.all_keys(name):
-                await link.call(command, key, *arguments)
+                try:
+                    await link.call(command, key, *arguments)
+                except REPLIES as error:
+                    if "item exists" not in str(error):  # the command was sent twice
+                        raise
             return self._replace(storage=storage)
 
         both_ends = "SET", "u1", self.bits, 0, "SET", "u1", 0, 1

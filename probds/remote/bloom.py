@@ -6,24 +6,27 @@ Why       A writer adds to every build in the manifest, reads the manifest after
           until it has not changed. So an add either reached the next build or was over before
           that build was announced, and the history is read only after that. A reader checks the
           manifest after a "no" in the same way. Nothing depends on clocks or on locks.
+Resent    An add that a client sent twice finds its own items. Receipts show that, and `add` and
+          `add_many` then raise instead of calling them seen.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-from redis import exceptions
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
 from probds._native.pieces import pieces
 from probds._types import Batch, Item
+from probds.remote import _errors
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import REDIS_ERRORS, Link, pauses
-from probds.remote._runtime import ClientT, Driven, driven, each
+from probds.remote._link import Link
+from probds.remote._receipts import Receipts
+from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, each, pauses
 from probds.remote._shards import Build, Visit
 from probds.storage import FormatError
 
@@ -31,13 +34,16 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+T = TypeVar("T")
+
 _FORMAT = 1
 _PIECE = 1024  # items in a round trip: a few milliseconds of the server's time
 _HEADROOM = 1.1
 _CREATION_MS = 10_000
+_CLEANUP_SECONDS = 300  # of trying, while the server is away
 
 
-class FilterUnavailable(exceptions.RedisError):
+class FilterUnavailable(_errors.RedisError):
     """The server has lost part of the filter, so "no" would not be certain. Rebuild it."""
 
 
@@ -92,7 +98,7 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def add(self, item: Item, /) -> bool:
         """Add an item, and return whether it was new."""
-        return not (await self._visit([item_bytes(item)], adding=True))[0]
+        return not (await self._add([item_bytes(item)]))[0]
 
     @driven
     async def contains(self, item: Item, /) -> bool:
@@ -112,12 +118,12 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:
         """Add the items in order, and return what `add` would have for each."""
-        return ~await self._visit_all(batch, adding=True)
+        return ~await _answers(batch, self._add)
 
     @driven
     async def contains_many(self, batch: Batch, /) -> NDArray[np.bool_]:
-        """Return `item in self` for each item. An Arrow null is absent."""
-        return await self._visit_all(batch, adding=False)
+        """Return `item in self` for each item. A null is absent."""
+        return await _answers(batch, lambda piece: self._visit(piece, adding=False))
 
     @driven
     async def count(self) -> int:
@@ -147,16 +153,22 @@ class RedisBloomFilter(Driven[ClientT]):
             count = await old.item_count(self._link, self._name) if old is not self._first else 0
             capacity = max(old.capacity, int(count * _HEADROOM))
         build = self._plan(capacity, old.error_rate if error_rate is None else error_rate)
-        async with self._allocated(build) as build:
-            await self._change(lambda manifest: manifest._replace(next=build))
+
+        async def fill(seen: set[Build]) -> bool:
+            new = await build.allocate(self._link, self._name)
+            await self._drop_unused(await self._change(lambda m: m._replace(next=new), seen), seen)
             async for piece in source:
-                visit = Visit(build, self._name, piece, adding=True)
+                visit = Visit(new, self._name, piece, adding=True)
                 if visit.found(await self._link.attempt(*visit.commands)) is None:
-                    break
-            else:
-                final = await self._change(lambda m: _Manifest(build) if m.next == build else m)
-                if final.current == build:
-                    return
+                    return False
+            final = await self._change(lambda m: _Manifest(new) if m.next == new else m, seen)
+            return final.current == new
+
+        def withdrawn(manifest: _Manifest) -> _Manifest:
+            is_mine = manifest.next and manifest.next.id == build.id
+            return manifest._replace(next=None) if is_mine else manifest
+
+        if not await self._changing({build}, fill, lambda seen: self._change(withdrawn, seen)):
             raise FilterUnavailable(
                 f"the rebuild of {self._name!r} was overtaken by another, or its keys were deleted"
             )
@@ -164,7 +176,9 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def delete(self) -> None:
         """Remove the filter and all its keys."""
-        await self._change(lambda _: _Manifest())
+        await self._changing(
+            set(), lambda seen: self._change(lambda _: _Manifest(), seen), lambda _: self._read()
+        )
         self._has_existed = False
 
     async def _may_contain(self, item: bytes) -> bool:
@@ -193,16 +207,23 @@ class RedisBloomFilter(Driven[ClientT]):
             return _gathered(history)
         return each(pieces(history, _PIECE))
 
-    async def _visit_all(self, batch: Batch, adding: bool) -> NDArray[np.bool_]:
-        import numpy as np
-
-        found = bytearray()
-        for piece in pieces(batch, _PIECE):
-            found.extend(await self._visit(piece, adding))
-        return np.frombuffer(found, dtype=np.bool_)
+    async def _add(self, items: Sequence[bytes | None]) -> list[bool]:
+        """Whether each item was there before this call."""
+        receipts = Receipts(self._link)
+        found = await self._visit(items, adding=True, receipts=receipts)
+        if receipts.was_resent and sum(found) > items.count(None):
+            raise _errors.ConnectionError(
+                f"a reply from filter {self._name!r} was lost: the items are added, "
+                "but which of them were new is unknown"
+            )
+        return found
 
     async def _visit(
-        self, items: Sequence[bytes | None], adding: bool, must_exist: bool = False
+        self,
+        items: Sequence[bytes | None],
+        adding: bool,
+        must_exist: bool = False,
+        receipts: Receipts | None = None,
     ) -> list[bool]:
         """Whether each item was there."""
         manifest = self._manifest if any(self._manifest) else await self._read()
@@ -218,7 +239,7 @@ class RedisBloomFilter(Driven[ClientT]):
                 for build in wanted
                 if build and build not in answers
             }
-            latest = await self._exchange(visits, answers, adding)
+            latest = await self._exchange(visits, answers, adding, receipts)
             if latest is None or latest == manifest:
                 break
             manifest = latest
@@ -232,21 +253,32 @@ class RedisBloomFilter(Driven[ClientT]):
                 f"filter {self._name!r} is not whole: its keys were deleted or evicted, "
                 "or its first build has not finished; rebuild it"
             )
+        self._has_existed = True
         for earlier in filter(None, retired.values()):  # the new build was behind when it was asked
             found = [now or before for now, before in zip(found, earlier, strict=True)]
         return found
 
     async def _exchange(
-        self, visits: dict[Build, Visit], answers: dict[Build, list[bool] | None], adding: bool
+        self,
+        visits: dict[Build, Visit],
+        answers: dict[Build, list[bool] | None],
+        adding: bool,
+        receipts: Receipts | None,
     ) -> _Manifest | None:
         """Fill in `answers`, and return the manifest as it was after them, if that matters."""
         commands = [command for visit in visits.values() for command in visit.commands]
-        in_order = not self._link.is_cluster  # so the manifest can come in the same round trip
-        replies = await self._link.attempt(*commands, *[("GET", self._name)] * in_order)
+        ask_manifest = "GET", self._name
+        if receipts:
+            replies = await receipts.attempt(*commands)
+            replies += await self._link.attempt(ask_manifest, *receipts.removals())
+        elif self._link.is_cluster:  # its nodes answer in any order, so the manifest comes later
+            replies = await self._link.attempt(*commands)
+        else:
+            replies = await self._link.attempt(*commands, ask_manifest)
         for build, visit in visits.items():
             answers[build] = visit.found(replies[: len(visit.commands)])
             del replies[: len(visit.commands)]
-        if in_order and not isinstance(replies[0], Exception):
+        if replies and not isinstance(replies[0], Exception):
             return self._remember(replies[0])
         if not adding and visits and all(all(answers[build] or [False]) for build in visits):
             return None
@@ -257,45 +289,85 @@ class RedisBloomFilter(Driven[ClientT]):
 
     def _remember(self, data: bytes | None) -> _Manifest:
         self._manifest = manifest = _Manifest.parse(data, self._name)
-        self._has_existed |= any(manifest)
+        self._has_existed |= manifest.current is not None
         return manifest
 
     async def _create(self) -> _Manifest:
         # Taking turns keeps a hundred workers that start together from allocating it 100 times.
-        turn, waits = self._name + b":creating", pauses(0.005, 0.1)
-        while not await self._link.replace_if(turn, None, b"1", _CREATION_MS):
-            await self._runtime.sleep(next(waits))
-            if any(manifest := await self._read()):
-                return manifest
-        try:
-            if any(manifest := await self._read()):
-                return manifest
-            plan = self._plan(self._first.capacity, self._first.error_rate)
-            async with self._allocated(plan) as build:
-                return await self._change(lambda m: m if any(m) else _Manifest(build))
-        finally:
-            await self._link.call("DEL", turn)
+        turn, token = self._name + b":creating", secrets.token_hex(8).encode()
+        plan = self._plan(self._first.capacity, self._first.error_rate)
+        unpublished: list[Build] = []
 
-    @contextlib.asynccontextmanager
-    async def _allocated(self, build: Build) -> AsyncIterator[Build]:
-        """Make the shards of a build, and remove them again unless it has become current."""
+        async def make(seen: set[Build]) -> _Manifest:
+            unpublished.append(await plan.allocate(self._link, self._name))
+            return await publish(seen)
 
-        def without_build(manifest: _Manifest) -> _Manifest:
-            return manifest._replace(next=None) if manifest.next == build else manifest
+        async def publish(seen: set[Build]) -> _Manifest:
+            """Also after an interrupt: a SET that was on its way would name dropped shards."""
+            manifest = await self._change(lambda m: m if any(m) else _Manifest(*unpublished), seen)
+            unpublished.clear()
+            return manifest
 
-        try:
-            build = await build.allocate(self._link, self._name)
-            yield build
-        finally:
-            with contextlib.suppress(*REDIS_ERRORS):
-                if (await self._change(without_build)).current != build:
-                    await build.drop(self._link, self._name)
+        async def take_turn() -> _Manifest:
+            waits = pauses(0.005, 0.1)
+            while not await self._link.replace_if(turn, None, token, _CREATION_MS):
+                await self._runtime.sleep(next(waits))
+                if any(manifest := await self._read()):
+                    return manifest
+            if not any(manifest := await self._read()):
+                manifest = await self._changing({plan}, make, publish)
+            await end_turn()
+            return manifest
 
-    async def _change(self, change: Callable[[_Manifest], _Manifest]) -> _Manifest:
-        """Change the manifest by compare and set, then drop the builds that left it."""
+        async def end_turn() -> bool:  # not atomic, so that it needs no script; a race costs little
+            is_mine = await self._link.call("GET", turn) == token
+            return bool(is_mine and await self._link.call("DEL", turn))
+
+        def undo(_: BaseException) -> list[Future[None]]:
+            cleanup = self._link.known.cleanup
+            return [cleanup.start(end_turn, _CREATION_MS / 1000, may_be_early=True)]
+
+        return await self._runtime.undoing(take_turn, undo)
+
+    async def _changing(
+        self,
+        seen: set[Build],
+        work: Callable[[set[Build]], Steps[T]],
+        settle: Callable[[set[Build]], Steps[_Manifest]],
+    ) -> T:
+        """Do work on the manifest. However it ends, `settle` that and drop the builds left over."""
+
+        async def tidy() -> bool:
+            await self._drop_unused(await settle(seen), seen)
+            return False  # a late command may still bring something back
+
+        async def work_and_tidy() -> T:
+            result = await work(seen)
+            try:
+                await tidy()
+            except _errors.CLIENT_ERRORS as error:  # the work is done all the same
+                undo(error)
+            return result
+
+        def undo(error: BaseException) -> list[Future[None]]:
+            is_cut_off = not isinstance(error, Exception) or _errors.is_unanswered(error)
+            return [self._link.known.cleanup.start(tidy, _CLEANUP_SECONDS, may_be_early=is_cut_off)]
+
+        return await self._runtime.undoing(work_and_tidy, undo)
+
+    async def _drop_unused(self, manifest: _Manifest, seen: set[Build]) -> None:
+        in_use = {build.id for build in manifest if build}
+        for build in {build.id: build for build in seen if build.id not in in_use}.values():
+            await build.drop(self._link, self._name)
+
+    async def _change(
+        self, change: Callable[[_Manifest], _Manifest], seen: set[Build]
+    ) -> _Manifest:
+        """Change the manifest by compare and set, and note the builds that it had."""
         while True:
             stored = await self._link.call("GET", self._name)
             old = self._remember(stored)
+            seen.update(filter(None, old))
             if (new := change(old)) == old:
                 return new
             if await (
@@ -303,13 +375,18 @@ class RedisBloomFilter(Driven[ClientT]):
                 if any(new)
                 else self._link.delete_if(self._name, stored)
             ):
-                break
-        self._manifest = new
-        self._has_existed |= any(new)
-        for build in old:
-            if build and build not in new:
-                await build.drop(self._link, self._name)
-        return new
+                return self._remember(new.to_bytes() if any(new) else None)
+
+
+async def _answers(
+    batch: Batch, visit: Callable[[list[bytes | None]], Steps[list[bool]]]
+) -> NDArray[np.bool_]:
+    import numpy as np
+
+    found = bytearray()
+    for piece in pieces(batch, _PIECE):
+        found.extend(await visit(piece))
+    return np.frombuffer(found, dtype=np.bool_)
 
 
 async def _gathered(items: AsyncIterable[Item]) -> AsyncIterator[list[bytes]]:

@@ -8,16 +8,14 @@ The lease is the one in "Scaling Memcache at Facebook" (Nishtala and others, 201
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import logging
 import random
-import threading
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Literal, Protocol, TypeVar
-
-from redis import exceptions
+from typing import Any, Literal, Protocol, TypeAlias, TypeVar
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
@@ -25,13 +23,18 @@ from probds._types import Item
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.remote._arguments import milliseconds, one_of, seconds
 from probds.remote._entry import Entry
+from probds.remote._errors import CLIENT_ERRORS, is_refusal
 from probds.remote._hot import HotKeys
 from probds.remote._keys import key_bytes
-from probds.remote._link import REDIS_ERRORS, Link, is_outage, pauses
-from probds.remote._runtime import ClientT, Driven, Future, Steps, driven
+from probds.remote._link import Link
+from probds.remote._outage import Outage, Supervisor
+from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, pauses
+from probds.remote._threads import ProcessLocal
 from probds.remote.bloom import RedisBloomFilter
+from probds.sortedset import SortedSet
 
 T = TypeVar("T")
+_Outcome: TypeAlias = Entry | Exception | None  # of a load; None if it has to be tried again
 
 _log = logging.getLogger("probds")
 
@@ -60,11 +63,10 @@ class Codec(Protocol):
     def loads(self, data: bytes, /) -> Any: ...
 
 
-class _Outage(Exception):
-    """Redis failed the guard itself, as opposed to a loader that happens to use Redis too."""
-
-    def __init__(self, error: Exception) -> None:
-        self.error = error
+def _loaded(outcome: Entry | Exception) -> Entry:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 _unnamed_loaders: set[object] = set()
@@ -80,7 +82,7 @@ def _default_name(loader: Callable[[Any], Any]) -> str:
     return "cache"
 
 
-class CacheGuard(Driven[ClientT]):
+class CacheGuard(Driven[ClientT], ProcessLocal):
     """Caches `loader(key)` in Redis, fresh for up to `ttl` seconds. None means "not found".
 
         users = CacheGuard(client, load_user, ttl=300, name="user")
@@ -94,7 +96,7 @@ class CacheGuard(Driven[ClientT]):
     lease        how long others wait for one load before they start another
     known        a filter of the keys that exist; for any other, the loader is not called
     hot_keys     how many of the busiest keys to keep in this process, for `hot_ttl` each
-    on_outage    when Redis fails or takes over `timeout`: "load" directly, or "raise"
+    on_outage    when Redis fails or is silent for `timeout`: "load" directly, or "raise"
     on_error     when the loader fails: serve the "stale" value if there is one, or "raise"
     """
 
@@ -137,7 +139,10 @@ class CacheGuard(Driven[ClientT]):
         self._stale_ms = milliseconds(seconds(stale_ttl, "stale_ttl", least=0))
         self._missing_ms = milliseconds(seconds(missing_ttl, "missing_ttl", least=0))
         self._lease_ms = milliseconds(seconds(lease, "lease"))
-        self._timeout = None if timeout is None else seconds(timeout, "timeout")
+        timeout = None if timeout is None else seconds(timeout, "timeout")
+        self._supervisor = Supervisor(self._link, timeout)
+        shared = known._link if isinstance(known, RedisBloomFilter) else self._link
+        self._filter_supervisor = Supervisor(shared, timeout)
         self._loads_in_outage = one_of(on_outage, "on_outage", "load", "raise") == "load"
         self._serves_stale_on_error = one_of(on_error, "on_error", "stale", "raise") == "stale"
         self._prefix = key_bytes(_default_name(loader) if name is None else name, "name") + b":"
@@ -146,17 +151,19 @@ class CacheGuard(Driven[ClientT]):
         hot_ms = milliseconds(seconds(hot_ttl, "hot_ttl"))
         hot_keys = whole(hot_keys, "hot_keys", 0, 100_000)
         self._hot = HotKeys(hot_keys, hot_ms, clock) if hot_keys else None
+        self._counts = SortedSet()  # its `incr` needs no lock that an interrupt could leave held
+        super().__init__()
+
+    def _start_afresh(self) -> None:
         # Loads under way here, by key and claim. A caller joins only the one whose claim it saw
         # in Redis, so never one that began before an invalidation, wherever that was made.
-        self._flights: dict[tuple[bytes, bytes | None], Future[Entry | Exception | None]] = {}
-        self._counts = dict.fromkeys(_COUNTERS, 0)
-        self._counting = threading.Lock()
+        self._flights: dict[tuple[bytes, bytes | None], Future[_Outcome]] = {}
 
     @property
     def stats(self) -> dict[str, int]:
         """This object's counters, as they are now."""
-        with self._counting:
-            return dict(self._counts)
+        counts = dict(self._counts.range())
+        return {counter: int(counts.get(counter, 0)) for counter in _COUNTERS}
 
     @driven
     async def get(self, key: Item, default: Any = None) -> Any:
@@ -188,9 +195,9 @@ class CacheGuard(Driven[ClientT]):
         item = item_bytes(key)
         self._count("invalidations")
         try:
-            await self._redis(item, lambda link: link.call("DEL", self._prefix + item))
+            await self._redis(item, lambda key: self._link.call("DEL", key))
             await self._make_known(item)
-        except _Outage as outage:
+        except Outage as outage:
             if not isinstance(self._known, RedisBloomFilter):
                 await self._make_known(item)
             raise outage.error from None
@@ -213,13 +220,13 @@ class CacheGuard(Driven[ClientT]):
                 item = item_bytes(key)
                 stored, entry, _ = await self._read(item)
                 if self._now() >= max(entry.fresh_until, entry.leased_until) and (
-                    claim := await self._claim(item, stored, entry)
+                    outcome := await self._refresh(key, item, stored, entry)
                 ):
-                    entry = await self._fill(key, item, claim)
+                    entry = _loaded(outcome)
                     loaded += 1
                 if entry.payload is not None:
                     await self._make_known(item)
-        except _Outage as outage:
+        except Outage as outage:
             raise outage.error from None
         return loaded
 
@@ -227,36 +234,53 @@ class CacheGuard(Driven[ClientT]):
         return int(self._clock() * 1000)
 
     def _count(self, counter: str) -> None:
-        with self._counting:
-            self._counts[counter] += 1
+        self._counts.incr(counter)
 
     def _decode(self, entry: Entry) -> Any:
         return None if entry.payload is None else self._codec.loads(entry.payload)
 
-    async def _redis(self, item: bytes | None, work: Callable[[Link], Steps[T]]) -> T:
-        """Do some work on the entry for `item`, or with None on the shared filter."""
-        key = None if item is None else self._prefix + item
+    def _redis(self, item: bytes, work: Callable[[bytes], Steps[T]]) -> Steps[T]:
+        """Do some work on the key of the entry for `item`."""
+        key = self._prefix + item
+        return self._supervised(self._supervisor, key, functools.partial(work, key))
+
+    async def _supervised(
+        self, supervisor: Supervisor, key: bytes | None, work: Callable[[], Steps[T]]
+    ) -> T:
         try:
-            return await self._link.within(self._timeout, key, work)
-        except REDIS_ERRORS as error:
-            if not is_outage(error):
-                raise
+            return await supervisor.run(key, work)
+        except Outage:
             self._count("outages")
-            raise _Outage(error) from None
+            raise
 
     async def _find(self, key: Item, item: bytes) -> tuple[Entry, Any]:
         try:
             return await self._find_in_redis(key, item)
-        except _Outage as outage:
+        except Outage as outage:
             if not self._loads_in_outage:
                 raise outage.error from None
-        mine = self._runtime.future()
-        flight = self._flights.setdefault((item, None), mine)
-        if flight is mine:
-            entry = await self._lead((item, None), flight, self._load(key))
-        else:
-            entry = await self._join(flight) or await self._load(key)
+        while not (outcome := await self._load_without_redis(key, item)):
+            pass
+        entry = _loaded(outcome)
         return entry, self._decode(entry)
+
+    async def _load_without_redis(self, key: Item, item: bytes) -> _Outcome:
+        """Lead this process's one load, or join it. If its leader goes, one of the others leads."""
+        name, mine = (item, None), self._runtime.future()
+
+        async def lead_or_join() -> _Outcome:
+            if (flight := self._flights.setdefault(name, mine)) is mine:
+                return self._land(name, mine, await self._load(key))
+            outcome = await self._join(flight)
+            if not flight.done():  # it has outlasted its lease
+                self._unlist(name, flight)
+            return outcome
+
+        def undo(_: BaseException) -> list[Future[None]]:
+            self._land(name, mine, None)
+            return []
+
+        return await self._runtime.undoing(lead_or_join, undo)
 
     async def _find_in_redis(self, key: Item, item: bytes) -> tuple[Entry, Any]:
         waits, has_waited = pauses(0.005, 0.1), False
@@ -271,22 +295,23 @@ class CacheGuard(Driven[ClientT]):
                 if stored is None and await self._is_unknown(item):
                     self._count("filtered")
                     return entry, None
-                if claim := await self._claim(item, stored, entry):
-                    entry = await self._refresh(key, item, claim)
+                if outcome := await self._refresh(key, item, stored, entry):
+                    entry = self._loaded_or_stale(item, outcome, entry)
                     return entry, self._decode(entry)
             elif now < entry.usable_until:
                 self._count("stale_hits")
                 return entry, value
             elif flight := self._flights.get((item, entry.claim)):
-                if loaded := await self._join(flight):
-                    return loaded, self._decode(loaded)
+                if outcome := await self._join(flight):
+                    entry = _loaded(outcome)
+                    return entry, self._decode(entry)
             else:
                 await self._runtime.sleep(next(waits))
             has_waited = True
 
     async def _read(self, item: bytes) -> tuple[bytes | None, Entry, Any]:
         """What is stored, what it says, and its value. Anything unreadable counts as empty."""
-        stored = await self._redis(item, lambda link: link.call("GET", self._prefix + item))
+        stored = await self._redis(item, lambda key: self._link.call("GET", key))
         if stored is not None:
             if entry := Entry.parse(stored):
                 with contextlib.suppress(Exception):  # codecs share no error type
@@ -296,63 +321,85 @@ class CacheGuard(Driven[ClientT]):
 
     async def _is_unknown(self, item: bytes) -> bool:
         if isinstance(known := self._known, RedisBloomFilter):
-            return not await self._redis(None, lambda _: known._may_contain(item))
+            return not await self._supervised(
+                self._filter_supervisor, None, lambda: known._may_contain(item)
+            )
         return False
 
     async def _make_known(self, item: bytes) -> None:
         if isinstance(known := self._known, RedisBloomFilter):
-            await self._redis(None, lambda _: known._add_if_exists(item))
+            await self._supervised(
+                self._filter_supervisor, None, lambda: known._add_if_exists(item)
+            )
         elif known is not None:
             known.add(item)
 
-    async def _claim(self, item: bytes, stored: bytes | None, entry: Entry) -> Entry | None:
+    async def _refresh(
+        self, key: Item, item: bytes, stored: bytes | None, entry: Entry
+    ) -> _Outcome:
+        """Lease the key, load it and store the result. None if someone else got there first."""
         claim = entry.leased(self._now() + self._lease_ms)
-        return claim if await self._replace(item, stored, claim) else None
+        name, flight = (item, claim.claim), self._runtime.future()
+        is_claimed: bool | None = None
 
-    async def _replace(self, item: bytes, stored: bytes | None, entry: Entry) -> bool:
-        now, key = self._now(), self._prefix + item
-        ttl_ms = entry.usable_until - now
-        if entry.leased_until:
-            ttl_ms = max(ttl_ms, _CLAIM_LEASES * (entry.leased_until - now))
-        if ttl_ms <= 0 and stored is not None:
-            return await self._redis(item, lambda link: link.delete_if(key, stored))
-        data = entry.to_bytes()
-        return await self._redis(
-            item, lambda link: link.replace_if(key, stored, data, max(ttl_ms, 1))
-        )
+        def give_up(*, may_be_early: bool = False) -> Future[None]:
+            work = functools.partial(self._give_up, self._prefix + item, claim)
+            cleanup = self._link.known.cleanup
+            return cleanup.start(work, self._lease_ms / 1000, may_be_early=may_be_early)
 
-    async def _refresh(self, key: Item, item: bytes, claim: Entry) -> Entry:
-        flight = self._flights[item, claim.claim] = self._runtime.future()
-        try:
-            return await self._lead((item, claim.claim), flight, self._fill(key, item, claim))
-        except Exception:
-            if not self._serves_stale_on_error or self._now() >= claim.usable_until:
-                raise
-            _log.warning("serving a stale value for %r", self._prefix + item, exc_info=True)
-            self._count("stale_hits")
-            return claim
+        async def take_lease(cache_key: bytes) -> bool:
+            is_taken = await self._replace(cache_key, stored, claim)
+            if is_taken and flight.done():  # after the caller stopped waiting
+                give_up()
+            return is_taken
 
-    async def _fill(self, key: Item, item: bytes, claim: Entry) -> Entry:
-        try:
-            entry = await self._load(key)
-        except BaseException:
-            await self._give_up(item, claim)
-            raise
-        try:
-            await self._store(item, claim, entry)
-        except _Outage as outage:
-            if not self._loads_in_outage:
-                raise outage.error from None
-        return entry
+        async def lead() -> _Outcome:
+            nonlocal is_claimed
+            self._flights[name] = flight
+            if not (is_claimed := await self._redis(item, take_lease)):
+                return self._land(name, flight, None)
+            return self._land(name, flight, await keep(await self._load(key)))
 
-    async def _load(self, key: Item) -> Entry:
+        async def keep(outcome: Entry | Exception) -> Entry | Exception:
+            try:
+                if isinstance(outcome, Entry):
+                    await self._store(item, claim, outcome)
+                else:
+                    await self._redis(item, lambda cache_key: self._give_up(cache_key, claim))
+            except Outage as outage:
+                failure = None if self._loads_in_outage else outage.error
+            except CLIENT_ERRORS as error:
+                failure = error
+            else:
+                return outcome
+            give_up()
+            return failure if failure and isinstance(outcome, Entry) else outcome
+
+        def undo(error: BaseException) -> list[Future[None]]:
+            self._land(name, flight, None)
+            if is_claimed is False or (isinstance(error, Outage) and is_refusal(error.error)):
+                return []
+            cleanup = give_up(may_be_early=is_claimed is None)
+            return [] if isinstance(error, Outage) else [cleanup]
+
+        return await self._runtime.undoing(lead, undo)
+
+    def _loaded_or_stale(self, item: bytes, outcome: Entry | Exception, stale: Entry) -> Entry:
+        can_stand_in = self._serves_stale_on_error and self._now() < stale.usable_until
+        if isinstance(outcome, Entry) or not can_stand_in:
+            return _loaded(outcome)
+        _log.warning("serving a stale value for %r", self._prefix + item, exc_info=outcome)
+        self._count("stale_hits")
+        return stale
+
+    async def _load(self, key: Item) -> Entry | Exception:
         self._count("loads")
         try:
             value = await self._runtime.resolve(self._loader(key))
             payload = None if value is None else self._codec.dumps(value)
-        except Exception:
+        except Exception as error:
             self._count("load_errors")
-            raise
+            return error
         lifetime, stale = (self._missing_ms, 0) if value is None else (self._ttl_ms, self._stale_ms)
         fresh_until = self._now() + round(lifetime * (1 - self._jitter * random.random()))
         data = payload.encode() if isinstance(payload, str) else payload
@@ -360,41 +407,42 @@ class CacheGuard(Driven[ClientT]):
 
     async def _store(self, item: bytes, claim: Entry, entry: Entry) -> None:
         stored: bytes | None = claim.to_bytes()
-        while not await self._replace(item, stored, entry):
+        while not await self._redis(
+            item, functools.partial(self._replace, stored=stored, entry=entry)
+        ):
             stored, current, _ = await self._read(item)
-            if current.claim != claim.claim:
+            if current.load != claim.load:
                 self._count("discarded_loads")
                 return
 
-    async def _give_up(self, item: bytes, claim: Entry) -> None:
+    async def _give_up(self, key: bytes, claim: Entry) -> bool:
         """Let the next caller load: at once, or after a rest if a stale value can stand in."""
         rest_until = min(self._now() + _RETRY_MS, claim.leased_until, claim.usable_until)
-        with contextlib.suppress(_Outage, exceptions.RedisError):  # the lease ends by itself
-            await self._replace(item, claim.to_bytes(), claim.leased(rest_until))
+        return await self._replace(key, claim.to_bytes(), claim.leased(rest_until))
 
-    async def _lead(
-        self,
-        name: tuple[bytes, bytes | None],
-        flight: Future[Entry | Exception | None],
-        load: Steps[Entry],
-    ) -> Entry:
-        outcome: Entry | Exception | None = None  # if cancelled, the others try again
-        try:
-            outcome = entry = await load
-        except Exception as error:
-            outcome = error
-            raise
-        finally:
-            if self._flights.get(name) is flight:
-                self._flights.pop(name, None)
-            flight.set_result(outcome)
-        return entry
+    async def _replace(self, key: bytes, stored: bytes | None, entry: Entry) -> bool:
+        now = self._now()
+        ttl_ms = entry.usable_until - now
+        if entry.leased_until:
+            ttl_ms = max(ttl_ms, _CLAIM_LEASES * (entry.leased_until - now))
+        if ttl_ms <= 0 and stored is not None:
+            return await self._link.delete_if(key, stored)
+        return await self._link.replace_if(key, stored, entry.to_bytes(), max(ttl_ms, 1))
 
-    async def _join(self, flight: Future[Entry | Exception | None]) -> Entry | None:
+    def _land(
+        self, name: tuple[bytes, bytes | None], flight: Future[_Outcome], outcome: _Outcome
+    ) -> _Outcome:
+        self._unlist(name, flight)
+        self._runtime.settle(flight, outcome)
+        return outcome
+
+    def _unlist(self, name: tuple[bytes, bytes | None], flight: Future[_Outcome]) -> None:
+        if self._flights.get(name) is flight:
+            self._flights.pop(name, None)
+
+    async def _join(self, flight: Future[_Outcome]) -> _Outcome:
         await self._runtime.wait([flight], self._lease_ms / 1000)
         outcome = flight.result() if flight.done() else None
         if outcome is not None:
             self._count("shared_loads")
-        if isinstance(outcome, Exception):
-            raise outcome
         return outcome

@@ -22,17 +22,11 @@ from probds._types import Item
 from probds.rates import Decision, Limits, Patience, Rate, parse_rates, throttled
 from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
+from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import (
-    REDIS_ERRORS,
-    Command,
-    Link,
-    Watch,
-    is_outage,
-    is_unsupported,
-    pauses,
-)
-from probds.remote._runtime import ClientT, Driven, Steps, driven
+from probds.remote._link import Command, Link, Watch
+from probds.remote._outage import Outage, Supervisor
+from probds.remote._runtime import ClientT, Driven, Steps, driven, pauses
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 _Reply: TypeAlias = Sequence[int]  # allowed, remaining, retry after (-1 for never), reset after
@@ -86,9 +80,10 @@ class RedisLimiter(Driven[ClientT]):
     Rates are written as for SlidingWindowLimiter, and windows are rounded up to milliseconds.
     Limiters with the same `name`, algorithm and rate count together.
 
-    `on_outage` is what happens to a hit when the server fails, or takes more than `timeout`:
+    `on_outage` is what happens to a hit when the server fails, or is silent for `timeout`:
     "allow", "refuse", or "raise" the client's error. Without a `timeout`, the client's own
-    timeouts and retries decide how long that takes.
+    timeouts and retries decide how long that takes. Waiting for the client's pool or for a busy
+    process is no outage, and `timeout` does not cut it short.
     """
 
     def __init__(
@@ -121,8 +116,10 @@ class RedisLimiter(Driven[ClientT]):
         # A command is faster than a script, but only a script decides several rates in one trip.
         self._ways = dict(ways if len(self._rules) == 1 else reversed(ways))
         self._way: Callable[..., Steps[Decision]] = self._by_any_way
-        self._timeout = None if timeout is None else seconds(timeout, "timeout")
+        timeout = None if timeout is None else seconds(timeout, "timeout")
+        self._supervisor = Supervisor(self._link, timeout)
         self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
+        self._is_supervised = timeout is not None or on_outage != "raise"
         self._is_degraded = False
 
     @staticmethod
@@ -163,7 +160,7 @@ class RedisLimiter(Driven[ClientT]):
     async def reset(self, key: Item, /) -> None:
         """Forget a key's hits. An outage always raises here."""
         keys = self._keys(key)
-        await self._link.within(self._timeout, keys[0], lambda link: link.call("UNLINK", *keys))
+        await self._supervisor.run_or_raise(keys[0], lambda: self._link.call("UNLINK", *keys))
 
     @driven
     async def clear(self) -> None:
@@ -235,18 +232,20 @@ class RedisLimiter(Driven[ClientT]):
     async def _decide(self, key: Item, cost: int, charge: bool) -> Decision:
         keys, cost, way = self._keys(key), self._checked(cost), self._way
         try:
-            if self._timeout is None:
-                decision = await way(keys, cost, charge)
-            else:
+            if self._is_supervised:
                 work = functools.partial(way, keys, cost, charge)
-                decision = await self._link.within(self._timeout, keys[0], lambda _: work())
-        except REDIS_ERRORS as error:
-            if is_unsupported(error) and way != self._by_any_way:
-                self._way = self._by_any_way  # another kind of server has taken over
-                return await self._decide(key, cost, charge)
-            if self._on_outage == "raise" or not is_outage(error):
+                decision = await self._supervisor.run(keys[0], work)
+            else:
+                decision = await way(keys, cost, charge)
+        except Outage as outage:
+            if self._on_outage == "raise":
+                raise outage.error from None
+            return self._improvise(cost, outage.error)
+        except CLIENT_ERRORS as error:
+            if not is_unsupported(error) or way == self._by_any_way:
                 raise
-            return self._improvise(cost, error)
+            self._way = self._by_any_way  # another kind of server has taken over
+            return await self._decide(key, cost, charge)
         if self._is_degraded:
             self._is_degraded = False
             _log.warning("the rate limiter's server is back")

@@ -7,11 +7,15 @@ Time   A lease is counted from before it was asked for, less an allowance for cl
        holder gives it up before any server does.
 Fence  A holder takes the highest counter among the servers that granted the lease, and makes
        sure a majority stand at least there. The next majority shares a server with that one.
+Owner  A thread or task that has called `acquire` sees only its own lease; any other, the latest.
+Undo   A call that fails or is interrupted hands back, in the background, whatever it may have
+       taken. Each server is asked until it answers or the lease runs out.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import math
 import secrets
@@ -20,14 +24,14 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-from redis import exceptions
-
+from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds, wait_limit
 from probds.remote._keys import key_bytes, sibling
-from probds.remote._link import REDIS_ERRORS, Link, ask_all, pauses
-from probds.remote._runtime import ClientT, Driven, Future, Steps, driven
+from probds.remote._link import Link
+from probds.remote._quorum import ask_all
+from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, pauses, self_driven
 
 T = TypeVar("T")
 LockT = TypeVar("LockT", bound="_LeaseLock[Any]")
@@ -41,11 +45,11 @@ _FENCE_IDLE_MS = 24 * 3600 * 1000
 _QUORUM_PATIENCE = 2.0  # seconds for which a waiting acquire rides out a missing majority
 
 
-class LockNotHeld(exceptions.LockNotOwnedError):
+class LockNotHeld(_errors.LockNotOwnedError):
     """The lock was never acquired, was already released, or its lease was lost."""
 
 
-class NoQuorum(exceptions.ConnectionError):
+class NoQuorum(_errors.ConnectionError):
     """Too few of a Redlock's servers answered to tell whether the lock is free."""
 
 
@@ -56,6 +60,11 @@ class _Lease:
     valid_until: float = -math.inf
     fence: int = 0
     lost: bool = False
+    longest_ttl: float = 0.0
+    # The servers that may hold the token, and whether each has answered the claim.
+    asked: dict[Link, bool] = field(default_factory=dict)
+    held_to_the_end: bool | None = None  # as the first try to release it found
+    is_released: bool = False
 
     @property
     def remaining(self) -> float:
@@ -63,9 +72,13 @@ class _Lease:
             return 0.0
         return max(self.valid_until - time.monotonic(), 0.0)
 
-    def end(self) -> None:
-        if not self.ended.done():
-            self.ended.set_result(None)
+
+@dataclass
+class _Acquisition:
+    """One call of `acquire`, and its latest attempt."""
+
+    caller: object
+    lease: _Lease | None = None
 
 
 def _valid_until(ttl: float) -> float:
@@ -100,9 +113,7 @@ class _LeaseLock(Driven[ClientT]):
         self._links = links
         self._runtime = links[0].runtime
         self._quorum = len(links) // 2 + 1
-        # Threads and tasks may share this object. One whose lease ran out must find its own
-        # dead lease here, not its successor's live one.
-        self._leases: weakref.WeakKeyDictionary[Any, _Lease] = weakref.WeakKeyDictionary()
+        self._leases: weakref.WeakKeyDictionary[Any, _Lease | None] = weakref.WeakKeyDictionary()
         self._latest: _Lease | None = None
 
     @property
@@ -119,59 +130,87 @@ class _LeaseLock(Driven[ClientT]):
     @property
     def fence(self) -> int:
         """A number above that of every earlier holder. Send it with each protected write."""
-        return self._acquired_lease().fence
+        return self._acquired(self._own_lease()).fence
 
-    @driven
-    async def acquire(self, timeout: float | timedelta | None = None) -> bool:
+    @self_driven
+    def acquire(self, timeout: float | timedelta | None = None) -> Steps[bool]:
         """Take the lock, or return False if someone else held it for all of `timeout`.
 
         0 tries once. None uses the lock's own timeout, which by default has no end.
         """
-        return await self._acquire(self._timeout if timeout is None else wait_limit(timeout))
+        limit = self._timeout if timeout is None else wait_limit(timeout)
+        return self._acquiring(lambda call: self._acquire(call, limit))
+
+    @self_driven
+    def release(self) -> Steps[None]:
+        """Give the lock up. Raises LockNotHeld, and frees nobody else's, if it was lost.
+
+        After any other error it may be called again.
+        """
+        return self._releasing(self._release)
 
     @driven
-    async def release(self) -> None:
-        """Give the lock up. Raises LockNotHeld, and frees nobody else's, if it was lost."""
-        await self._release()
-
-    @driven
-    async def extend(self, ttl: float | timedelta | None = None) -> None:
+    def extend(self, ttl: float | timedelta | None = None) -> Steps[None]:
         """Make the lease last `ttl` from now. Raises LockNotHeld if it was lost."""
-        ttl = self._ttl if ttl is None else _checked_ttl(ttl)
-        await self._extend(self._acquired_lease(), ttl, self._server_timeout)
+        return self._extend_own(self._own_lease(), self._ttl if ttl is None else _checked_ttl(ttl))
 
     def __enter__(self: LockT) -> LockT:
         self._require(blocking=True, instead="`async with`")
-        self._runtime.drive(self._enter())
-        return self
+        return cast(LockT, self._acquiring(self._enter))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._runtime.drive(self._exit(error))
+        return cast(None, self._releasing(lambda lease: self._exit(lease, error)))
 
-    async def __aenter__(self: LockT) -> LockT:
+    def __aenter__(self: LockT) -> Steps[LockT]:
         self._require(blocking=False, instead="`with`")
-        await self._enter()
+        return self._acquiring(self._enter)
+
+    def __aexit__(
+        self, kind: object, error: BaseException | None, traceback: object
+    ) -> Steps[None]:
+        return self._releasing(lambda lease: self._exit(lease, error))
+
+    # These two note the caller at once: `wait_for` may run the steps in a task of its own.
+    def _acquiring(self, work: Callable[[_Acquisition], Steps[T]]) -> Steps[T]:
+        call = _Acquisition(self._runtime.caller())
+        earlier = self._leases.get(call.caller)
+        if not (earlier and earlier.remaining):  # asking for it twice does not lose a lease
+            self._leases[call.caller] = None
+
+        def undo(_: BaseException) -> list[Future[None]]:
+            if call.lease:
+                call.lease.is_released = True
+            return self._hand_back(call.lease)
+
+        return self._runtime.drive_undoing(lambda: work(call), undo)
+
+    def _releasing(self, work: Callable[[_Lease | None], Steps[None]]) -> Steps[None]:
+        lease = self._own_lease()
+        return self._runtime.drive_undoing(lambda: work(lease), lambda _: self._hand_back(lease))
+
+    async def _enter(self: LockT, call: _Acquisition) -> LockT:
+        if not await self._acquire(call, self._timeout):
+            raise TimeoutError(f"lock {self._name!r} was still held after {self._timeout:g} s")
         return self
 
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._exit(error)
-
-    async def _enter(self) -> None:
-        if not await self._acquire(self._timeout):
-            raise TimeoutError(f"lock {self._name!r} was still held after {self._timeout:g} s")
-
-    async def _exit(self, error: BaseException | None) -> None:
-        with contextlib.suppress(*(REDIS_ERRORS if error else ())):  # the body's error comes first
-            await self._release()
+    async def _exit(self, lease: _Lease | None, error: BaseException | None) -> None:
+        try:
+            await self._release(lease)
+        except _errors.CLIENT_ERRORS:
+            if error is None:  # the body's error comes first
+                raise
+            self._hand_back(lease)
 
     def _own_lease(self) -> _Lease | None:
         return self._leases.get(self._runtime.caller(), self._latest)
 
-    def _acquired_lease(self) -> _Lease:
-        lease = self._own_lease()
+    def _acquired(self, lease: _Lease | None) -> _Lease:
         if lease is None or lease.ended.done():
-            raise LockNotHeld(f"lock {self._name!r} has not been acquired")
+            raise self._not_acquired()
         return lease
+
+    def _not_acquired(self) -> LockNotHeld:
+        return LockNotHeld(f"lock {self._name!r} has not been acquired")
 
     def _loss(self, lease: _Lease) -> LockNotHeld:
         lease.lost = True
@@ -193,72 +232,66 @@ class _LeaseLock(Driven[ClientT]):
         failure.__cause__ = errors[0]
         return failure
 
-    async def _acquire(self, timeout: float) -> bool:
+    async def _acquire(self, call: _Acquisition, timeout: float) -> bool:
         answered_at = time.monotonic()
         deadline = answered_at + timeout
         waits = pauses(0.005, 0.1)
         while True:
             pause = next(waits)
+            lease = call.lease = _Lease(self._runtime.future())
             try:
-                lease = await self._attempt()
+                is_granted = await self._attempt(lease)
             except NoQuorum:
+                await self._withdraw(lease)
                 next_answer = time.monotonic() + pause + (self._server_timeout or 0)
                 if next_answer > min(deadline, answered_at + _QUORUM_PATIENCE):
                     raise
             else:
-                if lease:
+                if is_granted:
                     break
+                await self._withdraw(lease)
                 answered_at = time.monotonic()
                 if answered_at >= deadline:
                     return False
             await self._runtime.sleep(max(min(pause, deadline - time.monotonic()), 0))
-        self._latest = self._leases[self._runtime.caller()] = lease
+        self._latest = self._leases[call.caller] = lease
         if self._renew or self._on_lost:
             self._runtime.start(self._keep(lease))
         return True
 
-    async def _attempt(self) -> _Lease | None:
-        lease = _Lease(self._runtime.future(), valid_until=_valid_until(self._ttl))
+    async def _attempt(self, lease: _Lease) -> bool:
+        lease.valid_until, lease.longest_ttl = _valid_until(self._ttl), self._ttl
         seed = time.time_ns() // 1000
-        answers: list[int | Exception | None] = []
-        try:
-            answers = await self._ask(
-                lambda link: self._claim(link, lease, seed), self._server_timeout
-            )
-            if sum(not isinstance(answer, Exception) for answer in answers) < self._quorum:
-                raise self._no_quorum(answers)
-            counters = {
-                link: answer
-                for link, answer in zip(self._links, answers, strict=True)
-                if isinstance(answer, int)
-            }
-            if len(counters) >= self._quorum:
-                await self._agree_on_fence(lease, counters)
-                if lease.remaining:
-                    return lease
-        except BaseException as error:
-            # A Lock whose one server failed would only wait for it to fail again.
-            if answers or not isinstance(error, REDIS_ERRORS):
-                await self._withdraw(lease)
-            raise
-        if any(answer is not None for answer in answers):
-            await self._withdraw(lease)
-        return None
+        answers = await self._ask(lambda link: self._claim(link, lease, seed), self._server_timeout)
+        if sum(not isinstance(answer, Exception) for answer in answers) < self._quorum:
+            raise self._no_quorum(answers)
+        counters = {
+            link: answer
+            for link, answer in zip(self._links, answers, strict=True)
+            if isinstance(answer, int)
+        }
+        if len(counters) < self._quorum:
+            return False
+        await self._agree_on_fence(lease, counters)
+        return lease.remaining > 0
 
     async def _claim(self, link: Link, lease: _Lease, seed: int) -> int | None:
         """Ask one server for the lease. Returns its fence counter if it grants it."""
         ttl_ms = milliseconds(self._ttl)
+        lease.asked[link] = False
         taken, _, counter, _, owner = await link.pipeline(
             ("SET", self._key, lease.token, "NX", "PX", ttl_ms),
             ("SET", self._fence_key, seed, "NX", "PX", _FENCE_IDLE_MS),
             ("INCR", self._fence_key),
             ("PEXPIRE", self._fence_key, ttl_ms + _FENCE_IDLE_MS),
-            ("GET", self._key),  # a client that lost a reply sends the SET again, and is refused
+            ("GET", self._key),  # a SET that is sent twice is refused the second time
         )
         if not taken and owner != lease.token:
+            lease.asked.pop(link, None)
             return None
+        lease.asked[link] = True
         if lease.ended.done():  # granted after the attempt was given up
-            await link.delete_if(self._key, lease.token)
+            self._hand_back(lease, [link])
         return int(counter)
 
     async def _agree_on_fence(self, lease: _Lease, counters: dict[Link, int]) -> None:
@@ -278,29 +311,73 @@ class _LeaseLock(Driven[ClientT]):
         with contextlib.suppress(LockNotHeld):  # which marks the lease lost
             self._require_majority(lease, answers)
 
+    def _hand_back(self, lease: _Lease | None, links: Sequence[Link] = ()) -> list[Future[None]]:
+        """End the lease, and remove its token in the background from wherever it may still be."""
+        if lease is None:
+            return []
+        self._end(lease)
+        return [
+            link.known.cleanup.start(
+                functools.partial(link.delete_if, self._key, lease.token),
+                lease.longest_ttl,
+                may_be_early=not has_answered,
+            )
+            for link, has_answered in lease.asked.copy().items()
+            if link in (links or self._links)
+        ]
+
+    def _end(self, lease: _Lease) -> None:
+        if lease.held_to_the_end is None:
+            lease.held_to_the_end = lease.remaining > 0
+        self._runtime.settle(lease.ended)
+
+    async def _remove(self, lease: _Lease) -> list[object]:
+        async def remove(link: Link) -> None:
+            if (has_answered := lease.asked.get(link)) is not None:
+                has_found = await link.delete_if(self._key, lease.token)
+                if has_answered or has_found:
+                    lease.asked.pop(link, None)
+
+        self._end(lease)
+        return list(await self._ask(remove, self._server_timeout)) if lease.asked else []
+
     async def _withdraw(self, lease: _Lease) -> None:
-        with contextlib.suppress(*REDIS_ERRORS):
+        with contextlib.suppress(*_errors.CLIENT_ERRORS):
             await self._remove(lease)
+        self._hand_back(lease)
 
-    async def _remove(self, lease: _Lease) -> list[bool | Exception]:
-        lease.end()
-        return await self._ask(
-            lambda link: link.delete_if(self._key, lease.token), self._server_timeout
-        )
+    async def _release(self, lease: _Lease | None) -> None:
+        """Look first: a deletion that finds nothing may have been sent twice, so proves no loss."""
 
-    async def _release(self) -> None:
-        lease = self._acquired_lease()
-        self._leases.pop(self._runtime.caller(), None)
-        was_lost = lease.lost
-        answers = await self._remove(lease)
-        if was_lost:
+        async def is_owner(link: Link) -> bool:
+            return bool(await link.call("GET", self._key) == token)
+
+        if lease is None or lease.is_released:
+            raise self._not_acquired()
+        token, may_stand = lease.token, not lease.lost and not lease.ended.done()
+        self._end(lease)
+        if may_stand:
+            answers = await self._ask(is_owner, self._server_timeout)
+            if answers.count(True) >= self._quorum:
+                lease.held_to_the_end = True
+            elif len(answers) - answers.count(False) < self._quorum:
+                lease.held_to_the_end = False
+        removals = await self._remove(lease)
+        failures = sum(isinstance(removal, Exception) for removal in removals)
+        if lease.held_to_the_end and len(self._links) - failures < self._quorum:
+            raise self._no_quorum(removals)
+        self._hand_back(lease)
+        lease.is_released = True
+        if not lease.held_to_the_end:
             raise self._loss(lease)
-        self._require_majority(lease, answers)
+
+    async def _extend_own(self, lease: _Lease | None, ttl: float) -> None:
+        await self._extend(self._acquired(lease), ttl, self._server_timeout)
 
     async def _extend(self, lease: _Lease, ttl: float, timeout: float | None) -> None:
         if lease.lost:
             raise self._loss(lease)
-        valid_until = _valid_until(ttl)
+        valid_until, lease.longest_ttl = _valid_until(ttl), max(lease.longest_ttl, ttl)
         lease.valid_until = min(lease.valid_until, valid_until)  # a shorter ttl may half succeed
         answers = await self._ask(
             lambda link: link.replace_if(self._key, lease.token, lease.token, milliseconds(ttl)),
@@ -324,7 +401,7 @@ class _LeaseLock(Driven[ClientT]):
                 continue
             try:
                 await self._extend(lease, self._ttl, min(self._server_timeout or margin, remaining))
-            except REDIS_ERRORS:
+            except _errors.CLIENT_ERRORS:
                 await self._runtime.wait([lease.ended], min(self._ttl / 10, lease.remaining))
         if lease.ended.done():
             return

@@ -2,27 +2,26 @@
 
 A push fills a temporary key in the target's slot, in bounded chunks, and renames it into place.
 The temporary key expires, so even a process that is killed halfway leaves nothing for long.
-A pull reads in chunks under WATCH, so it never joins halves of two values.
+A pull reads in chunks under WATCH, so it never joins halves of two values. Without WATCH, it reads
+a sorted set in one command, and a filter until two readings agree.
 """
 
 from __future__ import annotations
 
 import contextlib
-import secrets
 from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar, overload
-
-from redis import exceptions
 
 from probds._native.items import item_bytes
 from probds._scandump import read_header
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.geo import GeoIndex
 from probds.hyperloglog import HyperLogLog
+from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
-from probds.remote._keys import key_bytes, sibling
-from probds.remote._link import REDIS_ERRORS, Argument, Command, Link, is_unsupported
+from probds.remote._keys import key_bytes, unique_sibling
+from probds.remote._link import Argument, Command, Link, Watch
 from probds.remote._runtime import AsyncClient, Client, Steps, SyncClient
 from probds.sortedset import SortedSet
 
@@ -110,17 +109,17 @@ def pull(client: Client, key: str | bytes, kind: type[Any] | None = None) -> Any
 
 @contextlib.asynccontextmanager
 async def _staging(link: Link, key: bytes) -> AsyncIterator[bytes]:
-    staging = sibling(key, b"push-" + secrets.token_hex(8).encode())
+    staging = unique_sibling(key, b"push")
     try:
         yield staging
     except BaseException:
-        with contextlib.suppress(*REDIS_ERRORS):
+        with contextlib.suppress(*_errors.CLIENT_ERRORS):
             await link.call("UNLINK", staging)
         raise
 
 
-def _staging_lost(key: bytes) -> exceptions.RedisError:
-    return exceptions.RedisError(
+def _staging_lost(key: bytes) -> Exception:
+    return _errors.RedisError(
         f"the server evicted or expired the temporary key of a push to {key!r}, which is unchanged"
     )
 
@@ -129,13 +128,22 @@ async def _stage(link: Link, staging: bytes, command: Command) -> None:
     await link.pipeline(command, ("PEXPIRE", staging, _STAGING_MS))
 
 
+async def _require_staging(link: Link, staging: bytes, key: bytes) -> None:
+    if not await link.call("EXISTS", staging):
+        raise _staging_lost(key)
+
+
 async def _publish(link: Link, staging: bytes, key: bytes, ttl_ms: int | None) -> None:
+    await _require_staging(link, staging, key)
     expiry = ("PERSIST", staging) if ttl_ms is None else ("PEXPIRE", staging, ttl_ms)
-    async with link.watch(staging) as watch:
-        if not await watch.call("EXISTS", staging):
-            raise _staging_lost(key)
-        if await watch.commit(expiry, ("RENAME", staging, key)) is None:
-            raise exceptions.ConnectionError(f"the push to {key!r} was cut off at its last step")
+    try:
+        await link.pipeline(expiry, ("RENAME", staging, key))
+    except _errors.REPLIES as error:
+        if "no such key" not in str(error):
+            raise
+        raise _errors.ConnectionError(  # most likely it was renamed, and the reply was lost
+            f"the push to {key!r} was cut off at its last step; the key has one of the two values"
+        ) from error
 
 
 async def _push_sketch(link: Link, key: bytes, value: bytes, ttl_ms: int | None) -> None:
@@ -146,10 +154,9 @@ async def _merge_sketch(link: Link, key: bytes, value: bytes, ttl_ms: int | None
     async with _staging(link, key) as staging:
         await link.call("SET", staging, value, "PX", _STAGING_MS)
         await link.call("PFMERGE", key, staging)
-        if not await link.call("DEL", staging):
-            raise _staging_lost(key)
-    if ttl_ms is not None:
-        await link.call("PEXPIRE", key, ttl_ms)
+        await _require_staging(link, staging, key)
+        expiry = [] if ttl_ms is None else [("PEXPIRE", key, ttl_ms)]
+        await link.pipeline(("UNLINK", staging), *expiry)
 
 
 async def _push_filter(
@@ -158,14 +165,16 @@ async def _push_filter(
     async with _staging(link, key) as staging:
         try:
             await _stage(link, staging, ("BF.LOADCHUNK", staging, *next(chunks)))
-        except exceptions.RedisError as error:
-            if not is_unsupported(error):
+        except _errors.CLIENT_ERRORS as error:
+            if _errors.is_unsupported(error):
+                raise _errors.ResponseError(
+                    "this server has no BF.* commands; load them with "
+                    "`--loadmodule $(probds module-args)`, use remote.RedisBloomFilter, which "
+                    "needs none, or store the filter's to_bytes() with SET"
+                ) from error
+            # A header that was sent twice is refused the second time.
+            if not isinstance(error, _errors.REPLIES) or not await link.call("EXISTS", staging):
                 raise
-            raise exceptions.ResponseError(
-                "this server has no BF.* commands; load them with "
-                "`--loadmodule $(probds module-args)`, use remote.RedisBloomFilter, which needs "
-                "none, or store the filter's to_bytes() with SET"
-            ) from error
         for end, data in chunks:
             for start in range(0, len(data), _CHUNK_BYTES):
                 part = data[start : start + _CHUNK_BYTES]
@@ -222,7 +231,7 @@ async def _pull(link: Link, name: str | bytes, kind: type[Structure] | None) -> 
 
 
 async def _pull_members(link: Link, key: bytes) -> SortedSet | None:
-    for _ in range(_READS):
+    for _ in range(_READS if link.can_watch else 0):
         pairs: list[tuple[bytes | str, float]] = []
         async with link.watch(key) as watch:
             while True:
@@ -234,7 +243,7 @@ async def _pull_members(link: Link, key: bytes) -> SortedSet | None:
                     break
             if await watch.held(key):
                 break
-    else:  # a key that is never left alone can only be read in one go
+    else:  # a key that is never left alone, or not watched, can only be read in one go
         pairs = _pairs(link, await link.call("ZRANGE", key, 0, -1, "WITHSCORES"))
     return SortedSet(pairs) if pairs else None
 
@@ -250,18 +259,26 @@ async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
         raise TypeError(f"key {key!r} holds a {stored}; only {_KIND_NAMES} can be pulled")
     earlier: _Chunks = []
     for _ in range(_READS):
-        chunks: _Chunks = []
-        async with link.watch(key) as watch:
-            cursor, data = await watch.call("BF.SCANDUMP", key, 0)
-            while cursor:
-                chunks.append((cursor, data))
-                cursor, data = await watch.call("BF.SCANDUMP", key, cursor)
-            if await watch.held(key):
-                return BloomFilter.from_redis(chunks)
+        if link.can_watch:
+            async with link.watch(key) as watch:
+                chunks = await _scan_filter(watch, key)
+                if await watch.held(key):
+                    return BloomFilter.from_redis(chunks)
+        else:
+            chunks = await _scan_filter(link, key)
         if earlier and _only_grew(earlier, chunks):
             return BloomFilter.from_redis(chunks)
         earlier = chunks
-    raise exceptions.WatchError(f"the filter at {key!r} kept being replaced while it was read")
+    raise _errors.WatchError(f"the filter at {key!r} kept being replaced while it was read")
+
+
+async def _scan_filter(server: Link | Watch, key: bytes) -> _Chunks:
+    chunks: _Chunks = []
+    cursor, data = await server.call("BF.SCANDUMP", key, 0)
+    while cursor:
+        chunks.append((cursor, data))
+        cursor, data = await server.call("BF.SCANDUMP", key, cursor)
+    return chunks
 
 
 def _only_grew(earlier: _Chunks, later: _Chunks) -> bool:

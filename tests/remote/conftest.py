@@ -12,6 +12,7 @@ import pytest
 from probds.hosts.server import Server
 from tests.cluster import RealCluster
 from tests.module.harness import loading
+from tests.remote.network import Network
 from tests.remote.sites import Clients, Site, Style
 from tests.servers import RealServer
 
@@ -22,12 +23,15 @@ SITES = [
     ("redis7-cluster", Style(decodes=True)),
     ("valkey-cluster", Style(is_async=True, protocol=3)),
     ("redis-cluster-module", Style(is_async=True, decodes=True)),
+    ("valkey-module", Style(package="valkey")),
+    ("valkey-cluster-module", Style(is_async=True, decodes=True, package="valkey")),
     ("serve", Style(protocol=3)),
     ("serve", Style(is_async=True, decodes=True)),
 ]
 if os.environ.get("PROBDS_EVERY_CLIENT"):
-    names = sorted({name for name, _ in SITES} | {"redis-cluster", "valkey-module"})
-    styles = itertools.starmap(Style, itertools.product((False, True), (2, 3), (False, True)))
+    names = sorted({name for name, _ in SITES} | {"redis-cluster"})
+    choices = (False, True), (2, 3), (False, True), ("redis", "valkey")
+    styles = itertools.starmap(Style, itertools.product(*choices))
     SITES = list(itertools.product(names, styles))
 
 
@@ -69,6 +73,13 @@ def clients(style):
 
 
 @pytest.fixture
+def redis_site(style, server_named):
+    """One real server that is shared with other tests."""
+    with contextlib.closing(Site("redis", server_named("redis"), style)) as site:
+        yield site
+
+
+@pytest.fixture
 def own_site(style, tmp_path):
     """One real server that the test may stop, pause or reconfigure."""
     with (
@@ -76,3 +87,9 @@ def own_site(style, tmp_path):
         contextlib.closing(Site("redis", server, style)) as site,
     ):
         yield site
+
+
+@pytest.fixture
+def network():
+    with contextlib.closing(Network()) as network:
+        yield network

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import importlib
 import inspect
 import signal
 import threading
@@ -10,23 +11,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-import redis
-import redis.asyncio
-
 
 class Style(NamedTuple):
     is_async: bool = False
     protocol: int = 2
     decodes: bool = False
+    package: str = "redis"
 
     def __str__(self):
         kind = "async" if self.is_async else "sync"
-        return f"{kind}-resp{self.protocol}-{'text' if self.decodes else 'bytes'}"
+        text = "text" if self.decodes else "bytes"
+        return f"{self.package}py-{kind}-resp{self.protocol}-{text}"
 
 
-def connect(port, *, is_cluster=False, is_async=False, **options):
-    module = redis.asyncio if is_async else redis
-    kind = module.RedisCluster if is_cluster else module.Redis
+def connect(port, *, is_cluster=False, is_async=False, package="redis", **options):
+    module = importlib.import_module(f"{package}.asyncio" if is_async else package)
+    kind = getattr(module, package.title() + "Cluster" * is_cluster)
     return kind(host="127.0.0.1", port=port, **options)
 
 
@@ -45,11 +45,16 @@ class Clients:
             "protocol": self.style.protocol,
             "decode_responses": self.style.decodes,
             "is_async": self.style.is_async,
+            "package": self.style.package,
             "is_cluster": hasattr(server, "servers"),
             **options,
         }
-        self._clients.append(connect(server.port, **options))
-        return self._clients[-1]
+        return self.keep(connect(server.port, **options))
+
+    def keep(self, client):
+        """Close `client` with the others."""
+        self._clients.append(client)
+        return client
 
     def run(self, result):
         return self.start(result).result() if inspect.isawaitable(result) else result
@@ -101,7 +106,9 @@ class Site(Clients):
         self.name = name
         self.server = server
         self.is_cluster = hasattr(server, "servers")
-        self.plain = self.to(server, is_async=False, protocol=2, decode_responses=False)
+        self.plain = self.to(
+            server, is_async=False, package="redis", protocol=2, decode_responses=False
+        )
         self.plain.flushall()
         self.client = self.to(server)
 

@@ -128,3 +128,34 @@ def test_a_mistake_gets_one_clear_line(arguments, message):
     assert result.exit_code != 0
     assert message in result.stderr.splitlines()[-1]
     assert "secret" not in result.output
+
+
+@pytest.mark.parametrize(
+    ("rules", "ports", "reason"),
+    [
+        ("+@read +@connection", slice(None), "CLUSTER SLOTS failed"),
+        ("+@all -scan", slice(1, 2), "'scan' command"),
+        ("+@all -type", slice(1, 2), "'type' command"),
+    ],
+)
+def test_seeing_part_of_a_cluster_is_said_and_fails(server_named, rules, ports, reason):
+    cluster = server_named("valkey-cluster")
+    with cluster.client() as client:
+        client.flushall()
+        for n in range(20):
+            client.set(n, bytes(20480))
+    for node in cluster.servers:
+        with node.client() as client:
+            granted = rules if node in cluster.servers[ports] else "+@all"
+            client.execute_command(f"ACL SETUSER auditor reset on >pw ~* {granted}")
+    result = run(cluster, user="auditor:pw@")
+    assert result.exit_code == 1
+    assert 0 < len(result.stdout.splitlines()) < 20
+    assert "only part of the cluster was seen" in result.stderr
+    assert reason in result.stderr
+
+
+def test_a_lone_server_needs_no_cluster_command(server):
+    server.plain.execute_command("ACL SETUSER reader on >pw ~* +@read +@connection")
+    server.plain.set("big", bytes(20480))
+    assert [key["key"] for key in listed(server, user="reader:pw@")] == ["big"]

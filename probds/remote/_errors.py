@@ -1,0 +1,106 @@
+"""The errors of redis-py and of valkey-py, which have the same names but share no class."""
+
+from __future__ import annotations
+
+import errno
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+PACKAGES = [name for name in ("redis", "valkey") if find_spec(name)]
+if not PACKAGES:
+    raise ModuleNotFoundError(
+        "probds.remote needs redis-py or valkey-py: pip install redis hiredis"
+    )
+
+
+def named(*names: str) -> tuple[type[Exception], ...]:
+    """The classes of every installed client, by their names in redis-py."""
+    return tuple(
+        getattr(import_module(f"{package}.exceptions"), name.replace("Redis", package.title()))
+        for name in names
+        for package in PACKAGES
+    )
+
+
+# What this package raises by itself is caught as an error of either client.
+if TYPE_CHECKING:
+    from redis.exceptions import ConnectionError as ConnectionError
+    from redis.exceptions import LockNotOwnedError as LockNotOwnedError
+    from redis.exceptions import RedisError as RedisError
+    from redis.exceptions import ResponseError as ResponseError
+    from redis.exceptions import TimeoutError as TimeoutError
+    from redis.exceptions import WatchError as WatchError
+else:
+
+    def _joint(name: str) -> type[Exception]:
+        bases = named(name)
+        return bases[0] if len(bases) == 1 else type(name, bases, {"__module__": __name__})
+
+    ConnectionError = _joint("ConnectionError")
+    LockNotOwnedError = _joint("LockNotOwnedError")
+    RedisError = _joint("RedisError")
+    ResponseError = _joint("ResponseError")
+    TimeoutError = _joint("TimeoutError")
+    WatchError = _joint("WatchError")
+
+CLIENT_ERRORS = named("RedisError", "RedisClusterException")
+NO_SCRIPT = named("NoScriptError")
+REPLIES = named("ResponseError")
+TIMEOUTS = named("TimeoutError")
+WATCH_ENDED = named("WatchError")
+
+_DENIALS = named("AuthenticationError", "AuthorizationError")
+_POOL_FULL = named("MaxConnectionsError")
+_REFUSALS = named(
+    "BusyLoadingError", "ClusterDownError", "OutOfMemoryError", "ReadOnlyError", "TryAgainError"
+)
+_UNANSWERED = named("ConnectionError", "TimeoutError", "ClusterError", "RedisClusterException")
+_NO_CONNECTION = (
+    "Too many connections",
+    "No connection available",
+    f"Error {errno.EMFILE} ",
+    f"[Errno {errno.EMFILE}]",
+)
+
+
+def is_denial(error: BaseException | None) -> bool:
+    """Whether a password was refused, which a cluster client or a Sentinel wraps."""
+    return error is not None and (
+        isinstance(error, _DENIALS)
+        or "AuthenticationError(" in str(error)
+        or is_denial(error.__cause__)
+    )
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the server itself said that it cannot serve just now."""
+    signs = "BUSY ", "CLUSTERDOWN ", "MISCONF ", "NOREPLICAS "
+    return isinstance(error, _REFUSALS) or (
+        isinstance(error, REPLIES) and str(error).startswith(signs)
+    )
+
+
+def is_unanswered(error: BaseException) -> bool:
+    """Whether no reply came. The command may have run, and the fault may be on this side."""
+    return isinstance(error, _UNANSWERED) and not is_denial(error) and not is_refusal(error)
+
+
+def is_temporary(error: BaseException) -> bool:
+    return is_refusal(error) or is_unanswered(error)
+
+
+def is_pool_full(error: BaseException) -> bool:
+    """Whether this process has all the connections that it may have."""
+    return isinstance(error, _POOL_FULL) or any(sign in str(error) for sign in _NO_CONNECTION)
+
+
+def is_unsupported(error: BaseException) -> bool:
+    """Whether the server lacks the command or this user may not run it."""
+    signs = (
+        "unknown command",
+        "doesn't exist in Redis commands",
+        "doesn't exist in Valkey commands",
+        "no permissions to run",
+    )
+    return isinstance(error, CLIENT_ERRORS) and any(sign in str(error) for sign in signs)

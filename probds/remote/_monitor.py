@@ -1,0 +1,170 @@
+"""Whether a server can serve, as seen from a connection of its own.
+
+A late call does not show that: it may be waiting for the pool, for a busy event loop or for the
+GIL, or the client may be retrying a wrong password. So while calls are in doubt, a probe connects
+with the client's settings, but outside its pool and without its retries, and sends a write that
+changes nothing. The server is silent only if no call is answered and the probe gets no further
+within a window, which is stretched by how late this process is waking up.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from probds.remote import _errors
+from probds.remote._runtime import BackgroundLoop, Future, Runtime
+
+_LINGER = 0.5  # seconds for which an overdue probe waits on, to see a recovery at once
+_REST = 0.05  # between two probes that pass
+_TICKS = 10  # looks at a probe in one window
+_TIMER_SLACK = 0.0015  # an idle loop wakes this late
+_WAKE_UPS = 64  # that one step of a probe may need: connecting takes dozens
+
+
+class Probe:
+    """One visit to the server behind `pool`, which may also be an asyncio cluster's node."""
+
+    def __init__(self, runtime: Runtime, pool: Any, absent_key: bytes, window: float) -> None:
+        self._runtime, self._pool, self._absent_key = runtime, pool, absent_key
+        self.window = window
+        self.steps = 0
+
+    async def run(self) -> Exception | None:
+        try:
+            await self._check_sentinels()
+            await self._send(self._pool, "UNLINK", self._absent_key)
+        except _errors.CLIENT_ERRORS as error:
+            # Any other reply, such as MOVED or NOPERM, comes from a server that is serving.
+            return error if _errors.is_temporary(error) or _errors.is_denial(error) else None
+        except Exception as error:
+            return _errors.ConnectionError(f"the server could not be reached: {error!r}")
+        return None
+
+    async def _check_sentinels(self) -> None:
+        """Their clients would retry a wrong password too, and then only say "no master found"."""
+        failures = []
+        for sentinel in getattr(getattr(self._pool, "sentinel_manager", None), "sentinels", ()):
+            try:
+                await self._send(sentinel.connection_pool, "PING")
+            except _errors.CLIENT_ERRORS as error:
+                failures.append(error)
+            else:
+                return
+        if failures:
+            raise max(failures, key=_errors.is_denial)
+
+    async def _send(self, pool: Any, *command: str | bytes) -> None:
+        # A thread's sockets must give up by themselves. A task's would do so on a busy loop.
+        timeout = self.window + _LINGER if self._runtime.blocking else None
+        settings = {
+            **pool.connection_kwargs,
+            "retry": None,
+            "retry_on_error": [],
+            "retry_on_timeout": False,
+            "socket_timeout": timeout,
+            "socket_connect_timeout": timeout,
+        }
+        connection, resolve = pool.connection_class(**settings), self._runtime.resolve
+        read_response = connection.read_response
+
+        def read_as_a_step(*args: Any, **options: Any) -> Any:
+            self.steps += 1  # a handshake is several round trips, and each gets a whole window
+            return read_response(*args, **options)
+
+        connection.read_response = read_as_a_step
+        try:
+            await resolve(connection.connect())
+            await resolve(connection.send_command(*command))
+            await resolve(connection.read_response())
+        finally:
+            del connection.read_response
+            await resolve(connection.disconnect())
+
+
+class Monitor:
+    """Probes one server for as long as any call wants to know."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._loop = BackgroundLoop(runtime)
+        self._listeners: dict[Future[Exception | None], bool] = {}  # whether good news counts
+        self._silence: Exception | None = None  # while a probe is overdue
+        self._was_asked = False
+        self.has_failed = False  # at the latest probe
+        self.passes = 0
+        self.answered_at = self.late_answer_at = -math.inf  # of any call, and of a late one
+
+    def listen(
+        self,
+        verdict: Future[Exception | None],
+        probe: Callable[[], Probe],
+        *,
+        only_failure: bool,
+    ) -> None:
+        """Settle `verdict` with the next probe's error, or None."""
+        self._listeners[verdict] = not only_failure
+        self._was_asked = True
+        self._loop.ensure(self._is_needed, lambda: self._round(probe()))
+        if silence := self._silence:
+            self._runtime.settle(verdict, silence)
+
+    def forget(self, verdict: Future[Exception | None]) -> None:
+        self._listeners.pop(verdict, None)
+
+    def _is_needed(self) -> bool:
+        if not (is_needed := bool(self._listeners or (self._silence and self._was_asked))):
+            self._silence = None  # nobody keeps it up to date any more
+        return is_needed
+
+    def _report(self, error: Exception | None) -> None:
+        self.has_failed = error is not None
+        self.passes += error is None
+        for verdict, wants_good_news in self._listeners.copy().items():
+            if error is not None or wants_good_news:
+                self.forget(verdict)
+                self._runtime.settle(verdict, error)
+
+    async def _round(self, probe: Probe) -> None:
+        began, visit = time.monotonic(), self._runtime.start(probe.run())
+        try:
+            if not await self._keeps_moving(probe, visit) and self.answered_at < began:
+                self._was_asked = False
+                self._silence = no_answer(probe.window)
+                self._report(self._silence)
+                await self._runtime.wait([visit], _LINGER)
+                if not visit.done() or isinstance(visit.result(), _errors.TIMEOUTS):
+                    return
+        except BaseException:
+            self._silence = None
+            raise
+        finally:
+            self._runtime.cancel(visit)
+        self._silence = None
+        error = visit.result() if visit.done() else None
+        # A probe that finds no room for its connection says nothing against those in use.
+        is_serving = self.answered_at > time.monotonic() - probe.window
+        if error and _errors.is_unanswered(error) and (is_serving or _errors.is_pool_full(error)):
+            error = None
+        self._report(error)
+        if self._listeners and not self.has_failed:
+            await self._runtime.sleep(_REST)
+
+    async def _keeps_moving(self, probe: Probe, visit: Future[Any]) -> bool:
+        """Wait for the probe to end, or return False if one of its steps takes too long."""
+        tick, steps = probe.window / _TICKS, -1
+        while not visit.done():
+            if probe.steps != steps:
+                steps, since, ticks, lateness = probe.steps, time.monotonic(), 0, 0.0
+            elif time.monotonic() - since >= probe.window + _WAKE_UPS * lateness / ticks:
+                return False
+            due = time.monotonic() + tick + _TIMER_SLACK
+            await self._runtime.wait([visit], tick)
+            ticks, lateness = ticks + 1, lateness + max(time.monotonic() - due, 0)
+        return True
+
+
+def no_answer(timeout: float) -> Exception:
+    return _errors.TimeoutError(f"the server did not answer within {timeout:g} s")
