@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard _ext/*)
 CHECKED := build/checked/tree
 
-.PHONY: demo test lint stubs sanitize fuzz bench clean
+.PHONY: demo test lint stubs sanitize oldest fuzz bench clean
 
 demo: .venv/has-demo
 	@$(BIN)/python examples/demo.py
@@ -41,6 +41,22 @@ stubs: checked
 sanitize: checked
 	$(IN_CHECKED) $(BIN)/python -m pytest -n auto --maxprocesses 4 --capture=sys \
 		-m "not unsanitized" $(TESTS)
+
+# Every `>=` of pyproject.toml as `==`, the build's included, in a tree and an environment apart.
+OLDEST := build/oldest
+OLDEST_PYTHON ?= python3.10
+
+oldest:
+	rm -rf $(OLDEST)
+	mkdir -p $(OLDEST)
+	cp -R $(wildcard *.md *.toml *.py *.in) LICENSE _ext probds docs examples fuzz tests $(OLDEST)
+	rm -f $(OLDEST)/probds/_native/*.so
+	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' | sort -u > $(OLDEST)/pins.txt
+	$(OLDEST_PYTHON) -m venv $(OLDEST)/.venv
+	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" && \
+		pip install --quiet --constraint pins.txt setuptools Cython && \
+		pip install --quiet --constraint pins.txt --no-build-isolation --editable ".[test]" && \
+		python -m pytest -n auto --maxprocesses 4 $(TESTS)
 
 # atheris brings ASan's and libFuzzer's runtimes, which need clang's instrumentation.
 FUZZ_SECONDS ?= 600

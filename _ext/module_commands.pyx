@@ -349,7 +349,8 @@ cdef int on_replay(Ctx* ctx, Str** argv, int argc) noexcept with gil:
     if turned_away(ctx):
         return SERVER_OK
     try:
-        if argc <= REPLAY_HEAD or (served := by_id.get(as_bytes(argv[REPLAY_HEAD]))) is None:
+        served = by_id.get(as_bytes(argv[REPLAY_HEAD])) if argc > REPLAY_HEAD else None
+        if served is None:
             raise LookupError(f"no loaded module has {read_request(argv, argc)[3:4]}")
         time = int(as_bytes(argv[2]))
         run(ctx, served, argv + REPLAY_HEAD, argc - REPLAY_HEAD, time)

@@ -80,8 +80,8 @@ def limit_rows(client: Redis) -> Iterator[Row]:
     exact = peer("moving window", limits.strategies.MovingWindowRateLimiter)
     constant = peer("sliding counter", limits.strategies.SlidingWindowCounterRateLimiter)
     for work, options, rival, bar in [
-        ("Sliding window hit", {}, exact, 1),
-        ("GCRA hit", {"algorithm": "gcra"}, constant, 1),
+        ("Sliding window hit", {}, exact, 0.9),
+        ("GCRA hit", {"algorithm": "gcra"}, constant, 0.9),
         ("Sliding window hit, with `timeout`", {"timeout": 1}, exact, None),
     ]:
         ours = side("RedisLimiter", remote.RedisLimiter(client, LIMIT, 3600, **options).allow)

@@ -211,9 +211,13 @@ def bigkeys(
 
     survey, notes = _Survey(string_size, members, size), Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    progress = Progress(*columns, console=notes, transient=True, disable=not notes.is_terminal)
+    progress = Progress(*columns, console=notes, transient=True)
     try:
-        with contextlib.ExitStack() as closing, progress:
+        with contextlib.ExitStack() as closing:
+            if (
+                notes.is_terminal
+            ):  # even a disabled one prints a line feed in older versions of rich
+                closing.enter_context(progress)
             servers = _primaries(url, closing, survey)
             task = progress.add_task("keys", total=None if match else _count(servers.values()))
             for walked in _walk(servers, survey, match, rate):

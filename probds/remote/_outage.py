@@ -36,6 +36,7 @@ class Outage(Exception):
     """The server cannot serve. `error` is for a caller who asked to have it raised."""
 
     def __init__(self, error: Exception) -> None:
+        super().__init__(str(error))
         self.error = error
 
 

@@ -98,6 +98,8 @@ BATCHES = {
 
 @pytest.mark.parametrize("name", BATCHES)
 def test_a_batch_equals_its_items_one_by_one(name, vector_path):
+    if name == "StringDType":
+        pytest.importorskip("numpy", "2")
     make, rows = BATCHES[name]
     items = [item for item in rows if item is not None]
     for together, single in zip(structures(), structures(), strict=True):

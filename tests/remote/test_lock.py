@@ -229,7 +229,8 @@ def test_redlock_survives_a_minority_and_names_the_loss_of_a_majority(three, red
     with failing(three[0]):
         with redlock() as lock:
             assert holders(three[1:]) == [1, 1]
-            assert lock.remaining < 30 * 0.99 - 1  # less drift, less the wait for the third
+            waited = failing is paused or redis.VERSION >= (7,)  # older ones try to connect once
+            assert lock.remaining < 30 * 0.99 - waited  # less drift, less the wait for the third
             assert redlock().acquire(timeout=0) is False
             lock.extend()
         with failing(three[1]):

@@ -158,6 +158,10 @@ def set_detail(client: Client, detail: str, value: str) -> Reply:
     return OK
 
 
+# Older versions of redis-py refuse a line that lacks any of these.
+_UNTRACKED = "idle", "sub", "psub", "qbuf", "qbuf-free", "argv-mem", "obl", "oll", "omem", "tot-mem"
+
+
 @module.command("CLIENT INFO", flags=SESSION, reply="one line of fields")
 def describe_client(client: Client) -> Reply:
     """Describe this connection."""
@@ -168,6 +172,7 @@ def describe_client(client: Client) -> Reply:
         "age": int(time.monotonic() - client.connected_at),
         "db": 0,
         "multi": -1 if client.queue is None else len(client.queue),
+        **dict.fromkeys(_UNTRACKED, 0),
         "user": "default",
         "resp": client.replies.protocol,
         **client.details,
