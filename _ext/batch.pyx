@@ -22,7 +22,14 @@ from libc.string cimport memset
 
 from .arrays cimport array_columns
 from .arrow cimport arrow_columns
-from .column cimport DIGESTS, SAMPLED, column_spans, digest_signed, digest_spans, is_present
+from .column cimport (
+    DIGESTS,
+    column_spans,
+    digest_signed,
+    digest_spans,
+    is_present,
+    rows_like_sample,
+)
 from .compat cimport Span, prefetch
 from .hashes cimport HASH_HLL
 from .items cimport (
@@ -231,13 +238,13 @@ cdef void hash_share(void* argument) noexcept nogil:
 
 
 cdef size_t objects_in_stretch(PyObject** objects, size_t available) noexcept:
-    cdef size_t count = 0, work = 0
+    cdef size_t step, count = 0, work = 0
     cdef Span span
     while count < available and work < STRETCH:
         if not span_in_place(objects[count], &span.data, &span.size):
             span.size = 0
-        work += SAMPLED * work_of(span.size)
-        count += SAMPLED
+        step = rows_like_sample(work_of(span.size), STRETCH)
+        count, work = count + step, work + step * work_of(span.size)
     return min(count, available)
 
 

@@ -68,3 +68,8 @@ cdef class Columns:
 cdef inline bint is_present(const Column* column, size_t row) noexcept nogil:
     row += column.validity_offset
     return not column.validity or column.validity[row >> 3] >> (row & 7) & 1
+
+
+cdef inline size_t rows_like_sample(size_t sample_work, size_t budget) noexcept nogil:
+    """How many rows a sample stands for: fewer, if so many would be past the budget."""
+    return SAMPLED if SAMPLED * sample_work <= budget else 1 + budget // sample_work

@@ -77,12 +77,13 @@ cdef size_t stretch_end(
 ) noexcept nogil:
     """Where to stop for `budget` short items' work, if using a row takes `row_work` of them."""
     cdef char room[DECIMAL_ROOM]
-    cdef size_t work = 0, step = min(<size_t>SAMPLED, 1 + budget // row_work)
+    cdef size_t step, each, work = 0
     if column.layout == INTEGERS or column.layout == DIGESTS:
         return min(column.length, start + 1 + budget // row_work)
     while start < column.length and work < budget:
-        work += step * (row_work - 1 + work_of(span_at(column, start, room).size))
-        start += step
+        each = row_work - 1 + work_of(span_at(column, start, room).size)
+        step = rows_like_sample(each, budget)
+        start, work = start + step, work + step * each
     return min(column.length, start)
 
 

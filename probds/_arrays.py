@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import itertools
 from array import array
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from probds._native.arguments import number, whole
@@ -34,7 +35,7 @@ def column(values: Any, name: str) -> NDArray[Any]:
     """Return a one-dimensional array of numbers, which may be masked. An array is not copied."""
     import numpy as np
 
-    if isinstance(values, list | tuple) and len(values) > PART:
+    if isinstance(values, list | tuple | range | deque) and len(values) > PART:
         values = np.concatenate([column(part, name) for part in lists(values)])
     numbers: NDArray[Any] = np.asanyarray(values)
     if numbers.dtype.kind not in "fiuO":
@@ -81,6 +82,8 @@ def doubles(scores: list[Any]) -> memoryview:
 
 def weights(counts: Any) -> array[int]:
     """Return all the counts, or raise unless each is a whole number from 0 to 2**53."""
+    if isinstance(counts, Mapping):
+        raise TypeError("counts must be a column of numbers, not a mapping; pass a Counter alone")
     checked = array("q")
     if hasattr(counts, "__array__") and (counts := column(counts, "counts")).dtype.kind != "O":
         import numpy as np

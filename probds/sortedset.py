@@ -67,7 +67,7 @@ def _columns(scores: Any) -> Iterable[tuple[list[Item], list[float]]]:
         return [(list(scores), list(scores.values()))]
     if type(scores) is dict:
         return zip(lists(scores), lists(scores.values()), strict=True)
-    if hasattr(scores, "items"):
+    if callable(getattr(scores, "items", None)):
         return _unzipped(iter(scores.items()))
     if hasattr(scores, "keys"):
         return _unzipped((member, scores[member]) for member in scores.keys())  # noqa: SIM118

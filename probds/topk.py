@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
-from probds._arrays import weights
+from probds._arrays import PART, weights
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
 from probds._native.runtime import direct_calls
@@ -74,7 +74,7 @@ class TopK(Counters, Stored, kind=8):
         if counts is None:
             return self._update(batch, None)
         checked = weights(counts)
-        if isinstance(batch, Iterator):  # so that a wrong length changes nothing
+        if isinstance(batch, Iterator) and len(checked) <= PART:  # short enough to measure first
             items = itertools.islice(batch, len(checked) + 1)
             batch = [bytes(i) if isinstance(i, bytearray | memoryview) else i for i in items]
         if isinstance(batch, Sized) and len(batch) != len(checked):

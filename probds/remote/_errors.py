@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import os
 from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
@@ -45,6 +46,8 @@ else:
     WatchError = _joint("WatchError")
 
 CLIENT_ERRORS = named("RedisError", "RedisClusterException")
+# Some versions of redis-py open a file to make a connection.
+SEND_ERRORS: tuple[type[Exception], ...] = (*CLIENT_ERRORS, OSError)
 NO_SCRIPT = named("NoScriptError")
 REPLIES = named("ResponseError")
 TIMEOUTS = named("TimeoutError")
@@ -56,12 +59,7 @@ _REFUSALS = named(
     "BusyLoadingError", "ClusterDownError", "OutOfMemoryError", "ReadOnlyError", "TryAgainError"
 )
 _UNANSWERED = named("ConnectionError", "TimeoutError", "ClusterError", "RedisClusterException")
-_NO_CONNECTION = (
-    "Too many connections",
-    "No connection available",
-    f"Error {errno.EMFILE} ",
-    f"[Errno {errno.EMFILE}]",
-)
+_NO_CONNECTION = "Too many connections", "No connection available", os.strerror(errno.EMFILE)
 
 
 def is_denial(error: BaseException | None) -> bool:
@@ -92,6 +90,8 @@ def is_temporary(error: BaseException) -> bool:
 
 def is_pool_full(error: BaseException) -> bool:
     """Whether this process has all the connections that it may have."""
+    if not isinstance(error, OSError) and not is_unanswered(error):
+        return False
     return isinstance(error, _POOL_FULL) or any(sign in str(error) for sign in _NO_CONNECTION)
 
 

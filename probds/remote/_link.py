@@ -151,7 +151,7 @@ class Link:
                 reply = send(*args, **options)
                 if not self.runtime.blocking:
                     reply = await reply
-            except _errors.CLIENT_ERRORS as error:
+            except _errors.SEND_ERRORS as error:
                 began = began or time.monotonic()
                 if not queue.is_worth_joining(error, began):
                     queue.pass_turn()
@@ -165,9 +165,12 @@ class Link:
 
     def may_have_queued(self, since: float) -> bool:
         """Whether a call may have been waiting for a connection, here or inside the client."""
-        pool = getattr(self._client, "connection_pool", None)
-        waits_inside = hasattr(pool, "timeout") or getattr(self._client, "connection", None)
-        return bool(waits_inside or self.known.queue.was_in_use(since))
+        if self.known.queue.was_in_use(since) or getattr(self._client, "connection", None):
+            return True
+        pool: Any = getattr(self._client, "connection_pool", None)
+        if not hasattr(pool, "timeout"):  # only a blocking pool has one
+            return False
+        return bool(pool.pool.empty() if self.runtime.blocking else not pool.can_get_connection())
 
     async def run(self, script: Script, keys: Sequence[bytes], *args: Argument) -> Any:
         command = "EVALSHA", script.digest, b"%d" % len(keys), *keys, *args
@@ -249,12 +252,11 @@ class Link:
 
     @property
     def can_watch(self) -> bool:
-        """valkey-py's cluster clients have no transactions."""
-        try:
-            self._client.pipeline(transaction=True)
-        except _errors.CLIENT_ERRORS:
-            return False
-        return True
+        """In a cluster, valkey-py has no WATCH, and a lost reply under it breaks redis-py 6."""
+        if not self.is_cluster:
+            return True
+        packages = {base.__module__.partition(".")[0] for base in type(self._client).__mro__}
+        return "redis" in packages and import_module("redis").VERSION >= (7,)
 
     @contextlib.asynccontextmanager
     async def watch(self, *keys: bytes) -> AsyncIterator[Watch]:

@@ -9,6 +9,8 @@ within a window, which is stretched by how late this process is waking up.
 
 from __future__ import annotations
 
+import asyncio
+import ipaddress
 import math
 import time
 from collections.abc import Callable
@@ -21,7 +23,9 @@ _LINGER = 0.5  # seconds for which an overdue probe waits on, to see a recovery 
 _REST = 0.05  # between two probes that pass
 _TICKS = 10  # looks at a probe in one window
 _TIMER_SLACK = 0.0015  # an idle loop wakes this late
-_WAKE_UPS = 64  # that one step of a probe may need: connecting takes dozens
+_CONNECTING = 0.5  # the shortest window for the first step, which includes DNS, TLS and credentials
+# Wake-ups that one step may need. A thread needs the GIL back after each of dozens of system calls.
+_WAKE_UPS, _TASK_WAKE_UPS = 64, 4
 
 
 class Probe:
@@ -31,6 +35,15 @@ class Probe:
         self._runtime, self._pool, self._absent_key = runtime, pool, absent_key
         self.window = window
         self.steps = 0
+
+    async def await_resolver(self) -> None:
+        """asyncio looks names up in its default executor, which may be busy with other work."""
+        host = getattr(self._pool, "connection_kwargs", {}).get("host")
+        if host and not self._runtime.blocking:
+            try:
+                ipaddress.ip_address(host)
+            except ValueError:
+                await asyncio.to_thread(int)
 
     async def run(self) -> Exception | None:
         try:
@@ -111,6 +124,9 @@ class Monitor:
         if silence := self._silence:
             self._runtime.settle(verdict, silence)
 
+    def note_answer(self) -> None:
+        self.answered_at, self.has_failed, self._silence = time.monotonic(), False, None
+
     def forget(self, verdict: Future[Exception | None]) -> None:
         self._listeners.pop(verdict, None)
 
@@ -128,6 +144,7 @@ class Monitor:
                 self._runtime.settle(verdict, error)
 
     async def _round(self, probe: Probe) -> None:
+        await probe.await_resolver()
         began, visit = time.monotonic(), self._runtime.start(probe.run())
         try:
             if not await self._keeps_moving(probe, visit) and self.answered_at < began:
@@ -157,12 +174,16 @@ class Monitor:
         tick, steps = probe.window / _TICKS, -1
         while not visit.done():
             if probe.steps != steps:
-                steps, since, ticks, lateness = probe.steps, time.monotonic(), 0, 0.0
-            elif time.monotonic() - since >= probe.window + _WAKE_UPS * lateness / ticks:
+                steps, since, delays = probe.steps, time.monotonic(), list[float]()
+                window = probe.window if steps else max(probe.window, _CONNECTING)
+                wake_ups = _TASK_WAKE_UPS if steps and not self._runtime.blocking else _WAKE_UPS
+            elif time.monotonic() - since - max(delays) >= window + wake_ups * sum(delays) / len(
+                delays
+            ):
                 return False
             due = time.monotonic() + tick + _TIMER_SLACK
             await self._runtime.wait([visit], tick)
-            ticks, lateness = ticks + 1, lateness + max(time.monotonic() - due, 0)
+            delays.append(max(time.monotonic() - due, 0))
         return True
 
 

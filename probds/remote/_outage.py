@@ -16,11 +16,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from probds.remote import _errors
+from probds.remote import _errors, _pool
 from probds.remote._keys import unique_sibling
 from probds.remote._link import Link
 from probds.remote._monitor import Monitor, Probe, no_answer
-from probds.remote._pool import PATIENCE
 from probds.remote._runtime import Future, Steps
 
 T = TypeVar("T")
@@ -41,7 +40,11 @@ class Outage(Exception):
 
 
 class _Lost(Exception):
-    pass
+    """A call seems to be on a dead connection."""
+
+
+class _Stuck(Exception):
+    """A call has waited too long inside the client, perhaps for a connection that is in use."""
 
 
 class Supervisor:
@@ -61,6 +64,8 @@ class Supervisor:
                 result = await (work() if timeout is None else self._in_time(key, work, timeout))
             except _Lost:
                 failure, is_doubtful = no_answer(timeout or 0), False
+            except _Stuck:
+                raise _errors.TimeoutError("the server is up, but no call gets through") from None
             except _errors.CLIENT_ERRORS as error:
                 if _errors.is_refusal(error):
                     raise Outage(error) from None
@@ -68,12 +73,12 @@ class Supervisor:
                     raise
                 failing_since = failing_since or time.monotonic()
                 await self._require_service(key, error)
-                if _errors.is_pool_full(error) or time.monotonic() - failing_since > PATIENCE:
+                if _errors.is_pool_full(error) or time.monotonic() - failing_since > _pool.PATIENCE:
                     raise
                 failure, is_doubtful = error, self._may_be_load(key, error, failing_since)
             else:
                 for monitor in self._monitors(key) if self._known.monitors else ():
-                    monitor.answered_at = time.monotonic()
+                    monitor.note_answer()
                 return result
             tries += not is_doubtful
         raise Outage(failure)
@@ -97,11 +102,12 @@ class Supervisor:
     def _should_ask_first(self, key: bytes | None) -> bool:
         """After a failure, calls wait for a probe, so that they do not pile up.
 
-        One goes ahead now and then, since a cluster client learns of a failover only by failing.
+        One goes ahead now and then: a pooled connection may work where a new one is slow, and a
+        cluster client learns of a failover only by failing.
         """
         if not any(monitor.has_failed for monitor in self._monitors(key)):
             return False
-        if not self._link.is_cluster or time.monotonic() < self._scout_at:
+        if time.monotonic() < self._scout_at:
             return True
         self._scout_at = time.monotonic() + _SCOUT_EVERY
         return False
@@ -111,7 +117,7 @@ class Supervisor:
             for _ in verdicts:
                 _raise_any(verdicts, seen)
                 if pending := [verdict for verdict in verdicts if not verdict.done()]:
-                    await self._runtime.wait(pending, PATIENCE, first=True)
+                    await self._runtime.wait(pending, _pool.PATIENCE, first=True)
             _raise_any(verdicts, seen)
 
     async def _in_time(self, key: bytes | None, work: Callable[[], Steps[T]], timeout: float) -> T:
@@ -120,9 +126,7 @@ class Supervisor:
             await self._runtime.wait([call], max(timeout, _SHORTEST_WINDOW) / 4)
             if not call.done():
                 await self._wait_while_served(key, call, max(timeout, _LOST_AFTER))
-        except Outage:
-            if not self._link.is_cluster:  # where it is the scout
-                self._runtime.cancel(call)
+        except Outage:  # the call runs on, since it may be about to get a connection
             raise
         except BaseException:
             self._runtime.cancel(call)
@@ -134,7 +138,7 @@ class Supervisor:
     ) -> None:
         """Raise _Lost if probes keep passing, and the call does not seem to await its turn."""
         with self._verdicts(key, only_failure=True) as verdicts:
-            monitors, since = self._monitors(key), -math.inf
+            monitors, since, began = self._monitors(key), -math.inf, time.monotonic()
             while not call.done():
                 _raise_any(verdicts)
                 is_backlog = any(monitor.late_answer_at >= since for monitor in monitors)
@@ -143,6 +147,9 @@ class Supervisor:
                     enough = [monitor.passes + _LOST_AFTER_PROBES for monitor in monitors]
                 elif all(m.passes >= n for m, n in zip(monitors, enough, strict=True)):
                     raise _Lost
+                waited = time.monotonic() - max(began, self._known.queue.served_at)
+                if waited > _pool.PATIENCE + lost_after:
+                    raise _Stuck
                 await self._runtime.wait([call, *verdicts], lost_after, first=True)
             for monitor in monitors:
                 monitor.late_answer_at = time.monotonic()

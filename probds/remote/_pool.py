@@ -28,8 +28,9 @@ class PoolQueue:
         return bool(self.turns) or self._used_at >= since
 
     def is_worth_joining(self, error: Exception, since: float) -> bool:
-        is_full = _errors.is_unanswered(error) and _errors.is_pool_full(error)
-        return is_full and time.monotonic() - max(since, self.served_at) < PATIENCE
+        return (
+            _errors.is_pool_full(error) and time.monotonic() - max(since, self.served_at) < PATIENCE
+        )
 
     async def wait(self) -> None:
         """Until a call ends. The longer the queue, the less often each looks by itself."""

@@ -18,13 +18,14 @@ import contextlib
 import functools
 import logging
 import math
+import os
 import secrets
 import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds, wait_limit
@@ -65,6 +66,7 @@ class _Lease:
     asked: dict[Link, bool] = field(default_factory=dict)
     held_to_the_end: bool | None = None  # as the first try to release it found
     is_released: bool = False
+    process: int = field(default_factory=os.getpid)
 
     @property
     def remaining(self) -> float:
@@ -156,10 +158,17 @@ class _LeaseLock(Driven[ClientT]):
 
     def __enter__(self: LockT) -> LockT:
         self._require(blocking=True, instead="`async with`")
-        return cast(LockT, self._acquiring(self._enter))
+        # Not a cast, which is a call: an interrupt there would come after the undoing has ended.
+        return self._acquiring(self._enter)  # type: ignore[return-value]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        return cast(None, self._releasing(lambda lease: self._exit(lease, error)))
+        try:
+            self._releasing(lambda lease: self._exit(lease, error))  # type: ignore[unused-coroutine]
+        except BaseException as interrupt:
+            lease = self._leases.get(self._runtime.caller())
+            if lease and not lease.ended.done():  # it came before the release began
+                self._runtime.drive(self._exit(lease, interrupt))
+            raise
 
     def __aenter__(self: LockT) -> Steps[LockT]:
         self._require(blocking=False, instead="`with`")
@@ -194,6 +203,8 @@ class _LeaseLock(Driven[ClientT]):
         return self
 
     async def _exit(self, lease: _Lease | None, error: BaseException | None) -> None:
+        if lease and lease.process != os.getpid():  # a forked child is leaving its parent's block
+            return
         try:
             await self._release(lease)
         except _errors.CLIENT_ERRORS:

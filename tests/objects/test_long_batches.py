@@ -182,6 +182,7 @@ MANY = np.arange(2_000_000)
     ("call", "breaths"),
     [
         (lambda: HyperLogLog().update([HUGE] * 20_000), 15),
+        (lambda: HyperLogLog().update([HUGE * 512] * 30), 10),
         (lambda: HyperLogLog().update(["é" * (1 << 15)] * 5000), 15),
         (lambda: HyperLogLog().update(list(MANY[:300_000])), 15),
         (lambda: HyperLogLog().update(np.broadcast_to(np.array(HUGE, "S"), 20_000)), 5),

@@ -119,6 +119,7 @@ def test_a_counter_is_weighted_and_any_other_mapping_is_its_keys():
         (Counter(a=1, b=0.5), None, TypeError, "a count must be an int"),
         (Counter({"a": 1, 0.5: 1}), None, TypeError, "not float"),
         (Counter(a=1), [1], TypeError, "has its own counts"),
+        (["a", "b"], {5: 1, 6: 2}, TypeError, "not a mapping"),
         (range(999), [1] * 998, ValueError, "one item for each of the 998 counts"),
         (iter(range(999)), [1] * 998, ValueError, "one item for each"),
         (iter(range(999)), [1] * 1000, ValueError, "one item for each"),

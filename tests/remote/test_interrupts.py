@@ -305,6 +305,26 @@ def test_a_child_that_exits_during_an_acquire_leaves_the_parents_lock(client):
     forked_at_each_line(case, leave)
 
 
+def test_a_child_that_leaves_its_parents_block_leaves_the_lock(client):
+    with Lock(client, "job", LONG), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if child := os.fork():
+            os.waitpid(child, 0)
+            assert client.exists("job")
+    if not child:
+        os._exit(0)
+    assert not client.exists("job")
+
+
+def test_leaving_a_block_frees_the_lock_at_whatever_line_it_is_interrupted(client):
+    for n in itertools.count(2):  # the first is `try:`, where no signal is looked for
+        (lock := Lock(client, f"job{n}", LONG, renew=True)).acquire()
+        if not interrupts.control_c(n, lambda lock=lock: lock.__exit__(None, None, None)):
+            break
+        eventually(lambda n=n: not client.exists(f"job{n}"), 10)
+    assert n > 10
+
+
 def test_a_child_that_exits_during_a_rebuild_leaves_the_parents_work(client):
     seen = RedisBloomFilter(client, "seen", 100)
 

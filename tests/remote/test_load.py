@@ -37,8 +37,9 @@ def pool_module(site):
     return redis.asyncio if site.style.is_async else redis
 
 
-def pooled(site, kind, **options):
-    pool = getattr(pool_module(site), kind)(host="127.0.0.1", port=site.server.port, **options)
+def pooled(site, kind, port=None, **options):
+    port = port or site.server.port
+    pool = getattr(pool_module(site), kind)(host="127.0.0.1", port=port, **options)
     return site.keep(pool_module(site).Redis.from_pool(pool))
 
 
@@ -173,13 +174,55 @@ def test_a_server_that_is_slow_or_takes_no_writes_is_an_outage(own_site, network
     assert frozen.degraded
 
 
-def test_a_hit_on_a_dead_connection_is_sent_again(redis_site, network):
-    client = redis_site.to(network.before(redis_site.server)[0], socket_timeout=None)
+@pytest.mark.parametrize("kind", ["ConnectionPool", "BlockingConnectionPool"])
+def test_a_hit_on_a_dead_connection_is_sent_again(redis_site, network, kind):
+    front, _ = network.before(redis_site.server)
+    client = pooled(redis_site, kind, front.port, socket_timeout=None)
     limiter = redis_site.blocking(failing_open(client, 1, timeout=0.05))
     assert limiter.allow("ann")
     network.lose(1, silently=True)
     assert not limiter.allow("ann")
     assert network.mend()
+
+
+def test_a_hit_on_the_only_connection_raises_if_that_is_dead(redis_site, network, monkeypatch):
+    monkeypatch.setattr(_pool, "PATIENCE", 0.05)
+    front, _ = network.before(redis_site.server)
+    client = pooled(redis_site, "BlockingConnectionPool", front.port, max_connections=1)
+    limiter = redis_site.blocking(failing_open(client, 1, timeout=0.05))
+    assert limiter.allow("ann")
+    network.lose(1, silently=True)
+    with pytest.raises(redis.TimeoutError, match="no call gets through"):
+        limiter.allow("ann")
+
+
+@pytest.mark.parametrize("seconds", [0.2, 1.5])
+def test_a_client_that_is_slow_to_connect_is_limited(redis_site, seconds):
+    class SlowToken(redis.CredentialProvider):
+        def get_credentials(self):
+            time.sleep(seconds)
+            return "default", "any"
+
+        async def get_credentials_async(self):
+            return await asyncio.to_thread(self.get_credentials)
+
+    assert failing_open(redis_site.plain, 1).allow("ann")
+    client = redis_site.to(redis_site.server, credential_provider=SlowToken())
+    limiter = redis_site.blocking(failing_open(client, 1, timeout=0.05))
+    eventually(lambda: not limiter.allow("ann"), 0 if seconds < 0.5 else 30)
+
+
+def test_a_busy_executor_admits_nothing(real, real_server):
+    assert failing_open(real, 1).allow("ann")
+
+    async def scenario():
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        loop.run_in_executor(None, time.sleep, 1)
+        async with redis.asyncio.Redis(host="localhost", port=real_server.port) as client:
+            return await failing_open(client, 1, timeout=0.01).allow("ann")
+
+    assert not asyncio.run(scenario())
 
 
 def endless_retries(site):
