@@ -58,9 +58,9 @@ from .runtime cimport (
 
 
 cdef enum:
-    # Any probe of a larger filter may fault a page in, from the disk or as 2 MB of new zeros.
+    # Any probe of a larger layer may fault a page in, from the disk or as 2 MB of new zeros.
     # So its stretches start short, and follow the clock.
-    LARGE_FILTER = 64 << 20
+    LARGE_LAYER = 32 << 20
 
 ctypedef struct Share:  # one thread's rows
     const Chain* chain
@@ -96,12 +96,6 @@ cdef size_t probe_work(const Chain* chain) noexcept:
     for i in range(chain.length):
         probes += chain.layers[i].probes
     return 1 + probes // (16 if chain.is_blocked else 8)
-
-
-cdef size_t next_budget(size_t budget, double seconds) noexcept:
-    if seconds < 0.01:
-        return min(4 * budget, <size_t>STRETCH)
-    return 1 + budget // 4 if seconds > 0.04 else budget
 
 
 cdef int append_digests(
@@ -156,6 +150,7 @@ cdef class Filter:
     cdef readonly double error_rate
     cdef bint is_writable  # it is set up, and no layer is borrowed
     cdef bint has_warned
+    cdef size_t learnt_budgets[2]  # for a stretch of lookups, and of adds, in a large layer
     cdef size_t rebuilds
     cdef int32_t rebuilds_generation  # of the process that they run in
     cdef Buffer journal[2]
@@ -205,6 +200,7 @@ cdef class Filter:
     @cython.final
     cdef void take_over(self, Filter other) noexcept:
         self.chain, other.chain = other.chain, self.chain
+        self.learnt_budgets = other.learnt_budgets
         self._growth, self._least_capacity = other._growth, other._least_capacity
         self.error_rate, self.is_writable = other.error_rate, other.is_writable
         self.has_warned, other.is_writable = other.has_warned, False
@@ -218,6 +214,7 @@ cdef class Filter:
         find_reciprocal(&layer)
         self.chain.layers[self.chain.length] = layer
         self.chain.length += 1
+        self.learnt_budgets[0] = self.learnt_budgets[1] = 0
         return 0
 
     @cython.final
@@ -380,14 +377,34 @@ cdef class Filter:
         attach(state)
 
     @cython.final
+    cdef size_t probe_stretch(
+        self, const Column* column, size_t start, bint add, uint8_t* answers
+    ) except? 0:
+        """Return the row reached."""
+        cdef bint is_large = self.chain.layers[self.chain.length - 1].size > LARGE_LAYER
+        cdef size_t budget = self.learnt_budgets[add] + 1 if is_large else STRETCH
+        cdef size_t stop = stretch_end(column, start, budget, probe_work(&self.chain))
+        cdef size_t layers = self.chain.length
+        cdef double seconds = monotonic() if is_large else 0
+        if add:
+            stop = self.add_until_growth(column, start, stop, answers)
+        else:
+            self.find_rows(column, start, stop, answers)
+        if is_large and layers == self.chain.length:
+            seconds = monotonic() - seconds
+            if seconds > 0.04:
+                self.learnt_budgets[add] = budget // 4
+            elif seconds < 0.01 and stop < column.length:
+                self.learnt_budgets[add] = min(2 * budget, <size_t>STRETCH)
+        return stop
+
+    @cython.final
     cdef int probe_batch(self, batch, bint add, bytearray answers) except -1:
         cdef Batch reader = open_batch(batch)
         cdef const Column* column
         cdef uint8_t* rows = NULL
-        cdef size_t start, stop
-        cdef bint overfull = False, is_large = self.totals().size > LARGE_FILTER
-        cdef size_t budget = 1 if is_large else STRETCH
-        cdef double began
+        cdef size_t start
+        cdef bint overfull = False
         self.require_layers()
         while (column := reader.next_column(hash_kind(&self.chain))) != NULL:
             if answers is not None:
@@ -395,21 +412,13 @@ cdef class Filter:
                 rows = <uint8_t*>PyByteArray_AS_STRING(answers) + len(answers) - column.length
             start = 0
             while start < column.length:
-                began = monotonic() if is_large else 0
                 gate_hold(&self.gate)
                 try:
-                    stop = stretch_end(column, start, budget, probe_work(&self.chain))
-                    if add:
-                        stop = self.add_until_growth(column, start, stop, rows)
-                        overfull |= self.newly_overfull()
-                    else:
-                        self.find_rows(column, start, stop, rows)
+                    start = self.probe_stretch(column, start, add, rows)
+                    overfull |= add and self.newly_overfull()
                 finally:
                     gate_release(&self.gate)
-                if is_large:
-                    budget = next_budget(budget, monotonic() - began)
                 breathe()
-                start = stop
         return self.warn_overfull() if overfull else 0
 
     def update(self, batch, /):

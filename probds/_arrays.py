@@ -90,7 +90,7 @@ def weights(counts: Any) -> array[int]:
 
         for start in range(0, len(counts), PART):
             part = counts[start : start + PART]
-            if np.ma.is_masked(part) or np.isnan(part).any():
+            if np.any(getattr(part, "mask", False)) or np.isnan(part).any():
                 raise ValueError("a count must not be NaN or null")
             for extreme in (part.min(), part.max()):
                 whole(extreme, "a count", 0, _MOST_COUNT)
