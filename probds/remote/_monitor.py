@@ -14,12 +14,17 @@ import ipaddress
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from probds.remote import _errors
 from probds.remote._runtime import BackgroundLoop, Future, Runtime
 
-_LINGER = 0.5  # seconds for which an overdue probe waits on, to see a recovery at once
+_Listeners: TypeAlias = "dict[Future[Exception | None], bool]"  # whether each wants good news too
+
+_LINGER = 20  # windows for which an overdue probe waits on, to see a recovery at once
+_UNASKED = 0.5  # seconds after which it gives up sooner, if no call has asked
+_A_DAY = 86400  # sockets refuse much longer timeouts
+_SILENT_TICK = 0.003
 _REST = 0.05  # between two probes that pass
 _TICKS = 10  # looks at a probe in one window
 _TIMER_SLACK = 0.0015  # an idle loop wakes this late
@@ -33,7 +38,7 @@ class Probe:
 
     def __init__(self, runtime: Runtime, pool: Any, absent_key: bytes, window: float) -> None:
         self._runtime, self._pool, self._absent_key = runtime, pool, absent_key
-        self.window = window
+        self.window, self.linger = window, _LINGER * window
         self.steps = 0
 
     async def await_resolver(self) -> None:
@@ -71,7 +76,7 @@ class Probe:
 
     async def _send(self, pool: Any, *command: str | bytes) -> None:
         # A thread's sockets must give up by themselves. A task's would do so on a busy loop.
-        timeout = self.window + _LINGER if self._runtime.blocking else None
+        timeout = min(self.window + self.linger, _A_DAY) if self._runtime.blocking else None
         settings = {
             **pool.connection_kwargs,
             "retry": None,
@@ -103,42 +108,28 @@ class Monitor:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._loop = BackgroundLoop(runtime)
-        self._listeners: dict[Future[Exception | None], bool] = {}  # whether good news counts
-        self._silence: Exception | None = None  # while a probe is overdue
-        self._was_asked = False
+        self._listeners: _Listeners = {}
         self.has_failed = False  # at the latest probe
         self.passes = 0
         self.answered_at = self.late_answer_at = -math.inf  # of any call, and of a late one
 
     def listen(
-        self,
-        verdict: Future[Exception | None],
-        probe: Callable[[], Probe],
-        *,
-        only_failure: bool,
+        self, verdict: Future[Exception | None], probe: Callable[[], Probe], *, only_failure: bool
     ) -> None:
         """Settle `verdict` with the next probe's error, or None."""
         self._listeners[verdict] = not only_failure
-        self._was_asked = True
-        self._loop.ensure(self._is_needed, lambda: self._round(probe()))
-        if silence := self._silence:
-            self._runtime.settle(verdict, silence)
-
-    def note_answer(self) -> None:
-        self.answered_at, self.has_failed, self._silence = time.monotonic(), False, None
+        self._loop.ensure(lambda: self._listeners, lambda: self._round(probe()))
 
     def forget(self, verdict: Future[Exception | None]) -> None:
         self._listeners.pop(verdict, None)
 
-    def _is_needed(self) -> bool:
-        if not (is_needed := bool(self._listeners or (self._silence and self._was_asked))):
-            self._silence = None  # nobody keeps it up to date any more
-        return is_needed
+    def note_answer(self) -> None:
+        self.answered_at, self.has_failed = time.monotonic(), False
 
-    def _report(self, error: Exception | None) -> None:
+    def _report(self, error: Exception | None, listeners: _Listeners) -> None:
         self.has_failed = error is not None
         self.passes += error is None
-        for verdict, wants_good_news in self._listeners.copy().items():
+        for verdict, wants_good_news in listeners.items():
             if error is not None or wants_good_news:
                 self.forget(verdict)
                 self._runtime.settle(verdict, error)
@@ -147,25 +138,17 @@ class Monitor:
         await probe.await_resolver()
         began, visit = time.monotonic(), self._runtime.start(probe.run())
         try:
-            if not await self._keeps_moving(probe, visit) and self.answered_at < began:
-                self._was_asked = False
-                self._silence = no_answer(probe.window)
-                self._report(self._silence)
-                await self._runtime.wait([visit], _LINGER)
-                if not visit.done() or isinstance(visit.result(), _errors.TIMEOUTS):
+            while not await self._keeps_moving(probe, visit) and self.answered_at < began:
+                if not await self._report_silence(probe, visit):
                     return
-        except BaseException:
-            self._silence = None
-            raise
         finally:
             self._runtime.cancel(visit)
-        self._silence = None
         error = visit.result() if visit.done() else None
         # A probe that finds no room for its connection says nothing against those in use.
         is_serving = self.answered_at > time.monotonic() - probe.window
         if error and _errors.is_unanswered(error) and (is_serving or _errors.is_pool_full(error)):
             error = None
-        self._report(error)
+        self._report(error, self._listeners.copy())
         if self._listeners and not self.has_failed:
             await self._runtime.sleep(_REST)
 
@@ -177,13 +160,30 @@ class Monitor:
                 steps, since, delays = probe.steps, time.monotonic(), list[float]()
                 window = probe.window if steps else max(probe.window, _CONNECTING)
                 wake_ups = _TASK_WAKE_UPS if steps and not self._runtime.blocking else _WAKE_UPS
-            elif time.monotonic() - since - max(delays) >= window + wake_ups * sum(delays) / len(
-                delays
-            ):
-                return False
+            else:
+                allowance = max(delays) + wake_ups * sum(delays) / len(delays)
+                if time.monotonic() - since >= window + allowance:
+                    return False
             due = time.monotonic() + tick + _TIMER_SLACK
             await self._runtime.wait([visit], tick)
             delays.append(max(time.monotonic() - due, 0))
+        return True
+
+    async def _report_silence(self, probe: Probe, visit: Future[Any]) -> bool:
+        """Answer those who ask while the probe is overdue. Return whether it has moved on.
+
+        Each waits one tick first, so that a burst does not overtake the news of a recovery.
+        """
+        steps, began = probe.steps, time.monotonic()
+        asked_at, waiting = began, self._listeners.copy()
+        while probe.steps == steps and not visit.done():
+            now = time.monotonic()
+            if self.answered_at > began or now - asked_at > _UNASKED or now - began > probe.linger:
+                return False
+            self._report(no_answer(probe.window), waiting)
+            if waiting := self._listeners.copy():
+                asked_at = now
+            await self._runtime.wait([visit], _SILENT_TICK)
         return True
 
 

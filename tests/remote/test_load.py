@@ -156,8 +156,7 @@ def test_a_burst_after_an_outage_is_limited(own_site, failing):
     with failing(own_site.server):
         assert own_site.run(limiter.allow("bo"))
         assert limiter.degraded
-    if failing is paused:  # until the probe that was waiting has read its reply
-        eventually(lambda: own_site.run(limiter.peek("bo")).remaining)
+    own_site.plain.ping()
     assert burst(own_site, limiter, 500) == 100
 
 
