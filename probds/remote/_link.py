@@ -158,8 +158,7 @@ class Link:
                     raise
             else:
                 queue.served_at = time.monotonic()
-                if queue.turns:
-                    queue.pass_turn()
+                queue.pass_turn()
                 return reply
             await queue.wait()
 

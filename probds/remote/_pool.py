@@ -21,11 +21,11 @@ class PoolQueue:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self.turns: OrderedDict[Future[None], None] = OrderedDict()
+        self._turns: OrderedDict[Future[None], None] = OrderedDict()
         self.served_at = self._used_at = -math.inf
 
     def was_in_use(self, since: float) -> bool:
-        return bool(self.turns) or self._used_at >= since
+        return bool(self._turns) or self._used_at >= since
 
     def is_worth_joining(self, error: Exception, since: float) -> bool:
         return (
@@ -35,15 +35,16 @@ class PoolQueue:
     async def wait(self) -> None:
         """Until a call ends. The longer the queue, the less often each looks by itself."""
         turn = self._runtime.future()
-        pause = _RECHECK * (1 + len(self.turns) / 20) * random.uniform(0.5, 1)
+        pause = _RECHECK * (1 + len(self._turns) / 20) * random.uniform(0.5, 1)
         try:
-            self.turns[turn] = None
+            self._turns[turn] = None
             await self._runtime.wait([turn], pause)
         finally:
             self._used_at = time.monotonic()
-            self.turns.pop(turn, None)
+            self._turns.pop(turn, None)
 
     def pass_turn(self) -> None:
-        self._used_at = time.monotonic() if self.turns else self._used_at
-        with contextlib.suppress(KeyError):
-            self._runtime.settle(self.turns.popitem(last=False)[0])
+        if self._turns:
+            self._used_at = time.monotonic()
+            with contextlib.suppress(KeyError):  # another thread took the last
+                self._runtime.settle(self._turns.popitem(last=False)[0])
