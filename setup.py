@@ -1,4 +1,4 @@
-"""Compiles _ext/*.pyx into probds/_native/. All other settings are in pyproject.toml.
+"""Compiles every .pyx under _ext/ into probds/_native/. All other settings are in pyproject.toml.
 
 PROBDS_CHECKED=1 builds with bounds checks, assertions and signatures that stubtest can read.
 """
@@ -14,6 +14,7 @@ from setuptools import Extension, setup
 CHECKED = os.environ.get("PROBDS_CHECKED") == "1"
 SOURCES = Path("_ext")
 BUILD = Path("build", "checked" if CHECKED else "release")
+STAGED = BUILD / "probds" / "_native"
 
 DIRECTIVES = {
     "language_level": 3,
@@ -36,31 +37,39 @@ OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
 FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, "-Wno-sign-compare"]
 
 
-def staged_kernels() -> list[Path]:
-    """Copy the sources into a package-shaped tree, which is where `cimport` looks for them."""
-    package = BUILD / "probds" / "_native"
-    shutil.copytree(SOURCES, package, dirs_exist_ok=True)
-    for directory in (package, package.parent):
+def stage_sources() -> None:
+    """Copy the folders' files into one package, which is where `cimport` and `#include` look."""
+    sources: dict[str, Path] = {}
+    for source in SOURCES.rglob("*.*"):
+        if sources.setdefault(source.name, source) != source:
+            raise SystemExit(f"{source} and {sources[source.name]} need different names")
+    STAGED.mkdir(parents=True, exist_ok=True)
+    for staged in STAGED.iterdir():
+        if staged.suffix != ".c" and staged.name not in sources:
+            staged.unlink()
+    for source in sources.values():
+        shutil.copy2(source, STAGED)
+    for directory in (STAGED, STAGED.parent):
         (directory / "__init__.py").touch()
-    return [package / source.name for source in sorted(SOURCES.glob("*.pyx"))]
 
 
+stage_sources()
 extensions = [
     Extension(
         f"probds._native.{source.stem}",
         [source.as_posix()],
         extra_compile_args=FLAGS,
-        depends=[header.as_posix() for header in sorted(SOURCES.glob("*.h"))],
+        depends=[header.as_posix() for header in sorted(STAGED.glob("*.h"))],
         undef_macros=["NDEBUG"] if CHECKED else [],
     )
-    for source in staged_kernels()
+    for source in sorted(STAGED.glob("*.pyx"))
 ]
 
 kernels = cythonize(extensions, include_path=[str(BUILD)], compiler_directives=DIRECTIVES)
 loader = Extension(
     "probds._native._loader",
-    [(SOURCES / "module_loader.c").as_posix()],
-    depends=[(SOURCES / "module_api.h").as_posix()],
+    [(STAGED / "module_loader.c").as_posix()],
+    depends=[(STAGED / "module_api.h").as_posix()],
     libraries=["dl"] if sys.platform == "linux" else [],
 )
 for extension in (*kernels, loader):
