@@ -60,7 +60,7 @@ oldest:
 
 # atheris brings ASan's and libFuzzer's runtimes, which need clang's instrumentation.
 FUZZ_SECONDS ?= 600
-TARGETS ?= saved hll chunks resp directory commands
+TARGETS ?= $$($(BIN)/python -c "import fuzz; print(*fuzz.TARGETS)")
 CORPUS ?= build/fuzz/corpus
 FUZZED := build/fuzz/tree
 # Cython adds 0 to a null pointer in calls without arguments, so that check only reports.

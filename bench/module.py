@@ -23,7 +23,7 @@ import hiredis
 
 from bench.harness import print_header, print_row
 from bench.server import requests_per_second
-from tests.module.harness import FLAVOURS, Client, module_server, wait_for_child
+from tests.redis.harness import FLAVOURS, Client, module_server, wait_for_child
 
 DEPTH = 32
 

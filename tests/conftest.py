@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from probds._native import runtime, skiplist
 from tests.servers import RealServer
 
 settings.register_profile(
@@ -25,3 +26,24 @@ def real(real_server):
     with real_server.client() as client:
         client.flushall()
         yield client
+
+
+@pytest.fixture(params=runtime.VECTOR_PATHS)
+def vector_path(request):
+    runtime.use_vector_path(request.param)
+    yield request.param
+    runtime.use_vector_path(runtime.VECTOR_PATHS[-1])
+
+
+@pytest.fixture
+def small_leaves():
+    skiplist.use_leaf_capacity(4)
+    yield
+    skiplist.use_leaf_capacity()
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    runtime.use_threads(request.param)
+    yield request.param
+    runtime.use_threads()

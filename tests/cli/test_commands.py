@@ -8,7 +8,7 @@ import pytest
 
 import probds
 from tests.cli.conftest import COMMAND, output, run
-from tests.objects.samples import SAMPLES
+from tests.structures.samples import SAMPLES
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and terminals")
 

@@ -11,7 +11,7 @@ import pytest
 
 from probds.hosts.server import Server
 from tests.cluster import RealCluster
-from tests.module.harness import loading
+from tests.redis.harness import loading
 from tests.remote.network import Network
 from tests.remote.sites import Clients, Site, Style
 from tests.servers import RealServer

@@ -22,7 +22,7 @@ from probds.remote import (
     push,
 )
 from tests.cluster import RealCluster
-from tests.module.harness import loading
+from tests.redis.harness import loading
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 
 

@@ -12,7 +12,7 @@ from probds import GCRALimiter, SlidingWindowLimiter
 from probds.hosts.server import Server
 from probds.remote import RedisLimiter
 from probds.remote._link import Script
-from tests.module.harness import HOSTS
+from tests.redis.harness import HOSTS
 from tests.remote.sites import Site, Style
 
 flavours = pytest.mark.parametrize("flavour", ["redis", "redis7", "valkey"])

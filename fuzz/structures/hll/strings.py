@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from fuzz import keys, structures
+from fuzz import keys
+from fuzz.structures import checks
 from probds import FormatError, HyperLogLog
 from probds.commands import CommandError
 
@@ -40,7 +41,7 @@ def run(data: bytes) -> None:
         assert (sketch and sketch.registers) == sparse_registers(value[HEADER:])
     if sketch is not None:
         assert sketch.to_redis() == value
-        structures.check(sketch)
+        checks.check(sketch)
         assert HyperLogLog.from_redis(sketch.to_redis()) == sketch
 
     db = keys.new_engine()

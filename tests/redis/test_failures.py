@@ -6,8 +6,8 @@ import pytest
 import redis
 
 from probds.commands import CommandTable, Engine
-from tests.module import probe_module
-from tests.module.harness import Client, module_server, wait_for_child
+from tests.redis import probe_module
+from tests.redis.harness import Client, module_server, wait_for_child
 
 
 @pytest.mark.parametrize(

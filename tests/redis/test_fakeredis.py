@@ -12,8 +12,8 @@ from probds.commands import Engine
 from probds.hosts.fakeredis import mount
 from tests.conformance import cases
 from tests.conformance.replay import is_bulk, unpack
-from tests.module import probe_module
-from tests.module.harness import EXAMPLES
+from tests.redis import probe_module
+from tests.redis.harness import EXAMPLES
 
 
 @pytest.fixture

@@ -5,7 +5,8 @@ A chunk starts with a signed byte: how far its cursor is from the right one.
 
 from collections.abc import Iterator
 
-from fuzz import CUT, keys, structures
+from fuzz import CUT, keys
+from fuzz.structures import checks
 from probds import BloomFilter, FormatError, ScalableBloomFilter
 from probds.commands import OK
 
@@ -29,7 +30,7 @@ def run(data: bytes) -> None:
         assert replies[0] == OK
         if all(reply == OK for reply in replies):
             assert keys.dump(db)[b"b"].data == bloom.to_bytes()
-        structures.check(bloom)
+        checks.check(bloom)
     for request in REQUESTS:
         keys.attempt(db, request.encode().split())
         if request.startswith(("BF.MADD", "BF.REBUILD")):

@@ -3,11 +3,12 @@
 import io
 from collections.abc import Iterator
 
-from fuzz import CUT, keys, structures
+from fuzz import CUT, keys
+from fuzz.structures import checks
 from probds import FormatError, storage
 from probds.commands.modules.bloom import BLOOM
 from probds.commands.modules.topk import TOP
-from tests.objects.samples import SAMPLES
+from tests.structures.samples import SAMPLES
 
 REQUESTS = {
     BLOOM: ["BF.INFO key", "BF.MADD key x y", "BF.SCANDUMP key 0", "BF.REBUILD key none"],
@@ -31,7 +32,7 @@ def run(data: bytes) -> None:
         structure = kind.from_bytes(saved)
     except FormatError:
         return
-    structures.check(structure)
+    checks.check(structure)
     for value_type, requests in REQUESTS.items():
         try:
             value = value_type.load(saved)

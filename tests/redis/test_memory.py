@@ -3,7 +3,7 @@
 import pytest
 import redis
 
-from tests.module.harness import eventually
+from tests.redis.harness import eventually
 
 MB = 1 << 20
 FILTER_OF_1_MB = (0.01, 760_000)

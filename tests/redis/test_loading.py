@@ -18,7 +18,7 @@ import probds
 from probds import BloomFilter
 from probds.cli.module_args import module_args as command
 from probds.hosts.redis import module_args
-from tests.module.harness import EXAMPLES, HERE, Client, loading, module_server, wait_for_child
+from tests.redis.harness import EXAMPLES, HERE, Client, loading, module_server, wait_for_child
 from tests.servers import RealServer
 
 PACKAGE = Path(probds.__file__).parent

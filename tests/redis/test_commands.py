@@ -9,8 +9,8 @@ import redis
 from probds import remote
 from probds.commands import CommandError, CommandTable, Engine
 from tests.conformance.replay import Connection
-from tests.module import probe_module
-from tests.module.harness import Client, eventually, module_server
+from tests.redis import probe_module
+from tests.redis.harness import Client, eventually, module_server
 
 HOUR = 3_600_000
 

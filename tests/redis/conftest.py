@@ -1,6 +1,6 @@
 import pytest
 
-from tests.module.harness import HOSTS, Client, eventually, module_server
+from tests.redis.harness import HOSTS, Client, eventually, module_server
 
 
 @pytest.fixture(scope="session", params=HOSTS)

@@ -10,8 +10,8 @@ import redis
 from redis.crc import key_slot
 
 from tests.cluster import RealCluster
-from tests.module.harness import Client, eventually, loading
-from tests.module.workload import HOUR
+from tests.redis.harness import Client, eventually, loading
+from tests.redis.workload import HOUR
 
 TAGS = [f"{{user{n}}}" for n in range(12)]
 LIMIT = 10**9

@@ -8,8 +8,8 @@ import pytest
 
 from probds import GeoIndex, SortedSet
 from probds._native import memory
-from tests.objects.samples import SAMPLES
-from tests.safety.workouts import WORKOUTS
+from tests.structures.samples import SAMPLES
+from tests.structures.workouts import WORKOUTS
 
 # One leaked block a cycle of any one kind would show at the default.
 CYCLES = int(os.environ.get("PROBDS_LEAK_CYCLES", 22_000))

@@ -7,8 +7,8 @@ import time
 import pytest
 import redis
 
-from tests.module.harness import HERE, Client, eventually, module_server, wait_for_child
-from tests.module.workload import HOUR, write_everything
+from tests.redis.harness import HERE, Client, eventually, module_server, wait_for_child
+from tests.redis.workload import HOUR, write_everything
 
 KEPT = HERE / "encoding-900"
 """Written by probds 0.1.0 in Redis 7.0, whose files every later server reads. Never replace it."""

@@ -13,7 +13,7 @@ import pytest
 
 import probds
 from probds import BloomFilter, HyperLogLog, SortedSet
-from tests.objects.samples import SAMPLES
+from tests.structures.samples import SAMPLES
 
 COPIERS = {
     "method": lambda structure: structure.copy(),

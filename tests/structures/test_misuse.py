@@ -11,7 +11,7 @@ import pytest
 
 from probds import GCRALimiter, HyperLogLog, SlidingWindowLimiter, SortedSet, TopK
 from probds._native import batch, column, geo, lines, memory
-from tests.safety.workouts import NUMBERS, WORDS, WORKOUTS
+from tests.structures.workouts import NUMBERS, WORDS, WORKOUTS
 
 workouts = pytest.mark.parametrize("name", WORKOUTS)
 ARGUMENTS = [
