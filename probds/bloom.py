@@ -43,8 +43,11 @@ def _checked_rate(error_rate: float, layout: str) -> float:
 
 class _Bloom(Filter, Stored):
     __slots__ = ("__weakref__",)
-    _is_mappable = True
     _grows: ClassVar[bool]
+
+    @property
+    def needs_rebuild(self) -> bool:
+        raise NotImplementedError
 
     def _start(self, capacity: int, error_rate: float, growth: int, layout: str) -> Self:
         if layout not in ("blocked", "redis"):
@@ -169,8 +172,15 @@ class _Bloom(Filter, Stored):
     def _settings(self) -> tuple[Any, ...]:
         return self._grows and self._growth, self.capacity, self.error_rate
 
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + self.nbytes
+    def _describe(self) -> dict[str, object]:
+        return {
+            "count": self.count(),
+            "capacity": self.capacity,
+            "error rate": f"{self.error_rate:g} (now {self.estimated_error_rate:.2g})",
+            "layout": self.layout,
+            "layers": len(self._layers()),
+            "needs rebuild": "yes" if self.needs_rebuild else "no",
+        }
 
     def __repr__(self) -> str:
         return (
@@ -206,7 +216,14 @@ class _Bloom(Filter, Stored):
 
 
 @direct_calls
-class BloomFilter(_Bloom, kind=2):
+class BloomFilter(
+    _Bloom,
+    kind=2,
+    plural="BloomFilters of fixed size",
+    merges=True,
+    redis_type="bloom",
+    mappable=True,
+):
     """A Bloom filter of fixed size.
 
     An added item is always found. Up to `capacity` items, an absent one is found with probability
@@ -287,7 +304,7 @@ class BloomFilter(_Bloom, kind=2):
 
 
 @direct_calls
-class ScalableBloomFilter(_Bloom, kind=3):
+class ScalableBloomFilter(_Bloom, kind=3, redis_type="bloom", mappable=True):
     """A Bloom filter that adds a layer, `growth` times as large, whenever it is full.
 
     An added item is always found. At every size, an absent one is found with probability at most

@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from probds._native.arguments import whole
-from probds.bloom import BloomFilter
-from probds.hyperloglog import HyperLogLog
+from probds.storage import Stored, plurals_with
 
 try:
     from dask.delayed import Delayed, delayed
@@ -16,7 +15,7 @@ except ModuleNotFoundError:
 
 __all__ = ["sketch"]
 
-SketchT = TypeVar("SketchT", HyperLogLog, BloomFilter)
+SketchT = TypeVar("SketchT", bound=Stored)
 
 
 def sketch(
@@ -27,9 +26,10 @@ def sketch(
         visitors = sketch(frame["user_id"], HyperLogLog)
         seen = sketch(urls, functools.partial(BloomFilter, 10**9, 0.01))
 
-    `items` is a bag, an array of any shape, or a dataframe's column or index. `make` runs on the
-    workers, so an empty filter never travels. A merge holds `split_every` sketches at once: lower
-    it for big filters. Other keywords go to Dask's `compute`.
+    `items` is a bag, an array of any shape, or a dataframe's column or index. `make` returns any
+    structure that merges, and runs on the workers, so an empty filter never travels. A TopK's
+    counts are within its `max_error`, as after any merge. A merge holds `split_every` sketches at
+    once: lower it for big filters. Other keywords go to Dask's `compute`.
     """
     fan_in = whole(split_every, "split_every", 2, 2**31)
     if not callable(make):
@@ -37,10 +37,8 @@ def sketch(
             "make must be a function that returns an empty sketch, such as HyperLogLog or "
             f"lambda: BloomFilter(1000), not a {type(make).__name__}"
         )
-    if not isinstance(empty := make(), HyperLogLog | BloomFilter):
-        raise TypeError(
-            f"only a HyperLogLog or a BloomFilter of fixed size can be merged, not {empty!r}"
-        )
+    if not (isinstance(empty := make(), Stored) and empty._merges):
+        raise TypeError(f"only {plurals_with('_merges')} can be merged, not {empty!r}")
     del empty
     level = [delayed(_fill)(make, part) for part in _partitions(items)]
     while len(level) > 1:
@@ -58,13 +56,13 @@ def _partitions(items: Any) -> list[Delayed]:
     return list(getattr(parts, "flat", parts))  # an array's blocks come as an array
 
 
-def _fill(make: Callable[[], SketchT], part: Any) -> SketchT:
+def _fill(make: Callable[[], Any], part: Any) -> Any:
     filled = make()
     filled.update(part.ravel() if getattr(part, "ndim", 1) != 1 else part)
     return filled
 
 
-def _merge(first: SketchT, *others: SketchT) -> SketchT:
+def _merge(first: Any, *others: Any) -> Any:
     merged = first.copy()  # Dask may hand the same inputs to a retry
     merged.merge(*others)
     return merged

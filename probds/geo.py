@@ -24,7 +24,7 @@ __all__ = ["GeoIndex", "Hit", "Hits"]
 
 
 @direct_calls
-class GeoIndex(Searcher, Stored, kind=5):
+class GeoIndex(Searcher, Stored, kind=5, plural="GeoIndexes", redis_type="zset"):
     """Members at positions on the Earth, kept as a sorted set of Redis's 52-bit geohash scores.
 
     A position moves by under half a metre when it is stored. Latitudes reach ±85.05112878, though
@@ -112,8 +112,18 @@ class GeoIndex(Searcher, Stored, kind=5):
             return NotImplemented
         return self.sorted_set == other.sorted_set
 
+    def _describe(self) -> dict[str, object]:
+        return self.sorted_set._describe()
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {len(self)} members>"
+
+    def _to_zset(self) -> SortedSet:
+        return self.sorted_set
+
+    @classmethod
+    def _from_zset(cls, members: SortedSet) -> Self:
+        return cls(members)
 
     def _dump(self) -> Sequence[Section]:
         return self.sorted_set._dump()

@@ -24,7 +24,7 @@ _SETTINGS = struct.Struct("<B?")  # precision, is sparse
 
 
 @direct_calls
-class HyperLogLog(Sketch, Stored, kind=1):
+class HyperLogLog(Sketch, Stored, kind=1, merges=True, redis_type="hll"):
     """An estimate of how many distinct items were added.
 
     The standard error is 1.04 / sqrt(2 ** precision): 0.81% in 16 KiB at the default, where the
@@ -98,8 +98,13 @@ class HyperLogLog(Sketch, Stored, kind=1):
             return NotImplemented
         return self.registers == other.registers
 
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + self.nbytes
+    def _describe(self) -> dict[str, object]:
+        return {
+            "count": self.count(),
+            "95% bounds": "{} to {}".format(*self.bounds()),
+            "precision": self.precision,
+            "form": "sparse" if self.is_sparse else "dense",
+        }
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} precision={self.precision} count={self._copy().count()}>"

@@ -60,12 +60,12 @@ class _Limiter(Limiter, Waiting, Stored):
         same_rules = (self._is_gcra, self._rates) == (other._is_gcra, other._rates)
         return same_rules and self._export()[1] == other._export()[1]
 
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + self.nbytes
+    def _describe(self) -> dict[str, object]:
+        rates = "; ".join(f"{limit}/{window:g}s" for limit, window in self.rates)
+        return {"rates": rates, "keys": self.key_count}
 
     def __repr__(self) -> str:
-        rates = "; ".join(f"{limit}/{window:g}s" for limit, window in self.rates)
-        return f"<{type(self).__name__} {rates} keys={self.key_count}>"
+        return "<{} {rates} keys={keys}>".format(type(self).__name__, **self._describe())
 
     def _dump(self) -> Sequence[Section]:
         now, states = self._export()

@@ -103,7 +103,7 @@ class _Values(ValuesView[float]):
 
 
 @direct_calls
-class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
+class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4, redis_type="zset"):
     """A mapping of member to score, ordered by score and then by the member's bytes.
 
     Scores are doubles, so an int past 2**53 is rounded, as in Redis. NaN is refused. Changing the
@@ -361,12 +361,19 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4):
             return False
         return len(pairs) == len(self) and all(self.get(member) == score for member, score in pairs)
 
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + self.nbytes
+    def _describe(self) -> dict[str, object]:
+        return {"members": len(self)}
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{member!r}: {score!r}" for member, score in self.range(0, 10))
         return f"{type(self).__name__}({{{shown}{', ...' if len(self) > 10 else ''}}})"
+
+    def _to_zset(self) -> SortedSet:
+        return self
+
+    @classmethod
+    def _from_zset(cls, members: SortedSet) -> SortedSet:
+        return members
 
     def _dump(self) -> Sequence[Section]:
         return self._export()

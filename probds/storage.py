@@ -34,7 +34,8 @@ _MAX_SECTIONS = 1 << 13
 _LARGE = 4096  # a section of this size is aligned
 _CHUNK = 1 << 20
 
-_classes: dict[int, type[Stored]] = {}
+STRUCTURES: dict[int, type[Stored]] = {}
+"""Every structure's class, by its kind."""
 
 
 class FormatError(ValueError):
@@ -42,17 +43,47 @@ class FormatError(ValueError):
 
 
 class Stored:
-    """Saving, loading, copying and pickling, for a class that has `_dump` and `_restore`."""
+    """A structure: it declares itself in its class statement, and has `_dump` and `_restore`.
+
+    That gives it saving, loading, copying and pickling. The command line, Dask, `remote`, the
+    fuzzers and the tests of every structure's promises all go by the declaration:
+
+    kind        its number in the saved format, for good
+    plural      what messages call such structures, if not the class's name and an s
+    merges      whether it has `merge(*others)`, so that parts of a job can be filled apart
+    redis_type  how `push` and `pull` carry it: "hll", "bloom" or "zset"; None if they cannot
+    mappable    whether `_restore` can use a mapped file's sections in place
+    """
 
     __slots__ = ()
     _kind: ClassVar[int]
-    _is_mappable: ClassVar[bool] = False
+    _plural: ClassVar[str]
+    _merges: ClassVar[bool]
+    _redis_type: ClassVar[str | None]
+    _is_mappable: ClassVar[bool]
     _own_slots: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(cls, kind: int | None = None) -> None:
+    if TYPE_CHECKING:
+
+        @property
+        def nbytes(self) -> int: ...
+
+    def __init_subclass__(
+        cls,
+        kind: int | None = None,
+        *,
+        plural: str | None = None,
+        merges: bool = False,
+        redis_type: str | None = None,
+        mappable: bool = False,
+    ) -> None:
         if kind is not None:
-            cls._kind = kind
-            _classes[kind] = cls
+            # Compared by name, because reloading a module declares its classes again.
+            if str(holder := STRUCTURES.get(kind, cls)) != str(cls):
+                raise TypeError(f"{cls.__name__} cannot have kind {kind}: {holder.__name__} has it")
+            STRUCTURES[kind] = cls
+            cls._kind, cls._plural, cls._merges = kind, plural or f"{cls.__name__}s", merges
+            cls._redis_type, cls._is_mappable = redis_type, mappable
         own = [base for base in cls.__mro__ if "__slots__" in vars(base)]
         cls._own_slots = tuple(
             name
@@ -60,6 +91,10 @@ class Stored:
             for name, slot in vars(base).items()
             if isinstance(slot, MemberDescriptorType) and name != "__weakref__"
         )
+
+    def _describe(self) -> dict[str, object]:
+        """What `probds info` prints, between the kind and the memory."""
+        raise NotImplementedError
 
     def _dump(self) -> Sequence[Section]:
         raise NotImplementedError
@@ -86,7 +121,7 @@ class Stored:
     def _from_sections(cls, kind: int, sections: Sequence[Section]) -> Self:
         if kind != cls._kind:
             raise FormatError(
-                f"the data holds a {_classes[kind].__name__}, not a {cls.__name__}; "
+                f"the data holds a {STRUCTURES[kind].__name__}, not a {cls.__name__}; "
                 "probds.load opens any kind"
             )
         try:
@@ -110,6 +145,9 @@ class Stored:
         if self._own_slots or hasattr(self, "__dict__"):
             _set_attributes(twin, _attributes(self))
         return twin
+
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
 
     def __copy__(self) -> Self:
         return self.copy()
@@ -157,9 +195,15 @@ def load(path: FilePath, *, mmap: bool = False) -> Any:
             else:
                 data = stream.read()
                 kind, sections = _read(io.BytesIO(data), len(data))
-            return _classes[kind]._from_sections(kind, sections)
+            return STRUCTURES[kind]._from_sections(kind, sections)
         except FormatError as error:
             raise FormatError(f"{os.fspath(path)}: {error}") from error.__cause__
+
+
+def plurals_with(trait: str) -> str:
+    """List for a message the structures that declare a trait, as in "HyperLogLogs and TopKs"."""
+    *most, last = (cls._plural for _, cls in sorted(STRUCTURES.items()) if getattr(cls, trait))
+    return f"{', '.join(most)} and {last}"
 
 
 def holds_other_data(path: FilePath) -> bool:
@@ -273,7 +317,7 @@ def _read_header(stream: io.BufferedIOBase) -> tuple[int, tuple[int, ...]]:
     checksum = stream.read(_CHECKSUM.size)
     if len(sizes) != 8 * count or checksum != _CHECKSUM.pack(zlib.crc32(start + sizes)):
         raise FormatError("the header is damaged or cut short")
-    if kind not in _classes or not version:
+    if kind not in STRUCTURES or not version:
         raise FormatError(f"the data is of the unknown kind {kind}; upgrade probds to open it")
     return kind, struct.unpack(f"<{count}Q", sizes)
 
@@ -287,7 +331,7 @@ def _read(stream: io.BufferedIOBase, size: int, mapped: bool = False) -> tuple[i
         problem = "is cut short" if size < expected else "has extra bytes at its end"
         raise FormatError(f"the data {problem}: {size:,} bytes instead of {expected:,}")
     mapping = None
-    if mapped and _classes[kind]._is_mappable:
+    if mapped and STRUCTURES[kind]._is_mappable:
         import mmap
 
         mapping = memoryview(mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ))

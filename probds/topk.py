@@ -33,7 +33,7 @@ _PARSERS: list[Callable[[bytes], Member]] = [bytes, bytes.decode, int]
 
 
 @direct_calls
-class TopK(Counters, Stored, kind=8):
+class TopK(Counters, Stored, kind=8, merges=True):
     """The k most frequent items, and their counts.
 
     Counts are exact until there are more distinct items than `counters`, by default 32 k and at
@@ -131,8 +131,9 @@ class TopK(Counters, Stored, kind=8):
     def __eq__(self, other: object) -> bool:
         return self._state() == other._state() if isinstance(other, TopK) else NotImplemented
 
-    def __sizeof__(self) -> int:
-        return object.__sizeof__(self) + self.nbytes
+    def _describe(self) -> dict[str, object]:
+        top = ", ".join(f"{item!r} ({count})" for item, count in self.top(5))
+        return {"total": self.total, "max error": self.max_error, "top": top}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} k={self.k} total={self.total}>"

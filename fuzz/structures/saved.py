@@ -27,7 +27,7 @@ def run(data: bytes) -> None:
     if not data:
         return
     saved = sealed(data[0], data[1:].split(CUT)) if data[0] else data[1:]
-    kind = storage._classes.get(int.from_bytes(saved[10:12], "little"), storage._classes[1])
+    kind = storage.STRUCTURES.get(int.from_bytes(saved[10:12], "little"), storage.STRUCTURES[1])
     try:
         structure = kind.from_bytes(saved)
     except FormatError:

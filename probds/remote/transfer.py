@@ -9,14 +9,13 @@ a sorted set in one command, and a filter until two readings agree.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Any, TypeAlias, TypeVar, overload
 
 from probds._native.items import item_bytes
 from probds._scandump import read_header
 from probds.bloom import BloomFilter, ScalableBloomFilter
-from probds.geo import GeoIndex
 from probds.hyperloglog import HyperLogLog
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
@@ -24,9 +23,10 @@ from probds.remote._keys import key_bytes, unique_sibling
 from probds.remote._link import Argument, Command, Link, Watch
 from probds.remote._runtime import AsyncClient, Client, Steps, SyncClient
 from probds.sortedset import SortedSet
+from probds.storage import STRUCTURES, Stored, plurals_with
 
 Filter: TypeAlias = BloomFilter | ScalableBloomFilter
-Structure: TypeAlias = HyperLogLog | Filter | SortedSet | GeoIndex
+Structure: TypeAlias = Stored
 StructureT = TypeVar("StructureT", bound=Structure)
 _Chunks: TypeAlias = list[tuple[int, bytes]]
 
@@ -34,8 +34,6 @@ _CHUNK_BYTES = 1 << 20
 _CHUNK_MEMBERS = 2000
 _STAGING_MS = 60_000  # from the latest chunk
 _READS = 3  # of a key that is being written to
-_KINDS = HyperLogLog, BloomFilter, ScalableBloomFilter, SortedSet, GeoIndex
-_KIND_NAMES = "a HyperLogLog, a Bloom filter, a SortedSet or a GeoIndex"
 
 
 @overload
@@ -71,20 +69,16 @@ def push(
     """
     link, target = Link(client), key_bytes(key, "key")
     ttl_ms = None if ttl is None else milliseconds(seconds(ttl, "ttl"))
-    if not isinstance(structure, _KINDS):
+    if not (isinstance(structure, Stored) and structure._redis_type):
         raise TypeError(
-            f"only {_KIND_NAMES} has a Redis type, not {type(structure).__name__}; "
-            "store its to_bytes() with SET"
+            f"only {plurals_with('_redis_type')} have a Redis type, "
+            f"not {type(structure).__name__}; store its to_bytes() with SET"
         )
-    if isinstance(structure, HyperLogLog):
-        send = _merge_sketch if merge else _push_sketch
-        return link.runtime.drive(send(link, target, structure.to_redis(), ttl_ms))
-    if merge:
+    if merge and structure._redis_type != "hll":
         raise TypeError("only a HyperLogLog can be merged by a push; pull, combine and push")
-    if isinstance(structure, Filter):
-        return link.runtime.drive(_push_filter(link, target, structure.to_redis(), ttl_ms))
-    members = structure.sorted_set if isinstance(structure, GeoIndex) else structure
-    return link.runtime.drive(_push_members(link, target, members, ttl_ms))
+    export, send = _PUSHES[structure._redis_type]
+    value = getattr(structure, export)()
+    return link.runtime.drive((_merge_sketch if merge else send)(link, target, value, ttl_ms))
 
 
 @overload
@@ -102,8 +96,8 @@ def pull(client: Client, key: str | bytes, kind: type[Any] | None = None) -> Any
     to get one. Members are bytes, or str if the client has `decode_responses`.
     """
     link = Link(client)
-    if kind is not None and kind not in _KINDS:
-        raise TypeError(f"kind must be the class of {_KIND_NAMES}, not {kind!r}")
+    if kind is not None and not (kind in STRUCTURES.values() and kind._redis_type):
+        raise TypeError(f"kind must be the class of {plurals_with('_redis_type')}, not {kind!r}")
     return link.runtime.drive(_pull(link, key, kind))
 
 
@@ -210,7 +204,15 @@ def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Argument]]
         yield chunk
 
 
-async def _pull(link: Link, name: str | bytes, kind: type[Structure] | None) -> Structure:
+_PUSHES: dict[str, tuple[str, Callable[..., Steps[None]]]] = {
+    "hll": ("to_redis", _push_sketch),
+    "bloom": ("to_redis", _push_filter),
+    "zset": ("_to_zset", _push_members),
+}
+"""For each `redis_type`: the structure's method that gives the value, and what sends that."""
+
+
+async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Structure:
     key = key_bytes(name, "key")
     found: Structure | None = None
     stored = (await link.call("TYPE", key)).decode()
@@ -219,8 +221,8 @@ async def _pull(link: Link, name: str | bytes, kind: type[Structure] | None) -> 
         found = None if value is None else HyperLogLog.from_redis(value)
     elif stored == "zset":
         found = await _pull_members(link, key)
-        if found is not None and kind is GeoIndex:
-            found = GeoIndex(found)
+        if found is not None and kind is not None and kind._redis_type == "zset":
+            found = kind._from_zset(found)
     elif stored != "none":
         found = await _pull_filter(link, key, stored)
     if found is None:
@@ -256,7 +258,8 @@ def _pairs(link: Link, reply: list[Any]) -> list[tuple[bytes | str, float]]:
 
 async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
     if stored in ("list", "set", "hash", "stream"):
-        raise TypeError(f"key {key!r} holds a {stored}; only {_KIND_NAMES} can be pulled")
+        pullable = plurals_with("_redis_type")
+        raise TypeError(f"key {key!r} holds a {stored}; only {pullable} can be pulled")
     earlier: _Chunks = []
     for _ in range(_READS):
         if link.can_watch:
