@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from probds._native.arguments import number
 from probds._native.hll import Sketch
-from probds._native.runtime import direct_calls
+from probds._native.locks import direct_calls
 from probds.storage import FormatError, Section, Stored
 
 if TYPE_CHECKING:

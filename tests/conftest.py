@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from probds._native import runtime, skiplist
+from probds._native import locks, skiplist
 from tests.servers import RealServer
 
 settings.register_profile(
@@ -28,11 +28,11 @@ def real(real_server):
         yield client
 
 
-@pytest.fixture(params=runtime.VECTOR_PATHS)
+@pytest.fixture(params=locks.VECTOR_PATHS)
 def vector_path(request):
-    runtime.use_vector_path(request.param)
+    locks.use_vector_path(request.param)
     yield request.param
-    runtime.use_vector_path(runtime.VECTOR_PATHS[-1])
+    locks.use_vector_path(locks.VECTOR_PATHS[-1])
 
 
 @pytest.fixture
@@ -44,6 +44,6 @@ def small_leaves():
 
 @pytest.fixture(params=[1, 3])
 def threads(request):
-    runtime.use_threads(request.param)
+    locks.use_threads(request.param)
     yield request.param
-    runtime.use_threads()
+    locks.use_threads()

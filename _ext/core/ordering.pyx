@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from .compat cimport leading_zeros
-from .runtime cimport breathe
+from .locks cimport breathe
 
 
 cdef enum:

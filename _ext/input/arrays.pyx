@@ -8,7 +8,7 @@ from .column cimport INTEGERS, PADDED, SPANS, Column
 from .compat cimport Span, load32, load64
 from .items cimport BYTES, INTEGER, TEXT
 from .memory cimport Buffer, buffer_release, buffer_room
-from .runtime cimport breathe
+from .locks cimport breathe
 
 
 cdef enum:

@@ -43,7 +43,7 @@ from .items cimport (
     span_in_place,
 )
 from .memory cimport buffer_release, buffer_room
-from .runtime cimport (
+from .locks cimport (
     FREE_THREADED,
     MAX_WORKERS,
     breathe,

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from .compat cimport load32, load64, prefetch
 from .hashes cimport decimal_text
-from .runtime cimport vector_level, work_of
+from .locks cimport vector_level, work_of
 
 
 cdef extern from "hash_lanes.h" nogil:

@@ -50,7 +50,7 @@ from .module_values cimport Cell, cell_at, kind_named
 
 import logging
 
-from probds._native.resp import ReplyWriter, Status
+from probds._native.resp_reader import ReplyWriter, Status
 
 
 cdef extern from "Python.h":

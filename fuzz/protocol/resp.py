@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from fuzz import CUT
-from probds._native.resp import (
+from probds._native.resp_reader import (
     CommandError,
     ProtocolError,
     ReplyWriter,

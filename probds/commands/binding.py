@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from probds._native.words import Binding, CallConverter, Converter, FloatConverter, IntConverter
+from probds._native.binding import Binding, CallConverter, Converter, FloatConverter, IntConverter
 from probds.commands.grammar import (
     Argument,
     Float,

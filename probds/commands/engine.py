@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from probds._native.dispatch import Dispatcher, EngineCore
-from probds._native.resp import request_size
+from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import Command, Trait
 from probds.commands.keyspace import Keyspace, Watch

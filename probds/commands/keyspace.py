@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from probds._native.dispatch import Entry, KeyIndex
-from probds._native.runtime import direct_calls
+from probds._native.locks import direct_calls
 from probds.commands import errors
 from probds.commands.context import Context
 from probds.commands.replies import CommandError

@@ -18,7 +18,7 @@
 
 from typing import TypeAlias
 
-from probds._native.resp import NULL_ARRAY, CommandError, Fields, Pairs, Status, format_double
+from probds._native.resp_reader import NULL_ARRAY, CommandError, Fields, Pairs, Status, format_double
 
 __all__ = [
     "NULL_ARRAY",

@@ -39,7 +39,7 @@ from .layers cimport (
     plan_next,
 )
 from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
-from .runtime cimport (
+from .locks cimport (
     MAX_WORKERS,
     Gate,
     attach,

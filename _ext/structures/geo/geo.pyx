@@ -26,7 +26,7 @@ from .items cimport ItemType, item_object
 from .members cimport Ref, record_key, record_type
 from .memory cimport allocate, reallocate, release
 from .ordering cimport Keyed
-from .runtime cimport breathe, gate_enter, gate_leave
+from .locks cimport breathe, gate_enter, gate_leave
 from .sortedset cimport ScoredMembers, put
 
 

@@ -3,7 +3,7 @@
 from libc.math cimport fabs
 
 from .arguments cimport Words, real, whole, words_of
-from .runtime cimport vector_level
+from .locks cimport vector_level
 
 
 cdef const char* BASE32 = b"0123456789bcdefghjkmnpqrstuvwxyz"

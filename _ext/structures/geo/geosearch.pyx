@@ -32,7 +32,7 @@ from .geohash cimport (
 )
 from .memory cimport buffer_release, buffer_room
 from .ordering cimport key_of_double, sort_keyed
-from .runtime cimport vector_level
+from .locks cimport vector_level
 from .skiplist cimport (
     FULL_LEAF,
     Cursor,

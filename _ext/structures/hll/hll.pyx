@@ -20,7 +20,7 @@ from .compat cimport trailing_zeros
 from .hashes cimport HASH_HLL, digest_of
 from .items cimport Item, read_item
 from .memory cimport Block, allocate_zeroed, new_block, release
-from .runtime cimport (
+from .locks cimport (
     MAX_WORKERS,
     Gate,
     attach,

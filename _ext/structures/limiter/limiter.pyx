@@ -42,7 +42,7 @@ from .members cimport (
     wants_compaction,
 )
 from .memory cimport Buffer, buffer_release
-from .runtime cimport Gate, gate_enter, gate_leave
+from .locks cimport Gate, gate_enter, gate_leave
 from .skiplist cimport (
     Cursor,
     Path,

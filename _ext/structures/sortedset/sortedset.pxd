@@ -1,4 +1,4 @@
-from .runtime cimport Gate
+from .locks cimport Gate
 from .scored cimport Scored
 
 

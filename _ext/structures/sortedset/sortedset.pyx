@@ -29,7 +29,7 @@ from .members cimport (
     record_type,
 )
 from .memory cimport Buffer, allocate, buffer_release, release
-from .runtime cimport gate_enter, gate_leave
+from .locks cimport gate_enter, gate_leave
 from .scored cimport (
     score_of,
     scored_check,

@@ -2,7 +2,7 @@ from libc.stdint cimport uint32_t
 
 from .compat cimport Span
 from .items cimport ItemType
-from .runtime cimport Gate
+from .locks cimport Gate
 from .scored cimport Scored
 
 

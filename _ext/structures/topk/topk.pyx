@@ -36,7 +36,7 @@ from .members cimport (
 )
 from .memory cimport Block, buffer_room, new_block
 from .ordering cimport Keyed, key_of_double, sort_keyed
-from .runtime cimport Gate, gate_enter, gate_leave
+from .locks cimport Gate, gate_enter, gate_leave
 
 
 cdef double AGEING_STEP = 0.125  # of a half-life

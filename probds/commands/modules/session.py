@@ -1,6 +1,6 @@
 """Transactions, and the commands that need no key."""
 
-from probds._native.resp import request_size
+from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import FAST, Module, Trait
 from probds.commands.context import Context

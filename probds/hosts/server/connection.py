@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from probds._native.resp import ProtocolError, ReplyWriter, RequestReader
+from probds._native.resp_reader import ProtocolError, ReplyWriter, RequestReader
 from probds.commands.engine import Session
 from probds.commands.replies import CommandError, Reply
 

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from .compat cimport best_vector_level
 
 
-cdef extern from "gate.h":
+cdef extern from "locks.h":
     int32_t fork_generation
     void watch_forks()
     PyThreadState* detach_thread()

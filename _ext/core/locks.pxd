@@ -14,7 +14,7 @@ cdef extern from "atomics.h" nogil:
     void atomic_write32(int32_t* word, int32_t value)
 
 
-ctypedef struct Gate:  # see gate.h; all zeros is an open one
+ctypedef struct Gate:  # see locks.h; all zeros is an open one
     int32_t holder
     int32_t wanted
 
