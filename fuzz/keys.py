@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from probds._native.resp_reader import ReplyWriter
+from probds._native.resp_writer import ReplyWriter
 from probds.commands import ZSET, CommandError, CommandTable, Engine
 from probds.commands.keyspace import KEY_OVERHEAD, Dumped
 

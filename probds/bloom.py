@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 from probds import _scandump
 from probds._native.arguments import number, whole
 from probds._native.bloom import Filter
-from probds._native.locks import direct_calls
+from probds._native.calls import direct_calls
 from probds.hyperloglog import HyperLogLog
 from probds.storage import FormatError, Section, Stored
 

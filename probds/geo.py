@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from probds import _arrays, geohash
 from probds._native.arguments import whole
+from probds._native.calls import direct_calls
 from probds._native.geo import Hit, Hits, Searcher
-from probds._native.locks import direct_calls
 from probds.sortedset import SortedSet
 from probds.storage import Section, Stored
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from probds._native.arguments import number
+from probds._native.calls import direct_calls
 from probds._native.hll import Sketch
-from probds._native.locks import direct_calls
 from probds.storage import FormatError, Section, Stored
 
 if TYPE_CHECKING:

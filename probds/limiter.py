@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
+from probds._native.calls import direct_calls
 from probds._native.limiter import Limiter
-from probds._native.locks import direct_calls
 from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates
 from probds.storage import Section, Stored
 

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from probds._arrays import PART, doubles, lists, score_parts
 from probds._native.arguments import number, whole
-from probds._native.locks import direct_calls
+from probds._native.calls import direct_calls
 from probds._native.sortedset import ScoredMembers
 from probds._native.staging import Staged
 from probds._types import Batch, Item, Member

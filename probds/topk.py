@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from probds._arrays import PART, weights
 from probds._native.arguments import whole
+from probds._native.calls import direct_calls
 from probds._native.items import item_bytes
-from probds._native.locks import direct_calls
 from probds._native.topk import Counters
 from probds.rates import Seconds, seconds
 from probds.storage import Section, Stored

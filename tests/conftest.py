@@ -1,7 +1,8 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from probds._native import locks, skiplist
+from probds._native import processor, skiplist
+from probds._native.threads import use_threads
 from tests.servers import RealServer
 
 settings.register_profile(
@@ -28,11 +29,11 @@ def real(real_server):
         yield client
 
 
-@pytest.fixture(params=locks.VECTOR_PATHS)
+@pytest.fixture(params=processor.VECTOR_PATHS)
 def vector_path(request):
-    locks.use_vector_path(request.param)
+    processor.use_vector_path(request.param)
     yield request.param
-    locks.use_vector_path(locks.VECTOR_PATHS[-1])
+    processor.use_vector_path(processor.VECTOR_PATHS[-1])
 
 
 @pytest.fixture
@@ -44,6 +45,6 @@ def small_leaves():
 
 @pytest.fixture(params=[1, 3])
 def threads(request):
-    locks.use_threads(request.param)
+    use_threads(request.param)
     yield request.param
-    locks.use_threads()
+    use_threads()

@@ -1,5 +1,5 @@
 from cpython.pystate cimport PyThreadState
-from libc.stdint cimport int32_t, uint64_t
+from libc.stdint cimport int32_t
 
 
 cdef extern from "atomics.h" nogil:
@@ -18,14 +18,8 @@ ctypedef struct Gate:  # see locks.h; all zeros is an open one
     int32_t holder
     int32_t wanted
 
-ctypedef void (*Task)(void* argument) noexcept nogil
-
 cdef enum:
-    MAX_WORKERS = 8
     BREATH = 1 << 14  # short items between two breaths of a job that keeps the GIL
-
-cdef int vector_level
-cdef uint64_t secret[4]
 
 cdef void gate_wait(Gate* gate) noexcept
 cdef void gate_enter_both(Gate* one, Gate* other) noexcept
@@ -34,9 +28,6 @@ cdef PyThreadState* detach(size_t items) noexcept
 cdef void attach(PyThreadState* state) noexcept
 cdef int breathe() except -1
 cdef int32_t process_generation() noexcept
-
-cdef int workers_for(size_t items) noexcept nogil
-cdef void run_together(Task task, void* arguments, size_t argument_size, int count) noexcept nogil
 
 
 cdef inline void gate_release(Gate* gate) noexcept:

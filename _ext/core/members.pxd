@@ -5,7 +5,7 @@ from .compat cimport Span, load32, prefetch
 from .hashes cimport keyed_hash
 from .items cimport ItemType
 from .memory cimport Buffer
-from .locks cimport secret
+from .secret cimport secret
 
 
 ctypedef uint32_t Ref  # where a record is, in units of eight bytes; never 0

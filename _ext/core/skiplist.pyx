@@ -17,7 +17,7 @@ from .compat cimport prefetch, trailing_zeros
 from .hashes cimport murmur3_finish
 from .members cimport compare_keys, record_key
 from .memory cimport allocate, release
-from .locks cimport secret
+from .secret cimport secret
 
 
 cdef size_t full_capacity = FULL_LEAF

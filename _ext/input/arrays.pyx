@@ -7,8 +7,8 @@ from libc.stdint cimport uint32_t
 from .column cimport INTEGERS, PADDED, SPANS, Column
 from .compat cimport Span, load32, load64
 from .items cimport BYTES, INTEGER, TEXT
-from .memory cimport Buffer, buffer_release, buffer_room
 from .locks cimport breathe
+from .memory cimport Buffer, buffer_release, buffer_room
 
 
 cdef enum:

@@ -42,16 +42,9 @@ from .items cimport (
     read_plain,
     span_in_place,
 )
+from .locks cimport FREE_THREADED, breathe, pace, work_of
 from .memory cimport buffer_release, buffer_room
-from .locks cimport (
-    FREE_THREADED,
-    MAX_WORKERS,
-    breathe,
-    pace,
-    run_together,
-    work_of,
-    workers_for,
-)
+from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
 cdef enum:

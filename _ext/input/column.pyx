@@ -4,7 +4,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from .compat cimport load32, load64, prefetch
 from .hashes cimport decimal_text
-from .locks cimport vector_level, work_of
+from .locks cimport work_of
+from .processor cimport vector_level
 
 
 cdef extern from "hash_lanes.h" nogil:

@@ -13,7 +13,7 @@ from .items cimport CHANGED, NO, UNDECIDED, Verdict
 
 from functools import partial, update_wrapper
 
-from probds._native.resp_reader import CommandError
+from probds._native.replies import CommandError
 
 
 @cython.final

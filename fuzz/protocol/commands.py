@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 
 from fuzz import keys
-from probds._native.binding import parse_int
+from probds._native.numbers import parse_int
 from probds.commands import Choice, Command, Engine, Float, Key, Maybe, OneOf, Option
 from probds.commands.engine import Session
 from probds.commands.grammar import Argument, Counted, Switches, Word

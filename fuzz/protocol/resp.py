@@ -4,13 +4,9 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from fuzz import CUT
-from probds._native.resp_reader import (
-    CommandError,
-    ProtocolError,
-    ReplyWriter,
-    RequestReader,
-    request_size,
-)
+from probds._native.replies import CommandError
+from probds._native.resp_reader import ProtocolError, RequestReader, request_size
+from probds._native.resp_writer import ReplyWriter
 
 
 def read(packets: Iterable[bytes], size: int, words: int) -> tuple[list[list[bytes]], str | None]:

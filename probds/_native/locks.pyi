@@ -1,9 +1,1 @@
-from typing import TypeVar
-
-_Class = TypeVar("_Class", bound=type)
-
-VECTOR_PATHS: tuple[str, ...]
-
-def use_vector_path(name: str) -> None: ...
-def use_threads(count: int | None = None) -> None: ...
-def direct_calls(cls: _Class) -> _Class: ...
+# Only other kernels use this one, through its .pxd file.

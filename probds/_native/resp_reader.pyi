@@ -1,21 +1,6 @@
-from typing import Any, final
+from typing import final
 
 class ProtocolError(Exception): ...
-class CommandError(Exception): ...
-
-class Status(str):
-    __slots__ = ()
-
-class Pairs(list[tuple[Any, float]]):
-    __slots__ = ()
-
-class Fields(dict[Any, Any]):
-    __slots__ = ()
-
-@final
-class NullArray: ...
-
-NULL_ARRAY: NullArray
 
 @final
 class RequestReader:
@@ -26,13 +11,4 @@ class RequestReader:
     def __iter__(self) -> RequestReader: ...
     def __next__(self) -> list[bytes]: ...
 
-@final
-class ReplyWriter:
-    protocol: int
-    def __init__(self, max_bytes: int, protocol: int = 2) -> None: ...
-    def __len__(self) -> int: ...
-    def add(self, reply: object) -> int: ...
-    def take(self) -> bytes: ...
-
 def request_size(request: list[bytes], /) -> int: ...
-def format_double(value: float) -> bytes: ...

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar
 
-from probds._native.binding import parse_float, parse_int
+from probds._native.numbers import parse_float, parse_int
 from probds.commands import errors
 from probds.commands.context import ValueType
 from probds.commands.replies import CommandError, Status, quote

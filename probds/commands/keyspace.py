@@ -14,8 +14,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from probds._native.calls import direct_calls
 from probds._native.dispatch import Entry, KeyIndex
-from probds._native.locks import direct_calls
 from probds.commands import errors
 from probds.commands.context import Context
 from probds.commands.replies import CommandError

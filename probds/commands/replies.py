@@ -18,7 +18,8 @@
 
 from typing import TypeAlias
 
-from probds._native.resp_reader import NULL_ARRAY, CommandError, Fields, Pairs, Status, format_double
+from probds._native.numbers import format_double
+from probds._native.replies import NULL_ARRAY, CommandError, Fields, Pairs, Status
 
 __all__ = [
     "NULL_ARRAY",

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from probds._native.binding import glob_match, parse_int
+from probds._native.globs import glob_match
+from probds._native.numbers import parse_int
 from probds.commands import errors
 from probds.commands.grammar import Int, Option, Text
 from probds.commands.replies import CommandError

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import Any, TypeVar, cast
 
-from probds._native.resp_reader import ReplyWriter
+from probds._native.resp_writer import ReplyWriter
 from probds.commands import STRING, WRONG_TYPE, ZSET, Command, CommandError, Context, Module
 from probds.commands.context import ValueType, ZsetAccess
 from probds.commands.engine import failure_reply

@@ -8,8 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probds._native.resp_reader import ProtocolError, ReplyWriter, RequestReader, format_double
-from probds._native.binding import glob_match, parse_float, parse_int
+from probds._native.globs import glob_match
+from probds._native.numbers import format_double, parse_float, parse_int
+from probds._native.resp_reader import ProtocolError, RequestReader
+from probds._native.resp_writer import ReplyWriter
 from probds.commands import NULL_ARRAY, OK, CommandError, Fields, Pairs
 
 requests = st.lists(st.lists(st.binary(max_size=30), min_size=1, max_size=5), max_size=5)

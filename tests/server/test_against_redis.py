@@ -9,7 +9,7 @@ from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
-from probds._native.resp_reader import format_double
+from probds._native.numbers import format_double
 from probds.commands import CommandTable
 from probds.hosts.server import Server
 from tests.conformance.replay import Connection, difference, normalise

@@ -38,9 +38,7 @@ from .layers cimport (
     plan_first,
     plan_next,
 )
-from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
 from .locks cimport (
-    MAX_WORKERS,
     Gate,
     attach,
     breathe,
@@ -51,10 +49,10 @@ from .locks cimport (
     gate_leave,
     gate_release,
     process_generation,
-    run_together,
-    vector_level,
-    workers_for,
 )
+from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
+from .processor cimport vector_level
+from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
 cdef enum:

@@ -23,10 +23,10 @@ from .geohash cimport (
 )
 from .geosearch cimport Search, Shape, search_release, search_shape
 from .items cimport ItemType, item_object
+from .locks cimport breathe, gate_enter, gate_leave
 from .members cimport Ref, record_key, record_type
 from .memory cimport allocate, reallocate, release
 from .ordering cimport Keyed
-from .locks cimport breathe, gate_enter, gate_leave
 from .sortedset cimport ScoredMembers, put
 
 

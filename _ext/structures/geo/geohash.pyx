@@ -3,7 +3,7 @@
 from libc.math cimport fabs
 
 from .arguments cimport Words, real, whole, words_of
-from .locks cimport vector_level
+from .processor cimport vector_level
 
 
 cdef const char* BASE32 = b"0123456789bcdefghjkmnpqrstuvwxyz"

@@ -32,7 +32,7 @@ from .geohash cimport (
 )
 from .memory cimport buffer_release, buffer_room
 from .ordering cimport key_of_double, sort_keyed
-from .locks cimport vector_level
+from .processor cimport vector_level
 from .skiplist cimport (
     FULL_LEAF,
     Cursor,

@@ -19,9 +19,7 @@ from .column cimport BLOCK, Column, Digests, column_digests, stretch_end
 from .compat cimport trailing_zeros
 from .hashes cimport HASH_HLL, digest_of
 from .items cimport Item, read_item
-from .memory cimport Block, allocate_zeroed, new_block, release
 from .locks cimport (
-    MAX_WORKERS,
     Gate,
     attach,
     breathe,
@@ -31,10 +29,9 @@ from .locks cimport (
     gate_hold,
     gate_leave,
     gate_release,
-    run_together,
-    vector_level,
-    workers_for,
 )
+from .memory cimport Block, allocate_zeroed, new_block, release
+from .processor cimport vector_level
 from .sparse cimport (
     NEEDS_DENSE,
     Runs,
@@ -49,6 +46,7 @@ from .sparse cimport (
     runs_reserve,
     runs_trim,
 )
+from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
 cdef extern from "registers.h" nogil:

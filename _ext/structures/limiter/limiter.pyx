@@ -22,6 +22,7 @@ from libc.string cimport memcpy
 from .arguments cimport real, whole
 from .compat cimport Span, load32
 from .items cimport BYTES, Item, read_item
+from .locks cimport Gate, gate_enter, gate_leave
 from .members cimport (
     REMOVED,
     Members,
@@ -42,7 +43,6 @@ from .members cimport (
     wants_compaction,
 )
 from .memory cimport Buffer, buffer_release
-from .locks cimport Gate, gate_enter, gate_leave
 from .skiplist cimport (
     Cursor,
     Path,

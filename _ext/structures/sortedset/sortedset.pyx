@@ -17,6 +17,7 @@ from libc.string cimport memcpy
 from .arguments cimport real
 from .compat cimport Span, prefetch
 from .items cimport Item, ItemType, item_object, read_item
+from .locks cimport gate_enter, gate_leave
 from .members cimport (
     Members,
     Ref,
@@ -29,7 +30,6 @@ from .members cimport (
     record_type,
 )
 from .memory cimport Buffer, allocate, buffer_release, release
-from .locks cimport gate_enter, gate_leave
 from .scored cimport (
     score_of,
     scored_check,
@@ -42,15 +42,7 @@ from .scored cimport (
     scored_remove,
     scored_remove_range,
 )
-from .skiplist cimport (
-    Cursor,
-    Path,
-    cursor_at_rank,
-    score_at,
-    seek_score,
-    step_forward,
-    tag_at,
-)
+from .skiplist cimport Cursor, Path, cursor_at_rank, score_at, seek_score, step_forward, tag_at
 from .staging cimport Staged
 
 

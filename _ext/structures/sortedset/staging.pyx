@@ -17,6 +17,7 @@ from .batch cimport Batch, open_batch
 from .column cimport BLOCK
 from .compat cimport load32, prefetch
 from .items cimport check_stored
+from .locks cimport BREATH, breathe, gate_enter, gate_leave, pace, work_of
 from .members cimport (
     Members,
     Ref,
@@ -38,7 +39,6 @@ from .members cimport (
 )
 from .memory cimport Block, allocate_zeroed, new_block, release
 from .ordering cimport Keyed, copy_in_steps, key_of_double, sort_in_steps
-from .locks cimport BREATH, breathe, gate_enter, gate_leave, pace, work_of
 from .scored cimport score_of, scored_clear, scored_init, scored_insert, scored_move, set_score
 from .skiplist cimport Cursor, Path, score_at, seek_rank, skiplist_insert, step_forward, tag_at
 

@@ -18,6 +18,7 @@ from .batch cimport Batch, open_checked_batch
 from .column cimport BLOCK
 from .compat cimport Span
 from .items cimport Item, ItemType, item_object, read_item
+from .locks cimport Gate, gate_enter, gate_leave
 from .members cimport (
     Members,
     Ref,
@@ -36,7 +37,6 @@ from .members cimport (
 )
 from .memory cimport Block, buffer_room, new_block
 from .ordering cimport Keyed, key_of_double, sort_keyed
-from .locks cimport Gate, gate_enter, gate_leave
 
 
 cdef double AGEING_STEP = 0.125  # of a half-life

@@ -7,7 +7,7 @@ from typing import TypeAlias, cast
 from probds import _scandump
 from probds._native.bloom import AddStep, LookupStep, planned_size
 from probds._native.item_handler import tries_first
-from probds._native.binding import parse_int
+from probds._native.numbers import parse_int
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.commands import errors
 from probds.commands.command import FAST, GROWS, Module

@@ -12,7 +12,7 @@ nothing extra.
 import math
 
 from probds._native.limiter import gcra_step
-from probds._native.binding import parse_float, parse_int
+from probds._native.numbers import parse_float, parse_int
 from probds.commands.command import FAST, GROWS, TIMED, Module
 from probds.commands.context import STRING, Context, ZsetAccess
 from probds.commands.grammar import Int, Key

@@ -1,6 +1,6 @@
 """Strings and counters."""
 
-from probds._native.binding import parse_int
+from probds._native.numbers import parse_int
 from probds.commands import errors
 from probds.commands.command import FAST, GROWS, TIMED, WRITE, Module
 from probds.commands.context import STRING, Context

@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, cast
 
-from probds._native.resp_reader import ProtocolError, ReplyWriter, RequestReader
+from probds._native.resp_reader import ProtocolError, RequestReader
+from probds._native.resp_writer import ReplyWriter
 from probds.commands.engine import Session
 from probds.commands.replies import CommandError, Reply
 

@@ -20,8 +20,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from probds._native.resp_reader import ProtocolError, ReplyWriter, RequestReader
-from probds._native.binding import parse_int
+from probds._native.numbers import parse_int
+from probds._native.resp_reader import ProtocolError, RequestReader
+from probds._native.resp_writer import ReplyWriter
 from probds.commands import errors
 from probds.commands.command import Command
 from probds.commands.engine import Engine, Session

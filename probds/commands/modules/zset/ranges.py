@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Protocol
 
-from probds._native.binding import parse_float
+from probds._native.numbers import parse_float
 from probds.commands.command import FAST, GROWS, WRITE
 from probds.commands.context import Context, zset_changed
 from probds.commands.grammar import Flag, Int, OneOf, Option, Text

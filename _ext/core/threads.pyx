@@ -1,0 +1,69 @@
+"""Worker threads, for the parts of a batch that need no GIL. None outlives its call."""
+
+import os
+
+
+cdef extern from "pythread.h" nogil:  # none of these needs the GIL
+    enum:
+        WAIT_LOCK
+    ctypedef void* PyThread_type_lock
+    PyThread_type_lock PyThread_allocate_lock()
+    void PyThread_free_lock(PyThread_type_lock lock)
+    int PyThread_acquire_lock(PyThread_type_lock lock, int wait)
+    void PyThread_release_lock(PyThread_type_lock lock)
+    unsigned long PyThread_start_new_thread(Task function, void* argument)
+
+
+cdef enum:
+    ITEMS_PER_WORKER = 1 << 17  # starting a thread costs as much as about 20,000 items
+
+cdef int max_workers = 1
+
+
+def use_threads(count=None):
+    """Let a long batch use up to `count` threads: by default PROBDS_THREADS, or one a core."""
+    global max_workers
+    if count is None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        count = os.environ.get("PROBDS_THREADS") or cores or 1
+    if not str(count).isdecimal() or int(count) < 1:
+        raise ValueError(f"PROBDS_THREADS must be a whole number, at least 1, not {count!r}")
+    max_workers = min(int(count), MAX_WORKERS)
+
+
+use_threads()
+
+
+cdef int workers_for(size_t items) noexcept nogil:
+    return <int>max(<size_t>1, min(<size_t>max_workers, items // ITEMS_PER_WORKER))
+
+
+ctypedef struct Worker:
+    Task task
+    void* argument
+    PyThread_type_lock running
+
+
+cdef void work(void* argument) noexcept nogil:
+    cdef Worker* worker = <Worker*>argument
+    worker.task(worker.argument)
+    PyThread_release_lock(worker.running)
+
+
+cdef void run_together(Task task, void* arguments, size_t argument_size, int count) noexcept nogil:
+    """Run `task` on each of `count` arguments, in this thread if no other can be started."""
+    cdef Worker workers[MAX_WORKERS]
+    cdef int i
+    for i in range(1, count):
+        workers[i] = Worker(task, <char*>arguments + i * argument_size, PyThread_allocate_lock())
+        if not workers[i].running:
+            task(workers[i].argument)
+            continue
+        PyThread_acquire_lock(workers[i].running, WAIT_LOCK)
+        if PyThread_start_new_thread(work, &workers[i]) == <unsigned long>-1:
+            work(&workers[i])
+    task(arguments)
+    for i in range(1, count):
+        if workers[i].running:
+            PyThread_acquire_lock(workers[i].running, WAIT_LOCK)
+            PyThread_free_lock(workers[i].running)

@@ -1,0 +1,3 @@
+VECTOR_PATHS: tuple[str, ...]
+
+def use_vector_path(name: str) -> None: ...
