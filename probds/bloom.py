@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from probds import _scandump
 from probds._native.arguments import number, whole
-from probds._native.bloom import Filter
+from probds._native.bloom import BloomFilterBase
 from probds._native.calls import direct_calls
 from probds.hyperloglog import HyperLogLog
 from probds.storage import FormatError, Section, Stored
@@ -41,7 +41,7 @@ def _checked_rate(error_rate: float, layout: str) -> float:
     return min(error_rate, _MAX_REDIS_RATE) if layout == "redis" else error_rate
 
 
-class _Bloom(Filter, Stored):
+class _Bloom(BloomFilterBase, Stored):
     __slots__ = ("__weakref__",)
     _grows: ClassVar[bool]
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from probds import _arrays, geohash
 from probds._native.arguments import whole
 from probds._native.calls import direct_calls
-from probds._native.geo import Hit, Hits, Searcher
+from probds._native.geo import GeoIndexBase, Hit, Hits
 from probds.sortedset import SortedSet
 from probds.storage import Section, Stored
 
@@ -24,7 +24,7 @@ __all__ = ["GeoIndex", "Hit", "Hits"]
 
 
 @direct_calls
-class GeoIndex(Searcher, Stored, kind=5, plural="GeoIndexes", redis_type="zset"):
+class GeoIndex(GeoIndexBase, Stored, kind=5, plural="GeoIndexes", redis_type="zset"):
     """Members at positions on the Earth, kept as a sorted set of Redis's 52-bit geohash scores.
 
     A position moves by under half a metre when it is stored. Latitudes reach ±85.05112878, though

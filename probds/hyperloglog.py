@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from probds._native.arguments import number
 from probds._native.calls import direct_calls
-from probds._native.hll import Sketch
+from probds._native.hll import HyperLogLogBase
 from probds.storage import FormatError, Section, Stored
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _SETTINGS = struct.Struct("<B?")  # precision, is sparse
 
 
 @direct_calls
-class HyperLogLog(Sketch, Stored, kind=1, merges=True, redis_type="hll"):
+class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"):
     """An estimate of how many distinct items were added.
 
     The standard error is 1.04 / sqrt(2 ** precision): 0.81% in 16 KiB at the default, where the

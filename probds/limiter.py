@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar
 
 from probds._native.calls import direct_calls
-from probds._native.limiter import Limiter
+from probds._native.limiter import LimiterBase
 from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates
 from probds.storage import Section, Stored
 
@@ -21,7 +21,7 @@ _RATE = struct.Struct("<QdQ")  # limit, window, burst
 _SIZES = struct.Struct("<IQ")  # of a key, and of its state
 
 
-class _Limiter(Limiter, Waiting, Stored):
+class _Limiter(LimiterBase, Waiting, Stored):
     __slots__ = ("__weakref__",)
     _is_gcra: ClassVar[bool]
 

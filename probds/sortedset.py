@@ -21,7 +21,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 from probds._arrays import PART, doubles, lists, score_parts
 from probds._native.arguments import number, whole
 from probds._native.calls import direct_calls
-from probds._native.sortedset import ScoredMembers
+from probds._native.sortedset import SortedSetBase
 from probds._native.staging import Staged
 from probds._types import Batch, Item, Member
 from probds.storage import Section, Stored
@@ -103,7 +103,7 @@ class _Values(ValuesView[float]):
 
 
 @direct_calls
-class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4, redis_type="zset"):
+class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, redis_type="zset"):
     """A mapping of member to score, ordered by score and then by the member's bytes.
 
     Scores are doubles, so an int past 2**53 is rounded, as in Redis. NaN is refused. Changing the
@@ -128,7 +128,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4, re
         for source in (scores, named) if named else (scores,):
             for members, values in _columns(source):
                 staged.add(members, [doubles(values)])
-        self._absorb(staged)
+        self._merge_staged(staged)
 
     def add_many(self, members: Batch, scores: Iterable[float]) -> int:
         """Set each member's score, and return how many were new. If any is bad, none is set.
@@ -140,7 +140,7 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4, re
     def _add_parts(self, members: Batch, scores: Iterable[memoryview], rows: int) -> int:
         staged = Staged(rows)
         staged.add(members, scores)
-        return self._absorb(staged)
+        return self._merge_staged(staged)
 
     def _pairs(self, *, reverse: bool = False) -> Iterator[Pair]:
         def pages(version: int) -> Iterator[Pair]:
@@ -383,5 +383,5 @@ class SortedSet(ScoredMembers, MutableMapping[Member, float], Stored, kind=4, re
         scores, headers, members = map(bytes, sections)
         restored, staged = cls.__new__(cls), Staged(0)
         staged.add_exported(scores, headers, members)
-        restored._absorb(staged)
+        restored._merge_staged(staged)
         return restored

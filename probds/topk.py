@@ -16,7 +16,7 @@ from probds._arrays import PART, weights
 from probds._native.arguments import whole
 from probds._native.calls import direct_calls
 from probds._native.items import item_bytes
-from probds._native.topk import Counters
+from probds._native.topk import TopKBase
 from probds.rates import Seconds, seconds
 from probds.storage import Section, Stored
 
@@ -33,7 +33,7 @@ _PARSERS: list[Callable[[bytes], Member]] = [bytes, bytes.decode, int]
 
 
 @direct_calls
-class TopK(Counters, Stored, kind=8, merges=True):
+class TopK(TopKBase, Stored, kind=8, merges=True):
     """The k most frequent items, and their counts.
 
     Counts are exact until there are more distinct items than `counters`, by default 32 k and at

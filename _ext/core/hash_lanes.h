@@ -44,7 +44,7 @@ LANES Lanes murmur3_finish_lanes(Lanes h) {
     return h ^ h >> 33;
 }
 
-/* Words past an item's end are zero and change nothing. They are read in pairs. */
+/* WordArray past an item's end are zero and change nothing. They are read in pairs. */
 LANES void murmur3_lanes(const Lanes *words, size_t longest, Lanes sizes, Lanes *first,
                          Lanes *second) {
     Lanes a = ALL(0), b = ALL(0);

@@ -1,15 +1,15 @@
-/* Gate: the lock of one object, free when nobody contends.
+/* The lock of one object, free when nobody contends.
  *
- * Short operations use gate_enter and gate_leave. They keep the GIL and run no Python code, so
+ * Short operations use lock_acquire and lock_release. They keep the GIL and run no Python code, so
  * on an ordinary build they only have to wait for a long one, and write nothing. Long operations
- * use gate_hold and gate_release, and may drop the GIL in between.
+ * use lock_acquire_long and lock_release_long, and may drop the GIL in between.
  *
- * A gate holds the fork generation of its holder. A child process has the next generation, so a
- * gate that a vanished thread held reads as open. fork() first waits for all work outside the
+ * A lock holds the fork generation of its holder. A child process has the next generation, so a
+ * lock that a vanished thread held reads as free. fork() first waits for all work outside the
  * GIL (between detach and attach), so the child finds no half-made change.
  */
-#ifndef PROBDS_GATE_H
-#define PROBDS_GATE_H
+#ifndef PROBDS_LOCKS_H
+#define PROBDS_LOCKS_H
 
 #include <Python.h>
 
@@ -17,18 +17,18 @@
 
 #ifdef _WIN32
 #include <windows.h>
-#define nap() Sleep(1)
+#define short_sleep() Sleep(1)
 #else
 #include <pthread.h>
 #include <unistd.h>
-#define nap() usleep(20)
+#define short_sleep() usleep(20)
 #endif
 
 static int32_t fork_generation = 1, detached_threads, forking;
 
 static void before_fork(void) {
     atomic_add32(&forking, 1);
-    while (atomic_read(&detached_threads)) nap();
+    while (atomic_read(&detached_threads)) short_sleep();
 }
 
 static void after_fork_in_parent(void) { atomic_add32(&forking, -1); }
@@ -44,9 +44,9 @@ static void watch_forks(void) {
 #endif
 }
 
-static void nap_without_gil(void) {
+static void sleep_without_gil(void) {
     Py_BEGIN_ALLOW_THREADS
-    nap();
+    short_sleep();
     Py_END_ALLOW_THREADS
 }
 
@@ -54,7 +54,7 @@ static PyThreadState *detach_thread(void) {
     for (atomic_add32(&detached_threads, 1); atomic_read(&forking);
          atomic_add32(&detached_threads, 1)) {
         atomic_add32(&detached_threads, -1);
-        nap_without_gil();
+        sleep_without_gil();
     }
     return PyEval_SaveThread();
 }
@@ -64,20 +64,20 @@ static void attach_thread(PyThreadState *state) {
     PyEval_RestoreThread(state);
 }
 
-static void take_gate(int32_t *holder, int32_t *wanted) {
+static void spin_acquire(int32_t *holder, int32_t *wanted) {
     for (int tries = 0; atomic_swap32(holder, fork_generation) == fork_generation; tries++) {
 #ifdef Py_GIL_DISABLED
-        if (tries < 200) continue; /* a short operation on another core ends sooner than a nap */
+        if (tries < 200) continue; /* a short operation on another core ends sooner than a sleep */
 #endif
         atomic_write32(wanted, 1);
-        nap_without_gil();
+        sleep_without_gil();
     }
     atomic_write32(wanted, 0);
 }
 
-/* A batch takes the gate again right after releasing it, which would starve those who nap. */
-static void give_way(int32_t *wanted) {
-    for (int naps = 0; atomic_read(wanted) && naps < 50; naps++) nap_without_gil();
+/* A batch takes the lock again right after releasing it, which would starve those who sleep. */
+static void yield_to_waiters(int32_t *wanted) {
+    for (int sleeps = 0; atomic_read(wanted) && sleeps < 50; sleeps++) sleep_without_gil();
 }
 
 #endif

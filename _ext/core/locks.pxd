@@ -14,42 +14,42 @@ cdef extern from "atomics.h" nogil:
     void atomic_write32(int32_t* word, int32_t value)
 
 
-ctypedef struct Gate:  # see locks.h; all zeros is an open one
+ctypedef struct Lock:  # see locks.h; all zeros is a free one
     int32_t holder
     int32_t wanted
 
 cdef enum:
-    BREATH = 1 << 14  # short items between two breaths of a job that keeps the GIL
+    YIELD_INTERVAL = 1 << 14  # short items between two yields of a job that keeps the GIL
 
-cdef void gate_wait(Gate* gate) noexcept
-cdef void gate_enter_both(Gate* one, Gate* other) noexcept
-cdef void gate_hold(Gate* gate) noexcept
+cdef void lock_wait(Lock* lock) noexcept
+cdef void lock_acquire_both(Lock* one, Lock* other) noexcept
+cdef void lock_acquire_long(Lock* lock) noexcept
 cdef PyThreadState* detach(size_t items) noexcept
 cdef void attach(PyThreadState* state) noexcept
-cdef int breathe() except -1
+cdef int yield_gil() except -1
 cdef int32_t process_generation() noexcept
 
 
-cdef inline void gate_release(Gate* gate) noexcept:
-    atomic_write32(&gate.holder, 0)
+cdef inline void lock_release_long(Lock* lock) noexcept:
+    atomic_write32(&lock.holder, 0)
 
 
-cdef inline void gate_enter(Gate* gate) noexcept:
-    if FREE_THREADED or gate.holder:
-        gate_wait(gate)
+cdef inline void lock_acquire(Lock* lock) noexcept:
+    if FREE_THREADED or lock.holder:
+        lock_wait(lock)
 
 
-cdef inline void gate_leave(Gate* gate) noexcept:
+cdef inline void lock_release(Lock* lock) noexcept:
     if FREE_THREADED:
-        gate_release(gate)
+        lock_release_long(lock)
 
 
-cdef inline int pace(size_t* since_breath, size_t work) except -1:
-    """Note some work, in short items, and breathe once it adds up."""
-    since_breath[0] += work
-    if since_breath[0] >= BREATH:
-        since_breath[0] = 0
-        breathe()
+cdef inline int yield_when_due(size_t* since_yield, size_t work) except -1:
+    """Note some work, in short items, and yield the GIL once it adds up."""
+    since_yield[0] += work
+    if since_yield[0] >= YIELD_INTERVAL:
+        since_yield[0] = 0
+        yield_gil()
     return 0
 
 

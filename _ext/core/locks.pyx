@@ -6,8 +6,8 @@ cdef extern from "locks.h":
     void watch_forks()
     PyThreadState* detach_thread()
     void attach_thread(PyThreadState* state)
-    void take_gate(int32_t* holder, int32_t* wanted)
-    void give_way(int32_t* wanted)
+    void spin_acquire(int32_t* holder, int32_t* wanted)
+    void yield_to_waiters(int32_t* wanted)
 
 
 cdef enum:
@@ -19,25 +19,25 @@ watch_forks()
 cdef object interpreted_call = eval("lambda: None", {})
 
 
-cdef void gate_wait(Gate* gate) noexcept:
-    take_gate(&gate.holder, &gate.wanted)
+cdef void lock_wait(Lock* lock) noexcept:
+    spin_acquire(&lock.holder, &lock.wanted)
     if not FREE_THREADED:
-        gate_release(gate)
+        lock_release_long(lock)
 
 
-cdef void gate_enter_both(Gate* one, Gate* other) noexcept:
-    """Enter two different gates. Leave each with `gate_leave`."""
+cdef void lock_acquire_both(Lock* one, Lock* other) noexcept:
+    """Acquire two different locks. Release each with `lock_release`."""
     if FREE_THREADED:  # always in the same order, or two merges could wait for each other
-        gate_wait(one if one < other else other)
-        gate_wait(other if one < other else one)
+        lock_wait(one if one < other else other)
+        lock_wait(other if one < other else one)
     else:
         while one.holder or other.holder:
-            gate_wait(one if one.holder else other)
+            lock_wait(one if one.holder else other)
 
 
-cdef void gate_hold(Gate* gate) noexcept:
-    give_way(&gate.wanted)
-    take_gate(&gate.holder, &gate.wanted)
+cdef void lock_acquire_long(Lock* lock) noexcept:
+    yield_to_waiters(&lock.wanted)
+    spin_acquire(&lock.holder, &lock.wanted)
 
 
 cdef PyThreadState* detach(size_t items) noexcept:
@@ -50,11 +50,11 @@ cdef void attach(PyThreadState* state) noexcept:
         attach_thread(state)
 
 
-cdef int breathe() except -1:
+cdef int yield_gil() except -1:
     """Between two parts of a long job, let other threads and signal handlers run.
 
     The interpreter does both on entering a function. Dropping the GIL for an instant would not:
-    a waiting thread wakes too late to take it, and starts its 5 ms of patience again.
+    a waiting thread wakes too late to take it, and starts its wait of 5 ms again.
     """
     interpreted_call()
     return 0

@@ -119,7 +119,7 @@ cdef class Block:
 
 
 cdef Block new_block(size_t size):
-    """Like Block(size), but it cannot start a garbage collection, so it is safe inside a gate."""
+    """Like Block(size), but it cannot start a garbage collection, so it is safe under a lock."""
     cdef Block block = Block.__new__(Block)
     block.fill(size)
     return block

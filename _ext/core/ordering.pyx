@@ -4,7 +4,7 @@ from libc.stdint cimport uint32_t
 from libc.string cimport memcpy, memset
 
 from .compat cimport leading_zeros
-from .locks cimport breathe
+from .locks cimport yield_gil
 
 
 cdef enum:
@@ -101,12 +101,12 @@ cdef int copy_in_steps(Keyed* into, const Keyed* items, size_t count) except -1:
     cdef size_t at
     for at in range(0, count, STEP):
         memcpy(into + at, items + at, min(<size_t>STEP, count - at) * sizeof(Keyed))
-        breathe()
+        yield_gil()
     return 0
 
 
 cdef int sort_in_steps(Keyed* items, Keyed* spare, size_t count) except -1:
-    """Like `sort_keyed`, but breathing. If that raises, the items are left in no useful state."""
+    """Like `sort_keyed`, but yielding. If that raises, the items are left in no useful state."""
     cdef uint32_t ends[(1 << MAX_BUCKET_BITS) + 1]
     cdef Buckets buckets = Buckets(<uint64_t>-1, 0, 0, 0)
     cdef size_t at, bucket, start = 0
@@ -115,17 +115,17 @@ cdef int sort_in_steps(Keyed* items, Keyed* spare, size_t count) except -1:
         return 0
     for at in range(0, count, STEP):
         widen(&buckets, items + at, min(<size_t>STEP, count - at))
-        breathe()
+        yield_gil()
     if buckets.least == buckets.most:
         return 0
     divide(&buckets, ends, count)
     for at in range(0, count, STEP):
         tally(buckets, ends, items + at, min(<size_t>STEP, count - at))
-        breathe()
+        yield_gil()
     accumulate(buckets, ends)
     for at in range(0, count, STEP):
         scatter(buckets, ends, spare, items + at, min(<size_t>STEP, count - at))
-        breathe()
+        yield_gil()
     for bucket in range(buckets.count):
         sort_in_steps(spare + start, items + start, ends[bucket] - start)
         copy_in_steps(items + start, spare + start, ends[bucket] - start)

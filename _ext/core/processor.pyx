@@ -1,4 +1,4 @@
-"""Which vector instructions the kernels use. The best that the processor has is chosen at import."""
+"""Which vector instructions the kernels use: the best that the processor has."""
 
 from .compat cimport best_vector_level
 

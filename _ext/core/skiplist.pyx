@@ -244,7 +244,7 @@ cdef int skiplist_insert(Skiplist* entries, Path* path, double score, uint32_t t
     return 0
 
 
-cdef void absorb_next(Skiplist* entries, const Path* path) noexcept:
+cdef void merge_next(Skiplist* entries, const Path* path) noexcept:
     cdef Leaf* left = path.leaves[0]
     cdef Leaf* right = links_of(left).next
     cdef Link* link
@@ -285,9 +285,9 @@ cdef void skiplist_remove(Skiplist* entries, Path* path, size_t count) noexcept:
     elif 4 * leaf.count <= leaf.capacity:
         if should_join(leaf, leaf.previous):
             seek_rank(entries, path.ranks[0] - 1, path)
-            absorb_next(entries, path)
+            merge_next(entries, path)
         elif should_join(leaf, links_of(leaf).next):
-            absorb_next(entries, path)
+            merge_next(entries, path)
 
 
 cdef void skiplist_remove_range(Skiplist* entries, size_t start, size_t count) noexcept:

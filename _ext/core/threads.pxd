@@ -1,7 +1,7 @@
-ctypedef void (*Task)(void* argument) noexcept nogil
+ctypedef void (*TaskFunction)(void* task) noexcept nogil
 
 cdef enum:
     MAX_WORKERS = 8
 
 cdef int workers_for(size_t items) noexcept nogil
-cdef void run_together(Task task, void* arguments, size_t argument_size, int count) noexcept nogil
+cdef void run_together(TaskFunction run, void* tasks, size_t task_size, int count) noexcept nogil

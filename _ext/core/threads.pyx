@@ -11,7 +11,7 @@ cdef extern from "pythread.h" nogil:  # none of these needs the GIL
     void PyThread_free_lock(PyThread_type_lock lock)
     int PyThread_acquire_lock(PyThread_type_lock lock, int wait)
     void PyThread_release_lock(PyThread_type_lock lock)
-    unsigned long PyThread_start_new_thread(Task function, void* argument)
+    unsigned long PyThread_start_new_thread(TaskFunction function, void* argument)
 
 
 cdef enum:
@@ -39,30 +39,30 @@ cdef int workers_for(size_t items) noexcept nogil:
 
 
 ctypedef struct Worker:
-    Task task
-    void* argument
+    TaskFunction run
+    void* task
     PyThread_type_lock running
 
 
 cdef void work(void* argument) noexcept nogil:
     cdef Worker* worker = <Worker*>argument
-    worker.task(worker.argument)
+    worker.run(worker.task)
     PyThread_release_lock(worker.running)
 
 
-cdef void run_together(Task task, void* arguments, size_t argument_size, int count) noexcept nogil:
-    """Run `task` on each of `count` arguments, in this thread if no other can be started."""
+cdef void run_together(TaskFunction run, void* tasks, size_t task_size, int count) noexcept nogil:
+    """Call `run` with each of `count` tasks, in this thread if no other can be started."""
     cdef Worker workers[MAX_WORKERS]
     cdef int i
     for i in range(1, count):
-        workers[i] = Worker(task, <char*>arguments + i * argument_size, PyThread_allocate_lock())
+        workers[i] = Worker(run, <char*>tasks + i * task_size, PyThread_allocate_lock())
         if not workers[i].running:
-            task(workers[i].argument)
+            run(workers[i].task)
             continue
         PyThread_acquire_lock(workers[i].running, WAIT_LOCK)
         if PyThread_start_new_thread(work, &workers[i]) == <unsigned long>-1:
             work(&workers[i])
-    task(arguments)
+    run(tasks)
     for i in range(1, count):
         if workers[i].running:
             PyThread_acquire_lock(workers[i].running, WAIT_LOCK)

@@ -2,13 +2,13 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_CheckExact
 from libc.stdint cimport int64_t
 
 
-cdef class Words:
+cdef class WordArray:
     cdef Py_buffer view
     cdef void* data
     cdef size_t length
 
 
-cdef Words words_of(object source, bint writable=*)
+cdef WordArray word_array(object source, bint writable=*)
 cdef double unusual_real(object value, str name) except? -1
 cpdef int64_t whole(object value, str name, int64_t least, int64_t most) except? -1
 

@@ -13,15 +13,15 @@ from cpython.number cimport PyIndex_Check, PyNumber_Index
 
 
 @cython.final
-cdef class Words:
+cdef class WordArray:
     """A held view of a contiguous array of eight-byte numbers."""
 
     def __dealloc__(self):
         PyBuffer_Release(&self.view)
 
 
-cdef Words words_of(object source, bint writable=False):
-    cdef Words words = Words.__new__(Words)
+cdef WordArray word_array(object source, bint writable=False):
+    cdef WordArray words = WordArray.__new__(WordArray)
     PyObject_GetBuffer(source, &words.view, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE * writable))
     words.data, words.length = words.view.buf, words.view.len // 8
     if words.view.itemsize != 8 or (words.length and <size_t>words.data % 8):

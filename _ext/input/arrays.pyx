@@ -7,7 +7,7 @@ from libc.stdint cimport uint32_t
 from .column cimport INTEGERS, PADDED, SPANS, Column
 from .compat cimport Span, load32, load64
 from .items cimport BYTES, INTEGER, TEXT
-from .locks cimport breathe
+from .locks cimport yield_gil
 from .memory cimport Buffer, buffer_release, buffer_room
 
 
@@ -84,7 +84,7 @@ cdef class UnicodeColumns(ArrayColumns):
                 row[:width].decode("utf-32-le", "surrogatepass").encode()
             work += 16 + width
             if work > 16 * ENCODED_AT_ONCE:
-                work = breathe()
+                work = yield_gil()
         return 0
 
     cdef bint advance(self) except -1:

@@ -6,7 +6,7 @@ from .memory cimport Buffer
 
 
 cdef enum:
-    STRETCH = 1 << 20  # short items that a sketch takes at one go: some milliseconds
+    CHUNK = 1 << 20  # short items that a sketch takes at one go: some milliseconds
 
 
 cdef class Batch:
@@ -20,7 +20,7 @@ cdef class Batch:
     cdef bint has_column
     cdef size_t position
     cdef size_t rows_read
-    cdef size_t since_breath
+    cdef size_t since_yield
     cdef size_t length_hint
     cdef Buffer halves[2]
     cdef const char* second_halves
@@ -33,7 +33,7 @@ cdef class Batch:
     cdef const Column* next_column(self, HashKind kind) except? NULL
 
     cdef bint gather(self) except -1
-    cdef int pace_spans(self) except -1
+    cdef int yield_after_spans(self) except -1
     cdef int read_objects(self) except -1
     cdef bint read_plain_objects(self, objects, size_t start, size_t count) except -1
     cdef Py_ssize_t hash_objects(self, HashKind kind) except -1

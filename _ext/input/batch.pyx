@@ -42,7 +42,7 @@ from .items cimport (
     read_plain,
     span_in_place,
 )
-from .locks cimport FREE_THREADED, breathe, pace, work_of
+from .locks cimport FREE_THREADED, work_of, yield_gil, yield_when_due
 from .memory cimport buffer_release, buffer_room
 from .threads cimport MAX_WORKERS, run_together, workers_for
 
@@ -180,7 +180,7 @@ cdef Batch open_checked_batch(object source):
     return open_batch(source)
 
 
-ctypedef struct Share:  # one thread's part of a list
+ctypedef struct HashTask:  # one thread's part of a list
     PyObject** objects
     size_t count
     HashKind kind
@@ -215,28 +215,28 @@ cdef inline size_t integers_in_place(
     return count
 
 
-cdef void hash_share(void* argument) noexcept nogil:
-    cdef Share* share = <Share*>argument
+cdef void run_hash_task(void* argument) noexcept nogil:
+    cdef HashTask* task = <HashTask*>argument
     cdef Span spans[64]
     cdef uint64_t integers[128]
     cdef size_t left, count = 1, done = 0
-    while count and (left := share.count - done):
-        if (count := spans_in_place(share.objects + done, min(<size_t>64, left), left, spans)):
-            digest_spans(spans, count, share.kind, share.a + done, share.b + done)
+    while count and (left := task.count - done):
+        if (count := spans_in_place(task.objects + done, min(<size_t>64, left), left, spans)):
+            digest_spans(spans, count, task.kind, task.a + done, task.b + done)
         else:
-            count = integers_in_place(share.objects + done, min(<size_t>128, left), left, integers)
-            digest_signed(integers, count, share.kind, share.a + done, share.b + done)
+            count = integers_in_place(task.objects + done, min(<size_t>128, left), left, integers)
+            digest_signed(integers, count, task.kind, task.a + done, task.b + done)
         done += count
-    share.done = done
+    task.done = done
 
 
-cdef size_t objects_in_stretch(PyObject** objects, size_t available) noexcept:
+cdef size_t objects_in_chunk(PyObject** objects, size_t available) noexcept:
     cdef size_t step, count = 0, work = 0
     cdef Span span
-    while count < available and work < STRETCH:
+    while count < available and work < CHUNK:
         if not span_in_place(objects[count], &span.data, &span.size):
             span.size = 0
-        step = rows_like_sample(work_of(span.size), STRETCH)
+        step = rows_like_sample(work_of(span.size), CHUNK)
         count, work = count + step, work + step * work_of(span.size)
     return min(count, available)
 
@@ -248,16 +248,16 @@ cdef size_t hash_in_place(
 
     This thread keeps the GIL, so the objects stay as they are while the others read them.
     """
-    cdef Share shares[MAX_WORKERS]
+    cdef HashTask tasks[MAX_WORKERS]
     cdef int i, workers = workers_for(count)
     cdef size_t start, stop, done = 0
     for i in range(workers):
         start, stop = count * i // workers, count * (i + 1) // workers
-        shares[i] = Share(objects + start, stop - start, kind, a + start, b + start, 0)
-    run_together(hash_share, shares, sizeof(Share), workers)
+        tasks[i] = HashTask(objects + start, stop - start, kind, a + start, b + start, 0)
+    run_together(run_hash_task, tasks, sizeof(HashTask), workers)
     for i in range(workers):
-        done += shares[i].done
-        if shares[i].done < shares[i].count:
+        done += tasks[i].done
+        if tasks[i].done < tasks[i].count:
             break
     return done
 
@@ -268,12 +268,12 @@ cdef class Batch:
         buffer_release(&self.halves[0])
         buffer_release(&self.halves[1])
 
-    cdef int pace_spans(self) except -1:
+    cdef int yield_after_spans(self) except -1:
         """Note that `spans` have been used. After this they may no longer be."""
         cdef size_t i, size = 0
         for i in range(self.spans.count):
             size += self.spans.items[i].size
-        return pace(&self.since_breath, self.spans.count + work_of(size))
+        return yield_when_due(&self.since_yield, self.spans.count + work_of(size))
 
     cdef bint gather(self) except -1:
         """Make sure that `objects` has unread items, or return False at the end."""
@@ -331,7 +331,7 @@ cdef class Batch:
         They are borrowed: run no Python code and keep the GIL while they are in use.
         """
         cdef size_t i, count
-        self.pace_spans()
+        self.yield_after_spans()
         if self.columns is None:
             if not self.gather():
                 return False
@@ -353,8 +353,8 @@ cdef class Batch:
         return True
 
     cdef Py_ssize_t hash_objects(self, HashKind kind) except -1:
-        """Append the digests of the next stretch of `objects` to `halves`, and count them."""
-        cdef size_t count = objects_in_stretch(
+        """Append the digests of the next chunk of `objects` to `halves`, and count them."""
+        cdef size_t count = objects_in_chunk(
             PySequence_Fast_ITEMS(self.objects) + self.position,
             PySequence_Fast_GET_SIZE(self.objects) - self.position,
         )
@@ -370,7 +370,7 @@ cdef class Batch:
             self.read_objects()
             digest_spans(self.spans.items, self.spans.count, kind, a + done, b + done)
             done += self.spans.count
-            self.pace_spans()
+            self.yield_after_spans()
         self.hashed.length += done
         self.halves[0].size += 8 * done
         if kind != HASH_HLL:
@@ -386,7 +386,7 @@ cdef class Batch:
             self.hash_objects(kind)
             if not self.is_whole:
                 break
-            breathe()
+            yield_gil()
         self.hashed.layout, self.hashed.values = DIGESTS, self.halves[0].data
         self.second_halves = self.halves[0 if kind == HASH_HLL else 1].data
         self.hashed.buffers = &self.second_halves

@@ -45,7 +45,7 @@ ctypedef struct Digests:
     uint64_t b_room[BLOCK]
     uint8_t present_room[BLOCK]
 
-cdef size_t stretch_end(
+cdef size_t chunk_end(
     const Column* column, size_t start, size_t budget, size_t row_work
 ) noexcept nogil
 cdef void column_spans(const Column* column, size_t start, size_t count, Spans* out) noexcept nogil

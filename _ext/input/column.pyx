@@ -73,7 +73,7 @@ cdef Span span_at(const Column* column, size_t row, char* room) noexcept nogil:
     return span
 
 
-cdef size_t stretch_end(
+cdef size_t chunk_end(
     const Column* column, size_t start, size_t budget, size_t row_work
 ) noexcept nogil:
     """Where to stop for `budget` short items' work, if using a row takes `row_work` of them."""

@@ -43,7 +43,7 @@ ctypedef struct Item:
     ItemType type
     char room[DECIMAL_ROOM]
 
-cdef enum Verdict:
+cdef enum StepResult:
     UNDECIDED  # and nothing was done
     NO
     YES
@@ -51,7 +51,7 @@ cdef enum Verdict:
 
 
 cdef class ItemStep:
-    cdef Verdict take(self, value, Span item) noexcept
+    cdef StepResult take(self, value, Span item) noexcept
 
 
 cdef bint read_plain(PyObject* source, Span* span, ItemType* type, char* room) except -1

@@ -24,7 +24,7 @@ cdef extern from "Python.h":
 cdef class ItemStep:
     """The usual case of an operation on one item. It cannot fail, and `value` may be anything."""
 
-    cdef Verdict take(self, value, Span item) noexcept:
+    cdef StepResult take(self, value, Span item) noexcept:
         return UNDECIDED
 
 

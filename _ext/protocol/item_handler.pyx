@@ -9,7 +9,7 @@ make no Python object at all.
 cimport cython
 
 from .compat cimport Span
-from .items cimport CHANGED, NO, UNDECIDED, Verdict
+from .items cimport CHANGED, NO, UNDECIDED, StepResult
 
 from functools import partial, update_wrapper
 
@@ -27,12 +27,12 @@ cdef class ItemHandler:
             value = db.get(key, self.kind)
         except CommandError:
             value = None
-        cdef Verdict verdict = self.step.take(value, Span(item, len(item)))
-        if verdict == UNDECIDED:
+        cdef StepResult result = self.step.take(value, Span(item, len(item)))
+        if result == UNDECIDED:
             return self.otherwise(db, key, item)
-        if verdict == CHANGED:
+        if result == CHANGED:
             db.changed(key)
-        return verdict != NO
+        return result != NO
 
 
 def tries_first(kind, step, /):

@@ -57,12 +57,12 @@ cdef bint must_obey(Ctx* ctx) noexcept:
     return api.MustObeyClient != NULL and api.MustObeyClient(ctx)
 
 
-cdef void* zeroed_by_hand(size_t count, size_t size) noexcept nogil:
+cdef void* emulated_calloc(size_t count, size_t size) noexcept nogil:
     cdef void* block = api.TryAlloc(count * size)
     return memset(block, 0, count * size) if block else NULL
 
 
-cdef void* moved_by_hand(void* block, size_t size) noexcept nogil:
+cdef void* emulated_realloc(void* block, size_t size) noexcept nogil:
     cdef void* moved = api.TryAlloc(size)
     if moved:
         memcpy(moved, block, min(size, api.MallocUsableSize(block)))
@@ -133,7 +133,7 @@ def move_in(capsule, figures):
     cdef Allocator allocator
     if not main_thread:
         find_functions(ctx, &api)
-        allocator = Allocator(api.TryAlloc, zeroed_by_hand, moved_by_hand, api.Free)
+        allocator = Allocator(api.TryAlloc, emulated_calloc, emulated_realloc, api.Free)
         if api.TryCalloc and api.TryRealloc:
             allocator.allocate_zeroed, allocator.reallocate = api.TryCalloc, api.TryRealloc
         set_allocator(&allocator)

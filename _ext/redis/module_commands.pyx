@@ -19,7 +19,7 @@ from libc.string cimport memchr, memset
 
 from .compat cimport Span
 from .item_handler cimport ItemHandler
-from .items cimport CHANGED, NO, UNDECIDED, Verdict
+from .items cimport CHANGED, NO, UNDECIDED, StepResult
 from .module_api cimport (
     FIND_BY_RANGE,
     KEY_ACCESS,
@@ -110,18 +110,18 @@ cdef class Served:
         """Take the step of the ItemHandler, and reply if it decides."""
         cdef Handle* handle = open_key(ctx, argv[1], self.writes)
         cdef Cell* cell = cell_at(handle)
-        cdef Verdict verdict = UNDECIDED
+        cdef StepResult result = UNDECIDED
         cdef Span item
         if cell and cell.kind == <PyObject*>self.item_handler.kind:
             item.data = api.StringPtrLen(argv[2], &item.size)
-            verdict = self.item_handler.step.take(<object>cell.value, item)
+            result = self.item_handler.step.take(<object>cell.value, item)
         api.CloseKey(handle)
-        if verdict == CHANGED:
+        if result == CHANGED:
             api.ReplicateVerbatim(ctx)
             announce_change(ctx, argv[1], self.event)
-        if verdict != UNDECIDED:
-            api.ReplyWithBool(ctx, verdict != NO)
-        return verdict != UNDECIDED
+        if result != UNDECIDED:
+            api.ReplyWithBool(ctx, result != NO)
+        return result != UNDECIDED
 
     cdef object run(self, ServerContext context, Str** argv, int argc):
         cdef PyObject* values[MOST_PLAIN_WORDS]
@@ -303,7 +303,7 @@ cdef int locate_keys(Ctx* ctx, Served served, list request) except -1:
     return 0
 
 
-cdef void last_resort(Ctx* ctx) noexcept:
+cdef void reply_internal_error(Ctx* ctx) noexcept:
     """Answer when even wording the failure has failed."""
     api.ReplyWithError(ctx, "ERR the command failed; see the server's log")
     log.exception("a command could not be answered")
@@ -334,11 +334,11 @@ cdef int serve_in_python(Ctx* ctx, Served served, Str** argv, int argc) noexcept
     try:
         run(ctx, served, argv, argc, None)
     except BaseException:
-        last_resort(ctx)
+        reply_internal_error(ctx)
     return SERVER_OK
 
 
-cdef bint turned_away(Ctx* ctx) noexcept:
+cdef bint refuse_if_from_client(Ctx* ctx) noexcept:
     """A client could otherwise choose its own time, and evade the ACL of a command."""
     if must_obey(ctx):
         return False
@@ -347,7 +347,7 @@ cdef bint turned_away(Ctx* ctx) noexcept:
 
 
 cdef int on_replay(Ctx* ctx, Str** argv, int argc) noexcept with gil:
-    if turned_away(ctx):
+    if refuse_if_from_client(ctx):
         return SERVER_OK
     try:
         served = by_id.get(as_bytes(argv[REPLAY_HEAD])) if argc > REPLAY_HEAD else None
@@ -356,12 +356,12 @@ cdef int on_replay(Ctx* ctx, Str** argv, int argc) noexcept with gil:
         time = int(as_bytes(argv[2]))
         run(ctx, served, argv + REPLAY_HEAD, argc - REPLAY_HEAD, time)
     except BaseException:
-        last_resort(ctx)
+        reply_internal_error(ctx)
     return SERVER_OK
 
 
 cdef int on_load(Ctx* ctx, Str** argv, int argc) noexcept with gil:
-    if turned_away(ctx):
+    if refuse_if_from_client(ctx):
         return SERVER_OK
     cdef ServerContext context = None
     try:
@@ -372,7 +372,7 @@ cdef int on_load(Ctx* ctx, Str** argv, int argc) noexcept with gil:
         api.ReplicateVerbatim(ctx)
         api.ReplyWithSimpleString(ctx, "OK")
     except BaseException:
-        last_resort(ctx)
+        reply_internal_error(ctx)
     if context is not None:
         context.close()
         context.announce(LOAD_NAME)

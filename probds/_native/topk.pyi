@@ -5,7 +5,7 @@ from typing_extensions import Buffer, disjoint_base
 from probds._types import Batch, Item, Member
 
 @disjoint_base
-class Counters:
+class TopKBase:
     def add(self, item: Item, count: int = 1) -> int: ...
     def decay(self, factor: float = 0.5) -> None: ...
     @property

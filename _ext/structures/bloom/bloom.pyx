@@ -5,7 +5,7 @@ Bits     A layer's bits belong to a Python object, so a view of them outlives gr
          Bits that came as `bytes` are copied on the first write; mapped ones refuse it.
 Rebuild  While one runs, every added digest also goes to `journal`, which the new layers replay
          just before they take over. The child of a fork drops both.
-Threads  `gate` guards the chain. A batch holds it for one stretch at a time, without the GIL.
+Threads  `lock` guards the chain. A batch holds it for one chunk at a time, without the GIL.
 """
 
 from time import monotonic
@@ -20,11 +20,11 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
-from .batch cimport STRETCH, Batch, open_batch
-from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, column_digests, stretch_end
+from .batch cimport CHUNK, Batch, open_batch
+from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, chunk_end, column_digests
 from .compat cimport Span
 from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
-from .items cimport CHANGED, NO, UNDECIDED, YES, Item, ItemStep, Verdict, read_item
+from .items cimport CHANGED, NO, UNDECIDED, YES, Item, ItemStep, StepResult, read_item
 from .layers cimport (
     MAX_PROBES,
     Chain,
@@ -39,16 +39,16 @@ from .layers cimport (
     plan_next,
 )
 from .locks cimport (
-    Gate,
+    Lock,
     attach,
-    breathe,
     detach,
-    gate_enter,
-    gate_enter_both,
-    gate_hold,
-    gate_leave,
-    gate_release,
+    lock_acquire,
+    lock_acquire_both,
+    lock_acquire_long,
+    lock_release,
+    lock_release_long,
     process_generation,
+    yield_gil,
 )
 from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
 from .processor cimport vector_level
@@ -57,10 +57,10 @@ from .threads cimport MAX_WORKERS, run_together, workers_for
 
 cdef enum:
     # Any probe of a larger layer may fault a page in, from the disk or as 2 MB of new zeros.
-    # So its stretches start short, and follow the clock.
+    # So its chunks start short, and follow the clock.
     LARGE_LAYER = 32 << 20
 
-ctypedef struct Share:  # one thread's rows
+ctypedef struct ProbeTask:  # one thread's rows
     const Chain* chain
     const Column* column
     size_t start  # moves up to `stop`, or to a row that needs another layer
@@ -73,19 +73,19 @@ cdef inline HashKind hash_kind(const Chain* chain) noexcept nogil:
     return HASH_MURMUR3 if chain.is_blocked else HASH_REDIS_BLOOM
 
 
-cdef void probe_share(void* argument) noexcept nogil:
-    cdef Share* share = <Share*>argument
+cdef void run_probe_task(void* argument) noexcept nogil:
+    cdef ProbeTask* task = <ProbeTask*>argument
     cdef Digests digests
     cdef uint8_t unwanted[BLOCK]
     cdef size_t count = 0, done = 0
-    while share.start < share.stop and done == count:
-        count = min(<size_t>BLOCK, share.stop - share.start)
-        column_digests(share.column, share.start, count, hash_kind(share.chain), &digests)
+    while task.start < task.stop and done == count:
+        count = min(<size_t>BLOCK, task.stop - task.start)
+        column_digests(task.column, task.start, count, hash_kind(task.chain), &digests)
         done = chain_probe_many(
-            vector_level, share.chain, digests.a, digests.b, digests.present, count, share.add,
-            share.answers + share.start if share.answers else unwanted,
+            vector_level, task.chain, digests.a, digests.b, digests.present, count, task.add,
+            task.answers + task.start if task.answers else unwanted,
         )
-        share.start += done
+        task.start += done
 
 
 cdef size_t probe_work(const Chain* chain) noexcept:
@@ -140,15 +140,15 @@ cdef class DigestColumns(Columns):
         return not was_read
 
 
-cdef class Filter:
-    cdef Gate gate
+cdef class BloomFilterBase:
+    cdef Lock lock
     cdef Chain chain
     cdef readonly uint64_t _growth  # kept even by a fixed filter, for Redis's header
     cdef readonly uint64_t _least_capacity
     cdef readonly double error_rate
     cdef bint is_writable  # it is set up, and no layer is borrowed
     cdef bint has_warned
-    cdef size_t learnt_budgets[2]  # for a stretch of lookups, and of adds, in a large layer
+    cdef size_t chunk_budgets[2]  # for a chunk of lookups, and of adds, in a large layer
     cdef size_t rebuilds
     cdef int32_t rebuilds_generation  # of the process that they run in
     cdef Buffer journal[2]
@@ -166,7 +166,7 @@ cdef class Filter:
         layers=None,
     ):
         """Make the first layer, or take over `layers`, which are as `_layers` returns them."""
-        cdef Filter made = Filter.__new__(Filter)
+        cdef BloomFilterBase made = BloomFilterBase.__new__(BloomFilterBase)
         cdef Py_buffer view
         cdef Layer layer
         made.chain.is_blocked, made.chain.grows, made.is_writable = is_blocked, grows, True
@@ -187,18 +187,18 @@ cdef class Filter:
                 raise ValueError("a layer's settings are out of range")
             made.append(layer, bits)
             made.is_writable &= type(bits) is Block
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         cdef bint is_new = not self.chain.length
         if is_new:
             self.take_over(made)
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         if not is_new:
             raise RuntimeError("a filter can be set up only once; make another, or rebuild it")
 
     @cython.final
-    cdef void take_over(self, Filter other) noexcept:
+    cdef void take_over(self, BloomFilterBase other) noexcept:
         self.chain, other.chain = other.chain, self.chain
-        self.learnt_budgets = other.learnt_budgets
+        self.chunk_budgets = other.chunk_budgets
         self._growth, self._least_capacity = other._growth, other._least_capacity
         self.error_rate, self.is_writable = other.error_rate, other.is_writable
         self.has_warned, other.is_writable = other.has_warned, False
@@ -212,7 +212,7 @@ cdef class Filter:
         find_reciprocal(&layer)
         self.chain.layers[self.chain.length] = layer
         self.chain.length += 1
-        self.learnt_budgets[0] = self.learnt_budgets[1] = 0
+        self.chunk_budgets[0] = self.chunk_budgets[1] = 0
         return 0
 
     @cython.final
@@ -291,7 +291,7 @@ cdef class Filter:
         cdef Item read
         item = read_item(item, &read)
         cdef int answer
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             if not self.is_writable:
                 self.make_writable()
@@ -301,14 +301,14 @@ cdef class Filter:
                 self.append_empty(plan_next(&self.chain, self._growth))
             overfull = self.newly_overfull()
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         if overfull:
             self.warn_overfull()
         return answer > 0
 
     @cython.final
-    cdef inline Verdict add_if_room(self, Span item) noexcept:
-        """The caller has entered the gate of a writable filter."""
+    cdef inline StepResult add_if_room(self, Span item) noexcept:
+        """The caller holds the lock of a writable filter."""
         if self.is_full():
             return NO if chain_has(vector_level, &self.chain, item) else UNDECIDED
         return CHANGED if chain_add(vector_level, &self.chain, item) else NO
@@ -317,23 +317,23 @@ cdef class Filter:
         """Like `add`, but do nothing and return None for a new item that does not fit."""
         cdef Item read
         item = read_item(item, &read)
-        cdef Verdict verdict
-        gate_enter(&self.gate)
+        cdef StepResult result
+        lock_acquire(&self.lock)
         try:
             if not self.is_writable:
                 self.make_writable()
             if self.is_rebuilding() and not self.is_full():
                 self.note_for_rebuild(read.span)
-            verdict = self.add_if_room(read.span)
+            result = self.add_if_room(read.span)
         finally:
-            gate_leave(&self.gate)
-        return None if verdict == UNDECIDED else verdict == CHANGED
+            lock_release(&self.lock)
+        return None if result == UNDECIDED else result == CHANGED
 
     @cython.final
     cdef inline bint has(self, Span item) noexcept:
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         cdef bint found = chain_has(vector_level, &self.chain, item)
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return found
 
     def __contains__(self, item):
@@ -345,43 +345,43 @@ cdef class Filter:
     cdef size_t add_until_growth(
         self, const Column* column, size_t start, size_t stop, uint8_t* answers
     ) except? 0:
-        """Return the row reached. A new layer ends the stretch, since it makes rows slower."""
-        cdef Share share = Share(&self.chain, column, start, stop, True, answers)
+        """Return the row reached. A new layer ends the chunk, since it makes rows slower."""
+        cdef ProbeTask task = ProbeTask(&self.chain, column, start, stop, True, answers)
         if not self.is_writable:
             self.make_writable()
         cdef PyThreadState* state = detach(stop - start)
-        probe_share(&share)
+        run_probe_task(&task)
         attach(state)
         if self.is_rebuilding():
-            append_digests(self.journal, hash_kind(&self.chain), column, start, share.start)
-        if share.start < stop:
+            append_digests(self.journal, hash_kind(&self.chain), column, start, task.start)
+        if task.start < stop:
             self.append_empty(plan_next(&self.chain, self._growth))
-        return share.start
+        return task.start
 
     @cython.final
     cdef void find_rows(
         self, const Column* column, size_t start, size_t stop, uint8_t* answers
     ) noexcept:
-        cdef Share shares[MAX_WORKERS]
+        cdef ProbeTask tasks[MAX_WORKERS]
         cdef size_t i, count = stop - start, work = count * probe_work(&self.chain)
         cdef size_t workers = workers_for(work)
         for i in range(workers):
-            shares[i] = Share(
+            tasks[i] = ProbeTask(
                 &self.chain, column,
                 start + count * i // workers, start + count * (i + 1) // workers, False, answers,
             )
         cdef PyThreadState* state = detach(work)
-        run_together(probe_share, shares, sizeof(Share), workers)
+        run_together(run_probe_task, tasks, sizeof(ProbeTask), workers)
         attach(state)
 
     @cython.final
-    cdef size_t probe_stretch(
+    cdef size_t probe_chunk(
         self, const Column* column, size_t start, bint add, uint8_t* answers
     ) except? 0:
         """Return the row reached."""
         cdef bint is_large = self.chain.layers[self.chain.length - 1].size > LARGE_LAYER
-        cdef size_t budget = self.learnt_budgets[add] + 1 if is_large else STRETCH
-        cdef size_t stop = stretch_end(column, start, budget, probe_work(&self.chain))
+        cdef size_t budget = self.chunk_budgets[add] + 1 if is_large else CHUNK
+        cdef size_t stop = chunk_end(column, start, budget, probe_work(&self.chain))
         cdef size_t layers = self.chain.length
         cdef double seconds = monotonic() if is_large else 0
         if add:
@@ -391,9 +391,9 @@ cdef class Filter:
         if is_large and layers == self.chain.length:
             seconds = monotonic() - seconds
             if seconds > 0.04:
-                self.learnt_budgets[add] = budget // 4
+                self.chunk_budgets[add] = budget // 4
             elif seconds < 0.01 and stop < column.length:
-                self.learnt_budgets[add] = min(2 * budget, <size_t>STRETCH)
+                self.chunk_budgets[add] = min(2 * budget, <size_t>CHUNK)
         return stop
 
     @cython.final
@@ -410,13 +410,13 @@ cdef class Filter:
                 rows = <uint8_t*>PyByteArray_AS_STRING(answers) + len(answers) - column.length
             start = 0
             while start < column.length:
-                gate_hold(&self.gate)
+                lock_acquire_long(&self.lock)
                 try:
-                    start = self.probe_stretch(column, start, add, rows)
+                    start = self.probe_chunk(column, start, add, rows)
                     overfull |= add and self.newly_overfull()
                 finally:
-                    gate_release(&self.gate)
-                breathe()
+                    lock_release_long(&self.lock)
+                yield_gil()
         return self.warn_overfull() if overfull else 0
 
     def update(self, batch, /):
@@ -432,14 +432,14 @@ cdef class Filter:
     def _hash(self, batch, sink, /):
         """Call `sink(first_halves, second_halves)` with the digests of a batch, part by part."""
         cdef Batch reader = open_batch(batch)
-        cdef Filter scratch = Filter.__new__(Filter)  # for its journal, which it frees
-        cdef Buffer* halves = scratch.journal
+        cdef BloomFilterBase scratch = BloomFilterBase.__new__(BloomFilterBase)
+        cdef Buffer* halves = scratch.journal  # which `scratch` frees
         cdef const Column* column
         cdef size_t start, stop
         while (column := reader.next_column(hash_kind(&self.chain))) != NULL:
             start = 0
             while start < column.length:
-                stop = stretch_end(column, start, STRETCH // 16, 1)
+                stop = chunk_end(column, start, CHUNK // 16, 1)
                 halves[0].size = halves[1].size = 0
                 append_digests(halves, hash_kind(&self.chain), column, start, stop)
                 sink(halves[0].data[:halves[0].size], halves[1].data[:halves[1].size])
@@ -454,13 +454,13 @@ cdef class Filter:
         Here, unlike in Python, no interrupt can come between starting the journal and the `try`.
         """
         cdef int32_t generation = process_generation()
-        cdef Filter fresh = None
+        cdef BloomFilterBase fresh = None
         self.require_layers()
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         self.rebuilds = self.rebuilds + 1 if self.is_rebuilding() else 1
         self.rebuilds_generation = generation
         cdef size_t mark = self.journal[0].size // 8
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         try:
             fresh = fill()
         finally:
@@ -470,10 +470,10 @@ cdef class Filter:
             raise RuntimeError("a rebuild does not carry on in the child of a fork; start it again")
 
     @cython.final
-    cdef int end_rebuild(self, size_t mark, Filter fresh, uint64_t least_capacity) except -1:
+    cdef int end_rebuild(self, size_t mark, BloomFilterBase fresh, uint64_t least) except -1:
         cdef const char* b
         cdef Column column
-        gate_hold(&self.gate)
+        lock_acquire_long(&self.lock)
         try:
             if fresh is not None:
                 b = self.journal[1].data
@@ -481,16 +481,16 @@ cdef class Filter:
                 while mark < column.length:
                     mark = fresh.add_until_growth(&column, mark, column.length, NULL)
                 self.take_over(fresh)
-                self._least_capacity = least_capacity
+                self._least_capacity = least
         finally:
             self.rebuilds -= 1
             if not self.rebuilds:
                 self.forget_rebuilds()
-            gate_release(&self.gate)
+            lock_release_long(&self.lock)
         return 0
 
     @cython.final
-    cdef bint has_shape_of(self, Filter other) noexcept:
+    cdef bint has_shape_of(self, BloomFilterBase other) noexcept:
         cdef size_t i
         if self.chain.is_blocked != other.chain.is_blocked:
             return False
@@ -503,14 +503,14 @@ cdef class Filter:
                 return False
         return True
 
-    def _combine(self, Filter other not None, bint intersect, /):
+    def _combine(self, BloomFilterBase other not None, bint intersect, /):
         """Take the union or intersection with a one-layer filter. False if its shape differs."""
         cdef uint8_t* ours
         cdef const uint8_t* theirs
         cdef size_t i, size
         if other is self:
             return True
-        gate_enter_both(&self.gate, &other.gate)
+        lock_acquire_both(&self.lock, &other.lock)
         try:
             if self.chain.length != 1 or not self.has_shape_of(other):
                 return False
@@ -524,30 +524,30 @@ cdef class Filter:
             self.chain.layers[0].count = estimated_count(self.chain.layers, self.chain.is_blocked)
             return True
         finally:
-            gate_leave(&self.gate)
-            gate_leave(&other.gate)
+            lock_release(&self.lock)
+            lock_release(&other.lock)
 
-    def _has_bits_of(self, Filter other not None, /):
+    def _has_bits_of(self, BloomFilterBase other not None, /):
         cdef size_t i
         if other is self:
             return True
-        gate_enter_both(&self.gate, &other.gate)
+        lock_acquire_both(&self.lock, &other.lock)
         cdef bint same = self.has_shape_of(other)
         for i in range(self.chain.length):
             same = same and not memcmp(
                 self.chain.layers[i].bits, other.chain.layers[i].bits, self.chain.layers[i].size
             )
-        gate_leave(&self.gate)
-        gate_leave(&other.gate)
+        lock_release(&self.lock)
+        lock_release(&other.lock)
         return same
 
     def _layers(self, bint writable=False):
         """Return (bits, capacity, count, probes, error rate, bits per item) for each layer."""
-        cdef list fields = []  # flat: making a tuple could start a collection inside the gate
+        cdef list fields = []  # flat: making a tuple could start a collection under the lock
         cdef const Layer* layer
         cdef size_t i
         self.require_layers()
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             if writable:
                 self.make_writable()
@@ -560,28 +560,28 @@ cdef class Filter:
                 fields.append(layer.error_rate)
                 fields.append(layer.bits_per_item)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return [tuple(fields[at:at + 6]) for at in range(0, len(fields), 6)]
 
     def _growth_size(self):
         """Return the bytes of the next layer, or raise as `add` would if there can be none."""
         self.require_layers()
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             return plan_next(&self.chain, self._growth).size
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
 
     @cython.final
     cdef Layer totals(self) noexcept:
         cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL, 0, 0)
         cdef size_t i
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         for i in range(self.chain.length):
             total.size += self.chain.layers[i].size
             total.capacity += self.chain.layers[i].capacity
             total.count += self.chain.layers[i].count
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return total
 
     def count(self):
@@ -608,10 +608,10 @@ cdef class Filter:
         """The chance that an absent item is found now, measured from the bits."""
         cdef double rate = 0
         cdef size_t i
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         for i in range(self.chain.length):
             rate += (1 - rate) * measured_error_rate(&self.chain.layers[i], self.chain.is_blocked)
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return rate
 
 
@@ -619,26 +619,26 @@ cdef class Filter:
 cdef class AddStep(ItemStep):
     """Add an item if the filter has room for it as it is."""
 
-    cdef Verdict take(self, value, Span item) noexcept:
-        if not isinstance(value, Filter):
+    cdef StepResult take(self, value, Span item) noexcept:
+        if not isinstance(value, BloomFilterBase):
             return UNDECIDED
-        cdef Filter bloom = <Filter>value
-        cdef Verdict verdict = UNDECIDED
-        gate_enter(&bloom.gate)
+        cdef BloomFilterBase bloom = <BloomFilterBase>value
+        cdef StepResult result = UNDECIDED
+        lock_acquire(&bloom.lock)
         if bloom.is_writable and not bloom.is_rebuilding():
-            verdict = bloom.add_if_room(item)
-        gate_leave(&bloom.gate)
-        return verdict
+            result = bloom.add_if_room(item)
+        lock_release(&bloom.lock)
+        return result
 
 
 @cython.final
 cdef class LookupStep(ItemStep):
     """Look an item up. It decides for every filter."""
 
-    cdef Verdict take(self, value, Span item) noexcept:
-        if not isinstance(value, Filter):
+    cdef StepResult take(self, value, Span item) noexcept:
+        if not isinstance(value, BloomFilterBase):
             return UNDECIDED
-        return YES if (<Filter>value).has(item) else NO
+        return YES if (<BloomFilterBase>value).has(item) else NO
 
 
 def planned_size(bint is_blocked, bint grows, uint64_t capacity, double error_rate, /):

@@ -100,7 +100,7 @@ INLINE int probe_place(int vectors, int is_blocked, uint8_t *place, uint64_t pat
 
 /* Enough probes for nearly every absent key to fail. One bit of a full layer is a coin toss, so a
  * branch on it would mispredict. */
-INLINE size_t telling_probes(int is_blocked) { return is_blocked ? 1 : 4; }
+INLINE size_t screening_probes(int is_blocked) { return is_blocked ? 1 : 4; }
 
 /* Makes `count` probes, with no branch on what they find, and moves the digest past them. The
  * layer is a copy, or every write to its bits would have its fields read again. */
@@ -115,7 +115,7 @@ INLINE int probe_run(int vectors, int is_blocked, Layer layer, Digest *digest, u
 }
 
 INLINE int layer_has(int vectors, int is_blocked, const Layer *layer, Digest digest) {
-    uint64_t left = layer->probes, first = telling_probes(is_blocked);
+    uint64_t left = layer->probes, first = screening_probes(is_blocked);
     if (left >= first) {
         if (!probe_run(vectors, is_blocked, *layer, &digest, first, 0)) return 0;
         left -= first;
@@ -141,7 +141,7 @@ INLINE void prefetch_layers(int is_blocked, const Chain *chain, Digest digest) {
     if (layer->size < CACHED_SIZE) return;
     prefetch_run(is_blocked, layer, digest, layer->probes);
     while (layer != chain->layers && (--layer)->size >= CACHED_SIZE)
-        prefetch_run(is_blocked, layer, digest, telling_probes(is_blocked));
+        prefetch_run(is_blocked, layer, digest, screening_probes(is_blocked));
 }
 
 /* Returns 1 if the key was new, 0 if not, and -1 if it is new but needs another layer. */
@@ -216,9 +216,9 @@ INLINE void probe_keys(int vectors, int is_blocked, Layer layer, Keys keys, size
 }
 
 /* Probes a layer with each key, keeps the keys that were not there, and returns their number. */
-INLINE size_t sift(int vectors, const Chain *chain, const Layer *layer, Keys keys, int set) {
+INLINE size_t keep_absent(int vectors, const Chain *chain, const Layer *layer, Keys keys, int set) {
     uint8_t found[MAX_KEYS];
-    size_t kept = 0, probes = layer->probes, enough = telling_probes(chain->is_blocked);
+    size_t kept = 0, probes = layer->probes, enough = screening_probes(chain->is_blocked);
     /* An older layer nearly always says no at once, so its first probes go ahead alone. */
     if (layer < chain->layers + chain->length - 1 && probes > enough) probes = enough;
     for (size_t start = 0, step = MAX_PROBES / probes; start < keys.count; start += step) {
@@ -254,7 +254,7 @@ INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, con
     if (present && !add) memcpy(answers, present, count);
     else memset(answers, !add, count);
     for (size_t i = chain->length - add; i--;)
-        keys.count = sift(vectors, chain, chain->layers + i, keys, 0);
+        keys.count = keep_absent(vectors, chain, chain->layers + i, keys, 0);
     if (!add) {
         for (size_t i = 0; i < keys.count; i++) answers[rows[i]] = 0;
         return count;
@@ -263,12 +263,12 @@ INLINE size_t probe_many(int vectors, const Chain *chain, const uint64_t *a, con
         Keys fitting = keys;
         if (chain->grows && keys.count > last->capacity - last->count)
             fitting.count = last->capacity - last->count;
-        size_t added = sift(vectors, chain, last, fitting, 1);
+        size_t added = keep_absent(vectors, chain, last, fitting, 1);
         for (size_t i = 0; i < added; i++) answers[keys.rows[i]] = 1;
         last->count += added;
         keys.rows += fitting.count, keys.count -= fitting.count;
     }
-    return keys.count && sift(vectors, chain, last, keys, 0) ? keys.rows[0] : count;
+    return keys.count && keep_absent(vectors, chain, last, keys, 0) ? keys.rows[0] : count;
 }
 
 /* Defines name(level, ...) as `call`, whose first argument says whether to use vectors. */

@@ -9,7 +9,7 @@ from cpython.ref cimport Py_INCREF
 from libc.stdint cimport INT64_MAX, uint64_t
 from libc.string cimport memcpy
 
-from .arguments cimport Words, real, whole, words_of
+from .arguments cimport WordArray, real, whole, word_array
 from .compat cimport Span, load32, prefetch
 from .geohash cimport (
     MAX_LATITUDE,
@@ -23,11 +23,11 @@ from .geohash cimport (
 )
 from .geosearch cimport Search, Shape, search_release, search_shape
 from .items cimport ItemType, item_object
-from .locks cimport breathe, gate_enter, gate_leave
+from .locks cimport lock_acquire, lock_release, yield_gil
 from .members cimport Ref, record_key, record_type
 from .memory cimport allocate, reallocate, release
 from .ordering cimport Keyed
-from .sortedset cimport ScoredMembers, put
+from .sortedset cimport SortedSetBase, put
 
 
 cdef extern from "Python.h":
@@ -161,7 +161,7 @@ cdef class Hits:
         import numpy
 
         array = numpy.empty(self.count)
-        cdef Words words = words_of(array, True)
+        cdef WordArray words = word_array(array, True)
         cdef size_t i
         for i in range(self.count):
             (<double*>words.data)[i] = (
@@ -209,20 +209,20 @@ cdef inline size_t most_of(count) except? 0:
 
 
 @cython.no_gc_clear  # so that `places` is never None once it is set
-cdef class Searcher:
-    cdef ScoredMembers places
-    cdef Search working  # guarded by the gate of `places`
+cdef class GeoIndexBase:
+    cdef SortedSetBase places
+    cdef Search working  # guarded by the lock of `places`
 
     def __dealloc__(self):
         search_release(&self.working)
 
-    def _attach(self, ScoredMembers places not None, /):
+    def _attach(self, SortedSetBase places not None, /):
         if self.places is not None:
             raise RuntimeError("a geo index can be initialised only once")
         self.places = places
 
     @cython.final
-    cdef inline ScoredMembers attached(self):
+    cdef inline SortedSetBase attached(self):
         if self.places is None:
             raise RuntimeError("the geo index was never initialised")
         return self.places
@@ -240,18 +240,18 @@ cdef class Searcher:
 
     @cython.final
     cdef Hits find(self, Shape shape, double unit, size_t most):
-        cdef ScoredMembers places = self.attached()
+        cdef SortedSetBase places = self.attached()
         cdef Hits hits = Hits.__new__(Hits)
         check_position(shape.lon, shape.lat, 90)
         hits.lon, hits.lat, hits.unit = shape.lon, shape.lat, unit
-        gate_enter(&places.gate)
+        lock_acquire(&places.lock)
         try:
             search_shape(&self.working, &places.scored.entries, shape, most)
             hits.fill(&self.working, places.scored.members.records.data)
         finally:
             if self.working.work.capacity > KEPT_WORK:
                 search_release(&self.working)
-            gate_leave(&places.gate)
+            lock_release(&places.lock)
         return hits
 
     def search(
@@ -276,7 +276,7 @@ cdef class Searcher:
         return self.find(shape, metres, most_of(count))
 
     def _search_many(self, lon, lat, radius, width, height, unit, count, /):
-        cdef Words x = words_of(lon), y = words_of(lat)
+        cdef WordArray x = word_array(lon), y = word_array(lat)
         cdef double metres = metres_in(unit)
         cdef Shape shape = shape_of(radius, width, height, metres)
         cdef size_t i, most = most_of(count)
@@ -284,5 +284,5 @@ cdef class Searcher:
         for i in range(min(x.length, y.length)):
             shape.lon, shape.lat = (<const double*>x.data)[i], (<const double*>y.data)[i]
             results.append(self.find(shape, metres, most))
-            breathe()  # few hits can take a long search
+            yield_gil()  # few hits can take a long search
         return results

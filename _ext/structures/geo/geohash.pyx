@@ -2,7 +2,7 @@
 
 from libc.math cimport fabs
 
-from .arguments cimport Words, real, whole, words_of
+from .arguments cimport WordArray, real, whole, word_array
 from .processor cimport vector_level
 
 
@@ -61,7 +61,7 @@ def distance(lon1, lat1, lon2, lat2, /):
 
 def encode_into(lon, lat, scores, size_t first_index, /):
     """Fill an array of 64-bit integers from two of doubles. Errors count from `first_index`."""
-    cdef Words x = words_of(lon), y = words_of(lat), out = words_of(scores, True)
+    cdef WordArray x = word_array(lon), y = word_array(lat), out = word_array(scores, True)
     cdef const double* xs = <const double*>x.data
     cdef const double* ys = <const double*>y.data
     cdef size_t i
@@ -78,7 +78,7 @@ def encode_into(lon, lat, scores, size_t first_index, /):
 
 def decode_into(scores, lon, lat, /):
     """Fill two arrays of doubles from a third."""
-    cdef Words given = words_of(scores), x = words_of(lon, True), y = words_of(lat, True)
+    cdef WordArray given = word_array(scores), x = word_array(lon, True), y = word_array(lat, True)
     cdef uint64_t bits
     cdef size_t i
     for i in range(min(given.length, x.length, y.length)):

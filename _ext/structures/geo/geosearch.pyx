@@ -2,7 +2,7 @@
 
 Promise  The result equals a full scan with Redis's formulas, nearest first, ties by score.
 Gather   The shape's bounding box, in cells, runs through the scores from its lowest corner to its
-         highest. While that stretch holds many entries and much that is outside the box, it is
+         highest. While that chunk holds many entries and much that is outside the box, it is
          split where the two corners' scores first differ (Tropf and Herzog, 1981). So the number
          of seeks follows the density of the data, and not a fixed grid.
 Order    A vectorised haversine filters and sorts the candidates. The exact distance is worked out

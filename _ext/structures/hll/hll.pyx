@@ -3,7 +3,7 @@
 Promise  At precision 14, the registers, the count and the bytes equal Redis's.
 Forms    Sparse (sparse.pyx) until Redis would turn dense; then one byte a register, which merges
          and counts in vectors. Stored, registers take six bits each.
-Threads  `gate` guards everything. A batch holds it for one stretch at a time, without the GIL.
+Threads  `lock` guards everything. A batch holds it for one chunk at a time, without the GIL.
 """
 
 cimport cython
@@ -14,21 +14,21 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from .arguments cimport whole
-from .batch cimport STRETCH, Batch, open_batch
-from .column cimport BLOCK, Column, Digests, column_digests, stretch_end
+from .batch cimport CHUNK, Batch, open_batch
+from .column cimport BLOCK, Column, Digests, chunk_end, column_digests
 from .compat cimport trailing_zeros
 from .hashes cimport HASH_HLL, digest_of
 from .items cimport Item, read_item
 from .locks cimport (
-    Gate,
+    Lock,
     attach,
-    breathe,
     detach,
-    gate_enter,
-    gate_enter_both,
-    gate_hold,
-    gate_leave,
-    gate_release,
+    lock_acquire,
+    lock_acquire_both,
+    lock_acquire_long,
+    lock_release,
+    lock_release_long,
+    yield_gil,
 )
 from .memory cimport Block, allocate_zeroed, new_block, release
 from .processor cimport vector_level
@@ -50,7 +50,7 @@ from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
 cdef extern from "registers.h" nogil:
-    uint8_t offered_value(uint64_t hash, int precision)
+    uint8_t rank_of(uint64_t hash, int precision)
     void raise_registers(
         int level, uint8_t* registers, int precision, uint8_t least, const uint64_t* hashes,
         size_t count,
@@ -110,7 +110,7 @@ cdef inline void raise_folded(
     registers[index] = max(registers[index], value)
 
 
-ctypedef struct Share:  # one thread's rows, and the registers that it raises
+ctypedef struct AddTask:  # one thread's rows, and the registers that it raises
     const Column* column
     size_t start
     size_t stop
@@ -133,43 +133,43 @@ cdef inline size_t present_hashes(
     return kept
 
 
-cdef void absorb_share(void* argument) noexcept nogil:
-    cdef Share* share = <Share*>argument
+cdef void run_add_task(void* argument) noexcept nogil:
+    cdef AddTask* task = <AddTask*>argument
     cdef Digests digests
-    cdef size_t count, start = share.start, size = <size_t>1 << share.precision
+    cdef size_t count, start = task.start, size = <size_t>1 << task.precision
     cdef size_t interval = max(<size_t>(16 * BLOCK), 2 * size)
     cdef uint8_t least = 0
-    while start < share.stop:
-        count = present_hashes(share.column, start, share.stop, &digests)
-        raise_registers(vector_level, share.registers, share.precision, least, digests.a, count)
+    while start < task.stop:
+        count = present_hashes(task.column, start, task.stop, &digests)
+        raise_registers(vector_level, task.registers, task.precision, least, digests.a, count)
         start += BLOCK
-        if not (start - share.start) & (interval - 1):
-            least = least_register(share.registers, size)
+        if not (start - task.start) & (interval - 1):
+            least = least_register(task.registers, size)
 
 
-cdef size_t absorb_sparse(Share* share, Runs* runs) noexcept nogil:
+cdef size_t absorb_sparse(AddTask* task, Runs* runs) noexcept nogil:
     """Edit the runs in order, and return the row from which the sketch is dense, else `stop`.
 
-    `share.registers` mirrors the runs, so an item that raises nothing needs no search.
+    `task.registers` mirrors the runs, so an item that raises nothing needs no search.
     """
     cdef Digests digests
-    cdef size_t i, index, count, start = share.start
+    cdef size_t i, index, count, start = task.start
     cdef uint8_t value
-    while start < share.stop:
-        count = present_hashes(share.column, start, share.stop, &digests)
+    while start < task.stop:
+        count = present_hashes(task.column, start, task.stop, &digests)
         for i in range(count):
-            index = digests.a[i] & ((<size_t>1 << share.precision) - 1)
-            value = offered_value(digests.a[i], share.precision)
-            if value > share.registers[index]:
-                share.registers[index] = value
-                if runs_raise(runs, share.precision, index, value) == NEEDS_DENSE:
+            index = digests.a[i] & ((<size_t>1 << task.precision) - 1)
+            value = rank_of(digests.a[i], task.precision)
+            if value > task.registers[index]:
+                task.registers[index] = value
+                if runs_raise(runs, task.precision, index, value) == NEEDS_DENSE:
                     return start
         start += BLOCK
-    return share.stop
+    return task.stop
 
 
-cdef class Sketch:
-    cdef Gate gate
+cdef class HyperLogLogBase:
+    cdef Lock lock
     cdef uint8_t* dense  # NULL while sparse
     cdef Runs runs
     cdef uint64_t cached
@@ -183,11 +183,11 @@ cdef class Sketch:
 
     def __init__(self, precision=14):
         cdef int bits = whole(precision, "precision", 4, 18)
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             self.clear(bits)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
 
     def __dealloc__(self):
         release(self.dense, self.size())
@@ -251,18 +251,18 @@ cdef class Sketch:
 
     @cython.final
     cdef inline bint raise_by(self, uint64_t hash) except -1:
-        return self.raise_register(hash & (self.size() - 1), offered_value(hash, self.bits))
+        return self.raise_register(hash & (self.size() - 1), rank_of(hash, self.bits))
 
     def add(self, item, /):
         """Add an item. Return True if that changed the sketch, and so perhaps its count."""
         cdef Item read
         item = read_item(item, &read)
         cdef uint64_t hash = digest_of(HASH_HLL, read.span.data, read.span.size).a
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             return self.raise_by(hash)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
 
     @cython.final
     cdef int absorb_few(self, const Column* column, size_t start, size_t stop) except -1:
@@ -277,34 +277,34 @@ cdef class Sketch:
         self, const Column* column, size_t start, size_t stop
     ) except? 0:
         runs_reserve(&self.runs, self.bits, stop - start)
-        cdef Share share = Share(column, start, stop, self.expanded(), self.bits)
+        cdef AddTask task = AddTask(column, start, stop, self.expanded(), self.bits)
         cdef PyThreadState* state = detach(stop - start)
-        start = absorb_sparse(&share, &self.runs)
+        start = absorb_sparse(&task, &self.runs)
         attach(state)
         if start < stop:
-            self.become_dense(share.registers)
+            self.become_dense(task.registers)
         else:
-            release(share.registers, self.size())
+            release(task.registers, self.size())
             runs_trim(&self.runs)
         return start
 
     @cython.final
     cdef int absorb_dense(self, const Column* column, size_t start, size_t stop) except -1:
-        cdef Share shares[MAX_WORKERS]
+        cdef AddTask tasks[MAX_WORKERS]
         cdef size_t i, count = stop - start, workers = workers_for(count), size = self.size()
         cdef Block spare = new_block((workers - 1) * size)
         for i in range(workers):
-            shares[i] = Share(
+            tasks[i] = AddTask(
                 column, start + count * i // workers, start + count * (i + 1) // workers,
                 self.dense, self.bits,
             )
             if i:
-                shares[i].registers = <uint8_t*>spare.data + (i - 1) * size
-                memcpy(shares[i].registers, self.dense, size)
+                tasks[i].registers = <uint8_t*>spare.data + (i - 1) * size
+                memcpy(tasks[i].registers, self.dense, size)
         cdef PyThreadState* state = detach(count)
-        run_together(absorb_share, shares, sizeof(Share), workers)
+        run_together(run_add_task, tasks, sizeof(AddTask), workers)
         for i in range(1, workers):
-            take_maximum(vector_level, self.dense, shares[i].registers, size)
+            take_maximum(vector_level, self.dense, tasks[i].registers, size)
         attach(state)
         return 0
 
@@ -316,8 +316,8 @@ cdef class Sketch:
         while (column := reader.next_column(HASH_HLL)) != NULL:
             start = 0
             while start < column.length:
-                stop = stretch_end(column, start, 4 * STRETCH, 1)
-                gate_hold(&self.gate)
+                stop = chunk_end(column, start, 4 * CHUNK, 1)
+                lock_acquire_long(&self.lock)
                 try:
                     if stop - start <= 64:
                         self.absorb_few(column, start, stop)
@@ -328,15 +328,15 @@ cdef class Sketch:
                         if start < stop:
                             self.absorb_dense(column, start, stop)
                 finally:
-                    gate_release(&self.gate)
+                    lock_release_long(&self.lock)
                 start = stop
-                breathe()
+                yield_gil()
 
     @cython.final
     cdef uint64_t counted(self, bint trust_import) noexcept:
         cdef uint32_t histogram[64]
         cdef size_t i
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         if self.cached & STALE or not (self.cache_is_ours or trust_import):
             memset(histogram, 0, sizeof(histogram))
             if self.dense:
@@ -347,7 +347,7 @@ cdef class Sketch:
                 )
             self.cached, self.cache_is_ours = estimate(histogram, self.bits), True
         cdef uint64_t count = self.cached
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return count
 
     def count(self):
@@ -363,26 +363,26 @@ cdef class Sketch:
         return self.cached >= STALE
 
     @cython.final
-    cdef bint merge_dense(self, Sketch other) noexcept:
+    cdef bint merge_dense(self, HyperLogLogBase other) noexcept:
         """Merge in place if this sketch is dense and can keep its precision."""
-        gate_enter_both(&self.gate, &other.gate)
+        lock_acquire_both(&self.lock, &other.lock)
         cdef bint possible = self.dense != NULL and other.bits >= self.bits
         if possible:
             other.pour(self.dense, self.bits)
             self.cached |= STALE
-        gate_leave(&self.gate)
-        gate_leave(&other.gate)
+        lock_release(&self.lock)
+        lock_release(&other.lock)
         return possible
 
     @cython.final
     cdef int merge_registers(self, uint8_t* registers, int precision, bint dense) except -1:
         """Take the maximum with `registers`. Nothing changes unless all of it can be done."""
-        cdef Sketch folded
+        cdef HyperLogLogBase folded
         cdef size_t index, size = <size_t>1 << precision
         cdef uint8_t* spare
         self.pour(registers, precision)
         if precision < self.bits:
-            folded = Sketch.__new__(Sketch)
+            folded = HyperLogLogBase.__new__(HyperLogLogBase)
             folded.clear(precision)
             folded.merge_registers(registers, precision, dense or self.dense != NULL)
             self.dense, folded.dense = folded.dense, self.dense
@@ -409,33 +409,33 @@ cdef class Sketch:
 
     def merge(self, *others):
         """Add everything that the others have seen. Mixed precisions fold to the lowest."""
-        cdef Sketch other
+        cdef HyperLogLogBase other
         cdef int precision = self.bits
         cdef bint dense = False
         for candidate in others:
-            if not isinstance(candidate, Sketch):
+            if not isinstance(candidate, HyperLogLogBase):
                 raise TypeError(f"can only merge a HyperLogLog, not {type(candidate).__name__}")
-            precision = min(precision, (<Sketch>candidate).bits)
+            precision = min(precision, (<HyperLogLogBase>candidate).bits)
         if len(others) == 1 and others[0] is not self and self.merge_dense(others[0]):
             return
         cdef Block union = new_block(1 << precision)
         for other in others:
-            gate_enter(&other.gate)
+            lock_acquire(&other.lock)
             try:
                 if other.bits < precision:  # another thread has folded it meanwhile
                     break
                 dense |= other.dense != NULL
                 other.pour(<uint8_t*>union.data, precision)
             finally:
-                gate_leave(&other.gate)
+                lock_release(&other.lock)
         else:
-            gate_enter(&self.gate)
+            lock_acquire(&self.lock)
             try:
                 if self.bits >= precision:
                     self.merge_registers(<uint8_t*>union.data, precision, dense)
                     return
             finally:
-                gate_leave(&self.gate)
+                lock_release(&self.lock)
         self.merge(*others)
 
     @property
@@ -456,13 +456,13 @@ cdef class Sketch:
     @property
     def registers(self):
         """A copy of the registers, one byte each."""
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             registers = PyBytes_FromStringAndSize(NULL, self.size())
             memset(PyBytes_AS_STRING(registers), 0, self.size())
             self.pour(<uint8_t*>PyBytes_AS_STRING(registers), self.bits)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return registers
 
     def _export(self):
@@ -470,7 +470,7 @@ cdef class Sketch:
         cdef size_t i
         cdef uint32_t four
         cdef char reserved[3]
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             body = PyBytes_FromStringAndSize(
                 NULL, self.size() // 4 * 3 if self.dense else self.runs.size
@@ -486,13 +486,13 @@ cdef class Sketch:
             precision, is_sparse, cached = self.bits, self.dense == NULL, self.cached
             memcpy(reserved, self.reserved, 3)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return precision, is_sparse, reserved[:3], cached, body
 
     @classmethod
     def _import(cls, precision, bint is_sparse, bytes reserved, uint64_t cached, bytes body):
         """Undo `_export`."""
-        cdef Sketch sketch = cls.__new__(cls)
+        cdef HyperLogLogBase sketch = cls.__new__(cls)
         cdef const uint8_t* data = body
         cdef uint32_t four = 0
         cdef size_t i, size = len(body)

@@ -5,14 +5,14 @@
 #include "compat.h"
 
 /* The low bits of a hash pick the register. This is the value that the others offer it. */
-INLINE uint8_t offered_value(uint64_t hash, int precision) {
+INLINE uint8_t rank_of(uint64_t hash, int precision) {
     return (uint8_t)(1 + trailing_zeros(hash >> precision | 1ULL << (64 - precision)));
 }
 
 INLINE void raise_each(uint8_t *registers, int precision, const uint64_t *hashes, size_t count) {
     uint64_t mask = (1ULL << precision) - 1;
     for (size_t i = 0; i < count; i++) {
-        uint8_t value = offered_value(hashes[i], precision), old = registers[hashes[i] & mask];
+        uint8_t value = rank_of(hashes[i], precision), old = registers[hashes[i] & mask];
         registers[hashes[i] & mask] = value > old ? value : old;
     }
 }
@@ -20,15 +20,15 @@ INLINE void raise_each(uint8_t *registers, int precision, const uint64_t *hashes
 enum { MAX_HASHES = 256 };
 
 #ifdef HAVE_X86_VECTORS
-AVX512 static size_t keep_hopeful(const uint64_t *hashes, size_t count, uint64_t zeros,
+AVX512 static size_t keep_candidates(const uint64_t *hashes, size_t count, uint64_t zeros,
                                   uint64_t *kept) {
     size_t length = 0;
     for (size_t i = 0; i < count; i += 8) {
         __mmask8 given = (__mmask8)_bzhi_u32(255, count - i > 8 ? 8 : count - i);
         __m512i eight = _mm512_maskz_loadu_epi64(given, hashes + i);
-        __mmask8 hopeful = _mm512_mask_testn_epi64_mask(given, eight, _mm512_set1_epi64(zeros));
-        _mm512_storeu_si512(kept + length, _mm512_maskz_compress_epi64(hopeful, eight));
-        length += count_ones(hopeful);
+        __mmask8 candidates = _mm512_mask_testn_epi64_mask(given, eight, _mm512_set1_epi64(zeros));
+        _mm512_storeu_si512(kept + length, _mm512_maskz_compress_epi64(candidates, eight));
+        length += count_ones(candidates);
     }
     return length;
 }
@@ -40,7 +40,7 @@ static inline void raise_registers(int level, uint8_t *registers, int precision,
 #ifdef HAVE_X86_VECTORS
     uint64_t kept[MAX_HASHES];
     if (level == VECTOR_AVX512 && least) {
-        count = keep_hopeful(hashes, count, ((1ULL << least) - 1) << precision, kept);
+        count = keep_candidates(hashes, count, ((1ULL << least) - 1) << precision, kept);
         hashes = kept;
     }
 #endif

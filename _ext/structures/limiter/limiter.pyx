@@ -7,7 +7,7 @@ GCRA    A key has, for each rate, a level that hits raise and time drains. Keepi
         the time of the last hit, not folded into it, makes a burst exact at any clock reading.
 Time    The limiter's time never steps back: it waits at its latest reading for the clock.
 Idle    Once per longest window, a sweep starts over the keys, a few with each call.
-Threads `gate` guards everything. The clock is read before it is entered.
+Threads `lock` guards everything. The clock is read before it is acquired.
 """
 
 import time
@@ -22,7 +22,7 @@ from libc.string cimport memcpy
 from .arguments cimport real, whole
 from .compat cimport Span, load32
 from .items cimport BYTES, Item, read_item
-from .locks cimport Gate, gate_enter, gate_leave
+from .locks cimport Lock, lock_acquire, lock_release
 from .members cimport (
     REMOVED,
     Members,
@@ -197,8 +197,8 @@ cdef double wait_for_expiry(double stamp, double window, double now) noexcept:
     return wait
 
 
-cdef class Limiter:
-    cdef Gate gate
+cdef class LimiterBase:
+    cdef Lock lock
     cdef Members keys
     cdef Rate rates[MAX_RATES]
     cdef size_t rate_count
@@ -233,14 +233,14 @@ cdef class Limiter:
             raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
         if resume_at is not None:
             offset = resume_at - real(clock(), "the clock's reading")
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         cdef bint is_new = not self.rate_count
         if is_new:
             members_init(&self.keys, 8 + 8 * count if is_gcra else sizeof(Log))
             self.rates, self.rate_count, self.is_gcra = parsed, count, is_gcra
             self.longest, self.offset, self._clock = longest, offset, clock
             self.latest = self.next_sweep = -INFINITY
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         if not is_new:
             raise RuntimeError("a limiter can be initialised only once")
 
@@ -376,7 +376,7 @@ cdef class Limiter:
         cdef Item item
         key = read_item(key, &item)
         cdef double behind, reading = self.read_clock()
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             self.latest = max(self.latest, reading)
             behind = self.latest - reading
@@ -384,7 +384,7 @@ cdef class Limiter:
                 self.sweep()
             verdict = self.judge(item.span, amount, commit, explain)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         verdict.retry_after += 0 if verdict.allowed else behind
         verdict.reset_after += behind if verdict.reset_after else 0
         return verdict
@@ -405,19 +405,19 @@ cdef class Limiter:
         """Forget a key's hits."""
         cdef Item item
         key = read_item(key, &item)
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         cdef Slot* slot = members_find(&self.keys, item.span, member_hash(&self.keys, item.span))
         if slot:
             self.forget(slot.ref)
             if wants_compaction(&self.keys):
                 self.next_sweep = -INFINITY
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
 
     def clear(self):
         """Forget every key."""
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         self.forget_all()
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
 
     @property
     def key_count(self):
@@ -461,7 +461,7 @@ cdef class Limiter:
         cdef dict states = {}
         cdef Ref ref = 0
         cdef Span key
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             now = max(now, self.latest)
             while ref := next_record(&self.keys, ref):
@@ -470,7 +470,7 @@ cdef class Limiter:
                     if state := self.exported(member_value(&self.keys, ref)):
                         states[key.data[:key.size]] = state
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return now, states
 
     def _import(self, bytes key not None, bytes state not None, double now, /):

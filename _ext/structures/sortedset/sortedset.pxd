@@ -1,10 +1,10 @@
-from .locks cimport Gate
+from .locks cimport Lock
 from .scored cimport Scored
 
 
-cdef class ScoredMembers:
-    cdef Gate gate
+cdef class SortedSetBase:
+    cdef Lock lock
     cdef Scored scored
 
 
-cdef bint put(ScoredMembers target, object member, double score, int conditions=*) except -1
+cdef bint put(SortedSetBase target, object member, double score, int conditions=*) except -1

@@ -1,6 +1,6 @@
 """The sorted set's Python face: arguments in, objects out. scored.pyx does the work.
 
-Threads  `gate` guards the set. Nothing inside it may start a garbage collection, whose finalisers
+Threads  `lock` guards the set. Nothing under it may start a garbage collection, whose finalisers
          could change the set, so results are gathered loose and paired up outside.
 """
 
@@ -17,7 +17,7 @@ from libc.string cimport memcpy
 from .arguments cimport real
 from .compat cimport Span, prefetch
 from .items cimport Item, ItemType, item_object, read_item
-from .locks cimport gate_enter, gate_leave
+from .locks cimport lock_acquire, lock_release
 from .members cimport (
     Members,
     Ref,
@@ -73,30 +73,30 @@ cdef inline double score_from(value, str name) except? -1:
     return score
 
 
-cdef inline Slot* find(ScoredMembers target, const Item* item) noexcept:
+cdef inline Slot* find(SortedSetBase target, const Item* item) noexcept:
     cdef const Members* members = &target.scored.members
     return members_find(members, item.span, member_hash(members, item.span))
 
 
-cdef inline bint look_up(ScoredMembers target, member, double* score) except -1:
+cdef inline bint look_up(SortedSetBase target, member, double* score) except -1:
     cdef Item item
     member = read_item(member, &item)
-    gate_enter(&target.gate)
+    lock_acquire(&target.lock)
     cdef Slot* slot = find(target, &item)
     if slot:
         score[0] = score_of(&target.scored, slot.ref)
-    gate_leave(&target.gate)
+    lock_release(&target.lock)
     return slot != NULL
 
 
-cdef bint put(ScoredMembers target, object member, double score, int conditions=0) except -1:
+cdef bint put(SortedSetBase target, object member, double score, int conditions=0) except -1:
     """Set a score, as far as the conditions allow, and return whether the member is new."""
     cdef Item item
     cdef uint32_t hash
     cdef Slot* slot
     cdef double old
     member = read_item(member, &item)
-    gate_enter(&target.gate)
+    lock_acquire(&target.lock)
     try:
         hash = member_hash(&target.scored.members, item.span)
         slot = members_find(&target.scored.members, item.span, hash)
@@ -109,18 +109,18 @@ cdef bint put(ScoredMembers target, object member, double score, int conditions=
             scored_move(&target.scored, slot.ref, score)
         return False
     finally:
-        gate_leave(&target.gate)
+        lock_release(&target.lock)
 
 
-cdef bint take(ScoredMembers target, member, double* score) except -1:
+cdef bint take(SortedSetBase target, member, double* score) except -1:
     cdef Item item
     member = read_item(member, &item)
-    gate_enter(&target.gate)
+    lock_acquire(&target.lock)
     cdef Slot* slot = find(target, &item)
     if slot:
         score[0] = score_of(&target.scored, slot.ref)
         scored_remove(&target.scored, slot)
-    gate_leave(&target.gate)
+    lock_release(&target.lock)
     return slot != NULL
 
 
@@ -132,7 +132,7 @@ cdef inline PyObject* owned(value) noexcept:
 @cython.final
 @cython.internal
 @cython.freelist(2)
-cdef class Gathered:
+cdef class LoosePairs:
     """Members and scores as objects, not yet in anything that the garbage collector tracks."""
 
     cdef PyObject** objects
@@ -178,7 +178,7 @@ cdef class Gathered:
 
 
 cdef int use_range(
-    Scored* scored, size_t start, size_t count, int actions, Gathered found
+    Scored* scored, size_t start, size_t count, int actions, LoosePairs found
 ) except -1:
     cdef const char* records = scored.members.records.data
     cdef Ref refs[32]
@@ -202,14 +202,14 @@ cdef int use_range(
     return 0
 
 
-cdef use_slice(ScoredMembers target, start, stop, int actions):
+cdef use_slice(SortedSetBase target, start, stop, int actions):
     cdef Py_ssize_t count, length, first = 0, last = PY_SSIZE_T_MAX
-    cdef Gathered found = Gathered.__new__(Gathered)
+    cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
     if start is not None:
         first = clamped_index(start, NULL)
     if stop is not None:
         last = clamped_index(stop, NULL)
-    gate_enter(&target.gate)
+    lock_acquire(&target.lock)
     try:
         length = target.scored.entries.length
         count = PySlice_AdjustIndices(length, &first, &last, 1)
@@ -217,11 +217,11 @@ cdef use_slice(ScoredMembers target, start, stop, int actions):
             first = length - last
         use_range(&target.scored, first, count, actions, found)
     finally:
-        gate_leave(&target.gate)
+        lock_release(&target.lock)
     return found.pairs(actions & REVERSE) if actions & READ else count
 
 
-cdef class ScoredMembers:
+cdef class SortedSetBase:
     def __cinit__(self):
         scored_init(&self.scored)
 
@@ -229,9 +229,9 @@ cdef class ScoredMembers:
         scored_clear(&self.scored)
 
     def __len__(self):
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         cdef size_t length = self.scored.entries.length
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return length
 
     def __contains__(self, member):
@@ -273,7 +273,7 @@ cdef class ScoredMembers:
         cdef Item item
         cdef Slot* slot
         member = read_item(member, &item)
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             slot = find(self, &item)
             if not slot:
@@ -282,7 +282,7 @@ cdef class ScoredMembers:
             elif not isnan(score := score + score_of(&self.scored, slot.ref)):
                 scored_move(&self.scored, slot.ref, score)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         if isnan(score):
             raise ValueError("the score would be NaN: infinities of opposite signs cannot be added")
         return score
@@ -298,9 +298,9 @@ cdef class ScoredMembers:
 
     def clear(self):
         """Remove every member."""
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         scored_clear(&self.scored)
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
 
     def rank(self, member, *, bint reverse=False, bint ties=False):
         """Return how many members come before this one, or raise KeyError. O(log n).
@@ -311,7 +311,7 @@ cdef class ScoredMembers:
         cdef Path path
         cdef size_t rank = 0
         member = read_item(member, &item)
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         cdef Slot* slot = find(self, &item)
         if slot and ties:
             score = score_of(&self.scored, slot.ref)
@@ -320,7 +320,7 @@ cdef class ScoredMembers:
             rank = scored_rank(&self.scored, slot.ref) + reverse
         if reverse:
             rank = self.scored.entries.length - rank
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         if not slot:
             raise KeyError(item_object(item.span, item.type))
         return rank
@@ -348,7 +348,7 @@ cdef class ScoredMembers:
         cdef double low_score = 0, high_score = 0
         cdef size_t start = 0, stop, most = PY_SSIZE_T_MAX if count is None else count
         cdef Path path
-        cdef Gathered found = Gathered.__new__(Gathered)
+        cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
         if low is not None and by_member:
             low = read_item(low, &low_item)
         elif low is not None:
@@ -357,7 +357,7 @@ cdef class ScoredMembers:
             high = read_item(high, &high_item)
         elif high is not None:
             high_score = score_from(high, "high")
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             stop = self.scored.entries.length
             if low is not None and by_member:
@@ -372,15 +372,15 @@ cdef class ScoredMembers:
             start = stop - offset - most if reverse else start + offset
             use_range(&self.scored, start, most, READ * read | REMOVE * remove, found)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return found.pairs(reverse) if read else most
 
     def _scan(self, uint64_t cursor, size_t count, /):
         cdef Buffer refs = Buffer(NULL, 0, 0)
-        cdef Gathered found = Gathered.__new__(Gathered)
+        cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
         cdef Ref ref
         cdef size_t i
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             cursor = members_scan(&self.scored.members, cursor, count, &refs)
             found.reserve(refs.size // sizeof(Ref))
@@ -389,13 +389,13 @@ cdef class ScoredMembers:
                 found.append_score(score_of(&self.scored, ref))
                 found.set_member(i, self.scored.members.records.data, ref)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
             buffer_release(&refs)
         return cursor, found.pairs(False)
 
-    def _absorb(self, Staged staged not None, /):
+    def _merge_staged(self, Staged staged not None, /):
         """Take over the staged members, and return how many were new."""
-        return staged.move_into(&self.scored, &self.gate)
+        return staged.move_into(&self.scored, &self.lock)
 
     def _export(self):
         """Return, in rank order, the scores, each member's size << 2 | type, and their bytes."""
@@ -403,7 +403,7 @@ cdef class ScoredMembers:
         cdef Cursor cursor
         cdef Span key
         cdef size_t i, size = 0
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             records, cursor = self.scored.members.records.data, Cursor(self.scored.entries.head, 0)
             scores = PyBytes_FromStringAndSize(NULL, 8 * <size_t>self.scored.entries.length)
@@ -417,7 +417,7 @@ cdef class ScoredMembers:
                 size += key.size
                 step_forward(&cursor)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return scores, headers, keys[:size]
 
     @property
@@ -431,8 +431,8 @@ cdef class ScoredMembers:
 
     def _check(self):
         """Raise AssertionError unless spans, back links, order and the member index agree."""
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         try:
             scored_check(&self.scored)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)

@@ -1,9 +1,9 @@
 """Many members on their way into a sorted set: gathered in a table, sorted, then moved in.
 
 Promise  Bad input raises before the set changes. An empty set takes all the members at one stroke,
-         and any other a stretch at a time, being valid in between.
+         and any other a chunk at a time, being valid in between.
 Memory   It follows the distinct members: a table grows as they come, at most eightfold at once.
-Threads  Staged members belong to one call. Every loop breathes, though never inside a gate.
+Threads  Staged members belong to one call. Every loop yields the GIL, though never under a lock.
 """
 
 cimport cython
@@ -12,12 +12,12 @@ from libc.stdint cimport uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memmove
 
-from .arguments cimport Words, words_of
+from .arguments cimport WordArray, word_array
 from .batch cimport Batch, open_batch
 from .column cimport BLOCK
 from .compat cimport load32, prefetch
 from .items cimport check_stored
-from .locks cimport BREATH, breathe, gate_enter, gate_leave, pace, work_of
+from .locks cimport YIELD_INTERVAL, lock_acquire, lock_release, work_of, yield_gil, yield_when_due
 from .members cimport (
     Members,
     Ref,
@@ -48,14 +48,14 @@ cdef enum:
     SLOTS_AT_ONCE = 1 << 19
 
 
-cdef int resize_table(Scored* scored, Gate* gate, size_t slot_count, uint64_t version) except -1:
+cdef int resize_table(Scored* scored, Lock* lock, size_t slot_count, uint64_t version) except -1:
     """Move to `slot_count` slots in steps, unless the set changes meanwhile."""
     cdef Members* table = &scored.members
     cdef Slot* slots = <Slot*>allocate_zeroed(slot_count * sizeof(Slot))
     cdef size_t start = 0, stop, old_count = 0
     try:
         while True:
-            gate_enter(gate)
+            lock_acquire(lock)
             if scored.version != version or (start and table.slot_count != old_count):
                 break
             old_count, stop = table.slot_count, min(start + SLOTS_AT_ONCE, table.slot_count)
@@ -65,26 +65,26 @@ cdef int resize_table(Scored* scored, Gate* gate, size_t slot_count, uint64_t ve
                 slots = NULL
                 break
             start = stop
-            gate_leave(gate)
-            breathe()
-        gate_leave(gate)
+            lock_release(lock)
+            yield_gil()
+        lock_release(lock)
     finally:
         release(slots, slot_count * sizeof(Slot))
     return 0
 
 
-cdef int make_room(Scored* scored, Gate* gate, size_t soon, size_t later) except -1:
+cdef int make_room(Scored* scored, Lock* lock, size_t soon, size_t later) except -1:
     """Make room for `soon` more members, on the way to room for `later` more."""
-    gate_enter(gate)
+    lock_acquire(lock)
     cdef Members table = scored.members
     cdef uint64_t version = scored.version
-    gate_leave(gate)
+    lock_release(lock)
     cdef size_t needed = table.count + soon, wanted = table.count + max(soon, later)
     if has_room(&table, needed):
         return 0
     while wanted > max(8 * needed, <size_t>ON_TRUST):  # so that the last step lands on `later`
         wanted = (wanted + 3) // 4
-    return resize_table(scored, gate, grown_slot_count(&table, wanted), version)
+    return resize_table(scored, lock, grown_slot_count(&table, wanted), version)
 
 
 cdef inline size_t projected(size_t new, size_t seen, size_t rows) noexcept:
@@ -101,9 +101,9 @@ cdef int compare_records(const void* one, const void* other) noexcept nogil:
 
 
 cdef int sort_ties(Keyed* items, Keyed* spare, size_t count, size_t item_work) except -1:
-    """A merge sort above qsort, which cannot breathe."""
-    cdef size_t i, left = 0, half = count // 2, right = half, since_breath = 0
-    if count <= 2 or count * item_work <= BREATH:
+    """A merge sort above qsort, which cannot yield_gil."""
+    cdef size_t i, left = 0, half = count // 2, right = half, since_yield = 0
+    if count <= 2 or count * item_work <= YIELD_INTERVAL:
         qsort(items, count, sizeof(Keyed), compare_records)
         return 0
     sort_ties(items, spare, half, item_work)
@@ -113,42 +113,42 @@ cdef int sort_ties(Keyed* items, Keyed* spare, size_t count, size_t item_work) e
             spare[i], left = items[left], left + 1
         else:
             spare[i], right = items[right], right + 1
-        pace(&since_breath, item_work)
+        yield_when_due(&since_yield, item_work)
     return copy_in_steps(items, spare, count)
 
 
 cdef int sort_members(const Scored* scored, Keyed* items, Keyed* spare) except -1:
-    cdef size_t i, stop, start = 0, since_breath = 0, count = scored.members.count
+    cdef size_t i, stop, start = 0, since_yield = 0, count = scored.members.count
     cdef size_t item_work = work_of(scored.members.records.size // (count or 1))
     cdef Ref ref = 0
     for i in range(count):
         ref = next_record(&scored.members, ref)
         items[i] = Keyed(key_of_double(score_of(scored, ref)), ref)
         spare[i].key = 0  # the sort writes all over it, which would fault every page in at once
-        pace(&since_breath, 1)
+        yield_when_due(&since_yield, 1)
     sort_in_steps(items, spare, count)
     while start < count:
         stop = start + 1
         while stop < count and items[stop].key == items[start].key:
             items[stop].key = <size_t>(scored.members.records.data + 8 * items[stop].value)
-            pace(&since_breath, item_work)
+            yield_when_due(&since_yield, item_work)
             stop += 1
         if stop - start > 1:
             items[start].key = <size_t>(scored.members.records.data + 8 * items[start].value)
             sort_ties(items + start, spare, stop - start, item_work)
-        pace(&since_breath, 1)
+        yield_when_due(&since_yield, 1)
         start = stop
     return 0
 
 
-cdef int move_stretch(Scored* target, const char* records, Cursor* cursor) except -1:
+cdef int move_chunk(Scored* target, const char* records, Cursor* cursor) except -1:
     """Move members from `cursor` on, and return how many."""
     cdef size_t work = 0
     cdef int moved = 0
     cdef Span key
     cdef uint32_t hash
     cdef Slot* slot
-    while cursor.leaf and work < BREATH:
+    while cursor.leaf and work < YIELD_INTERVAL:
         key = record_key(records, tag_at(cursor[0]))
         hash = member_hash(&target.members, key)
         slot = members_find(&target.members, key, hash)
@@ -168,7 +168,7 @@ cdef class Scores:
     """The next block of the doubles in some arrays."""
 
     cdef object parts
-    cdef Words part
+    cdef WordArray part
     cdef size_t position
     cdef size_t count
     cdef double block[BLOCK]
@@ -184,7 +184,7 @@ cdef class Scores:
                 memcpy(self.block + self.count, <double*>self.part.data + self.position, 8 * taken)
                 self.count, self.position = self.count + taken, self.position + taken
             elif (part := next(self.parts, None)) is not None:
-                self.part, self.position = words_of(part), 0
+                self.part, self.position = word_array(part), 0
             else:
                 break
         return 0
@@ -207,7 +207,7 @@ cdef class Staged:
 
     cdef inline int expect(self, size_t rows) except -1:
         cdef size_t later = projected(self.scored.members.count, self.rows, self.expected_rows)
-        return make_room(&self.scored, &self.gate, rows, later)
+        return make_room(&self.scored, &self.lock, rows, later)
 
     cdef inline int put(self, Span key, ItemType type, uint32_t hash, double score) except -1:
         cdef Slot* slot = members_find(&self.scored.members, key, hash)
@@ -248,13 +248,13 @@ cdef class Staged:
 
     def add_exported(self, bytes scores not None, bytes headers not None, bytes keys not None, /):
         """Stage what a sorted set exported, or raise ValueError."""
-        cdef size_t i, since_breath = 0, count = len(headers) // 4, left = len(keys)
+        cdef size_t i, since_yield = 0, count = len(headers) // 4, left = len(keys)
         cdef Span key = Span(keys, 0)
         cdef uint32_t header
         cdef double score
         if len(headers) % 4 or <size_t>len(scores) != 8 * count:
             raise ValueError("it has not one score for each member")
-        resize_table(&self.scored, &self.gate, slots_for(self.scored.members.count + count), 0)
+        resize_table(&self.scored, &self.lock, slots_for(self.scored.members.count + count), 0)
         for i in range(count):
             header = load32(<const char*>headers + 4 * i)
             key = Span(key.data + key.size, header >> 2)
@@ -264,19 +264,19 @@ cdef class Staged:
             left -= key.size
             check_stored(key, header & 3)
             self.put(key, <ItemType>(header & 3), member_hash(&self.scored.members, key), score)
-            pace(&since_breath, work_of(key.size))
+            yield_when_due(&since_yield, work_of(key.size))
         if left or self.scored.members.count != count:
             raise ValueError("it has a member twice, or bytes of no member")
 
     cdef int link(self) except -1:
         cdef Scored* scored = &self.scored
-        cdef size_t i, since_breath = 0, count = scored.members.count
+        cdef size_t i, since_yield = 0, count = scored.members.count
         cdef Block block = new_block(2 * count * sizeof(Keyed))
         cdef Keyed* items = <Keyed*>block.data
         cdef Path path
         cdef Ref ref
         if scored.members.slot_count > 2 * slots_for(count):
-            resize_table(scored, &self.gate, slots_for(count), scored.version)
+            resize_table(scored, &self.lock, slots_for(count), scored.version)
         sort_members(scored, items, items + count)
         seek_rank(&scored.entries, 0, &path)
         for i in range(count):
@@ -284,33 +284,34 @@ cdef class Staged:
                 prefetch(member_value(&scored.members, items[i + 16].value))
             ref = items[i].value
             skiplist_insert(&scored.entries, &path, score_of(scored, ref), ref)
-            pace(&since_breath, 1)
+            yield_when_due(&since_yield, 1)
         return 0
 
-    cdef Py_ssize_t move_into(self, Scored* target, Gate* gate) except -1:
+    cdef Py_ssize_t move_into(self, Scored* target, Lock* lock) except -1:
         """Return how many members were new to `target`. These are used up."""
         cdef size_t before, moved = 0, new = 0, count = self.scored.members.count
         self.link()
         cdef Cursor cursor = Cursor(self.scored.entries.head, 0)
-        gate_enter(gate)
+        lock_acquire(lock)
         cdef bint is_empty = not target.members.count
         if is_empty and count:
             target.members, self.scored.members = self.scored.members, target.members
             target.entries, self.scored.entries = self.scored.entries, target.entries
             target.version += 1
-        gate_leave(gate)
+        lock_release(lock)
         if is_empty:
             return count
         while cursor.leaf:
             if moved:
-                breathe()
-            if count > BREATH:  # a table that grew by itself would do so at one go
-                make_room(target, gate, BREATH, projected(new, moved, count) if moved else 0)
-            gate_enter(gate)
+                yield_gil()
+            if count > YIELD_INTERVAL:  # a table that grew by itself would do so at one go
+                expected = projected(new, moved, count) if moved else 0
+                make_room(target, lock, YIELD_INTERVAL, expected)
+            lock_acquire(lock)
             before = target.members.count
             try:
-                moved += move_stretch(target, self.scored.members.records.data, &cursor)
+                moved += move_chunk(target, self.scored.members.records.data, &cursor)
                 new += target.members.count - before
             finally:
-                gate_leave(gate)
+                lock_release(lock)
         return new

@@ -6,19 +6,19 @@ Promise  An item's true count is from its `count` to `count + slack`, and an ite
 Why      When the counters are full, `floor` rises to their median upper bound and those at or
          below it go. At least half of them lose that rise, which `total` has paid for.
 Ageing   Multiplying everything by one factor keeps the promise, for the decayed counts.
-Threads  `gate` guards everything. The clock is read before it is entered.
+Threads  `lock` guards everything. The clock is read before it is acquired.
 """
 
 cimport cython
 from libc.math cimport INFINITY, exp2, isfinite
 from libc.stdint cimport int64_t, uint32_t
 
-from .arguments cimport Words, real, whole, words_of
+from .arguments cimport WordArray, real, whole, word_array
 from .batch cimport Batch, open_checked_batch
 from .column cimport BLOCK
 from .compat cimport Span
 from .items cimport Item, ItemType, item_object, read_item
-from .locks cimport Gate, gate_enter, gate_leave
+from .locks cimport Lock, lock_acquire, lock_release
 from .members cimport (
     Members,
     Ref,
@@ -89,8 +89,8 @@ cdef Counter* counter_like(
     return counter_of(table, ref)
 
 
-cdef class Counters:
-    cdef Gate gate
+cdef class TopKBase:
+    cdef Lock lock
     cdef Members table
     cdef double floor
     cdef double seen
@@ -127,8 +127,8 @@ cdef class Counters:
         return now
 
     @cython.final
-    cdef inline void enter(self, double now) noexcept:
-        gate_enter(&self.gate)
+    cdef inline void acquire(self, double now) noexcept:
+        lock_acquire(&self.lock)
         if self._half_life and now - self.aged_at >= AGEING_STEP * self._half_life:
             self.scale(exp2((self.aged_at - now) / self._half_life))
             self.aged_at = now
@@ -182,17 +182,17 @@ cdef class Counters:
         cdef double amount = 1 if count is ONE else whole(count, "count", 1, 2**53)
         cdef Item read
         item = read_item(item, &read)
-        self.enter(self.now())
+        self.acquire(self.now())
         try:
             amount = self.tally(read.span, read.type, member_hash(&self.table, read.span), amount)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return int(amount + 0.5) if self._half_life else int(amount)
 
     def _update(self, batch, counts, /):
         """`counts` is None, or an array with a 64-bit count for each item."""
         cdef Batch reader = open_checked_batch(batch)
-        cdef Words given = None if counts is None else words_of(counts)
+        cdef WordArray given = None if counts is None else word_array(counts)
         cdef const Span* keys = reader.spans.items
         cdef uint32_t hashes[BLOCK]
         cdef double count = 1, now = self.now()
@@ -200,7 +200,7 @@ cdef class Counters:
         while reader.next_spans():
             if given is not None and done + reader.spans.count > given.length:
                 raise ValueError(f"there are more items than the {given.length:,} counts")
-            self.enter(now)
+            self.acquire(now)
             try:
                 for i in range(reader.spans.count):
                     hashes[i] = member_hash(&self.table, keys[i]) if keys[i].data else 0
@@ -210,7 +210,7 @@ cdef class Counters:
                     if keys[i].data and count > 0:
                         self.tally(keys[i], <ItemType>reader.types[i], hashes[i], count)
             finally:
-                gate_leave(&self.gate)
+                lock_release(&self.lock)
             done, now = done + reader.spans.count, self.now()
         if given is not None and done < given.length:
             raise ValueError(f"there are {done:,} items but {given.length:,} counts")
@@ -220,38 +220,38 @@ cdef class Counters:
         cdef double by = real(factor, "factor")
         if not 0 <= by <= 1:
             raise ValueError(f"factor must be from 0 to 1, not {by}")
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         self.scale(by)
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
 
     def _bounds(self, item, /):
         cdef Item read
         item = read_item(item, &read)
-        self.enter(self.now())
+        self.acquire(self.now())
         cdef Slot* slot = members_find(&self.table, read.span, member_hash(&self.table, read.span))
         cdef Counter counter = Counter(0, self.floor)
         if slot:
             counter = counter_of(&self.table, slot.ref)[0]
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return counter.count, counter.count + counter.slack
 
     def _backdate(self, double age, /):
         """Note that the counts are as they stood `age` seconds ago."""
         cdef double now = self.now()
-        gate_enter(&self.gate)
+        lock_acquire(&self.lock)
         self.aged_at = now - age
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
 
     def _export(self, bint aged=True):
         """Return the total, the floor, the time since ageing, and (item, count, slack) triples.
 
         Unless `aged`, a step of ageing that is due stays due, so the sketch goes on as it would.
         """
-        cdef list flat = []  # making a tuple could start a collection inside the gate
+        cdef list flat = []  # making a tuple could start a collection under the lock
         cdef const char* records
         cdef double now = self.now(), seen, floor, age
         cdef Ref ref = 0
-        self.enter(now if aged else -INFINITY)
+        self.acquire(now if aged else -INFINITY)
         try:
             records = self.table.records.data
             seen, floor, age = self.seen, self.floor, max(0.0, now - self.aged_at)
@@ -261,12 +261,12 @@ cdef class Counters:
                 flat.append(counter_of(&self.table, ref).count)
                 flat.append(counter_of(&self.table, ref).slack)
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
         return seen, floor, age, list(zip(flat[::3], flat[1::3], flat[2::3]))
 
     def _merge(self, double seen, double floor, triples, /):
         """Add what another sketch exported (Agarwal and others, 2012)."""
-        cdef Counters staged = Counters.__new__(Counters)
+        cdef TopKBase staged = TopKBase.__new__(TopKBase)
         cdef Members* theirs = &staged.table
         cdef Counter* counter
         cdef Item read
@@ -277,7 +277,7 @@ cdef class Counters:
                 raise ValueError("it has an item twice")
             ref = members_insert(theirs, read.span, read.type, member_hash(theirs, read.span))
             counter_of(theirs, ref)[0] = Counter(count, slack)
-        self.enter(self.now())
+        self.acquire(self.now())
         try:
             members_reserve(&self.table, self.table.count + theirs.count)
             buffer_room(&self.table.records, theirs.records.size)  # now no insertion can fail
@@ -295,22 +295,22 @@ cdef class Counters:
             if self.table.count > self.counters:
                 self.purge()
         finally:
-            gate_leave(&self.gate)
+            lock_release(&self.lock)
 
     @property
     def total(self):
         """How many items were counted, less ageing."""
-        self.enter(self.now())
+        self.acquire(self.now())
         cdef double seen = self.seen
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return round(seen)
 
     @property
     def max_error(self):
         """The most by which any count can be too low. It is at most 2 * total / counters."""
-        self.enter(self.now())
+        self.acquire(self.now())
         cdef double floor = self.floor
-        gate_leave(&self.gate)
+        lock_release(&self.lock)
         return round(floor)
 
     @property
