@@ -34,7 +34,8 @@ DIRECTIVES = {
 FLOATS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 # With sanitizers, -O3 takes twice as long to compile, and the tests run no faster.
 OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
-FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, "-Wno-sign-compare"]
+QUIET = ["-Wno-sign-compare", "-Wno-unused-function"]  # both are about what Cython generates
+FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, *QUIET]
 
 
 def stage_sources() -> None:

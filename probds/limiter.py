@@ -6,10 +6,12 @@ import math
 import struct
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 from probds._native.calls import direct_calls
+from probds._native.gcra import GCRALimiterBase
 from probds._native.limiter import LimiterBase
+from probds._native.window import SlidingWindowLimiterBase
 from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates
 from probds.storage import Section, Stored
 
@@ -22,8 +24,7 @@ _SIZES = struct.Struct("<IQ")  # of a key, and of its state
 
 
 class _Limiter(LimiterBase, Waiting, Stored):
-    __slots__ = ("__weakref__",)
-    _is_gcra: ClassVar[bool]
+    __slots__ = ()
 
     @property
     def rates(self) -> tuple[Rate, ...]:
@@ -49,7 +50,7 @@ class _Limiter(LimiterBase, Waiting, Stored):
         clock: Callable[[], float],
     ) -> Self:
         limiter = cls.__new__(cls)
-        limiter._set_up(cls._is_gcra, rates, clock, now)
+        limiter._set_up(rates, clock, now)
         for key, state in states.items():
             limiter._import(key, state, then)
         return limiter
@@ -57,7 +58,7 @@ class _Limiter(LimiterBase, Waiting, Stored):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, _Limiter):
             return NotImplemented
-        same_rules = (self._is_gcra, self._rates) == (other._is_gcra, other._rates)
+        same_rules = (self._kind, self._rates) == (other._kind, other._rates)
         return same_rules and self._export()[1] == other._export()[1]
 
     def _describe(self) -> dict[str, object]:
@@ -92,7 +93,7 @@ class _Limiter(LimiterBase, Waiting, Stored):
 
 
 @direct_calls
-class SlidingWindowLimiter(_Limiter, kind=6):
+class SlidingWindowLimiter(SlidingWindowLimiterBase, _Limiter, kind=6):
     """An exact limit per key: a hit at t passes if what (t - window, t] admitted leaves room.
 
     The rate is a limit and a window, in seconds or as a timedelta; or text such as "10/minute";
@@ -104,8 +105,7 @@ class SlidingWindowLimiter(_Limiter, kind=6):
     (True, True, 60.0)
     """
 
-    __slots__ = ()
-    _is_gcra = False
+    __slots__ = ("__weakref__",)
 
     def __init__(
         self,
@@ -115,11 +115,11 @@ class SlidingWindowLimiter(_Limiter, kind=6):
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         rates = [(*rate, rate.limit) for rate in parse_rates(limit, window)]
-        self._set_up(self._is_gcra, rates, clock)
+        self._set_up(rates, clock)
 
 
 @direct_calls
-class GCRALimiter(_Limiter, kind=7):
+class GCRALimiter(GCRALimiterBase, _Limiter, kind=7):
     """A limit per key in constant memory: an allowance that refills at `limit` per `window`.
 
     The allowance holds at most `burst`, by default the limit. So one window can admit up to
@@ -130,8 +130,7 @@ class GCRALimiter(_Limiter, kind=7):
     (True, True, 30.0)
     """
 
-    __slots__ = ()
-    _is_gcra = True
+    __slots__ = ("__weakref__",)
 
     def __init__(
         self,
@@ -145,4 +144,4 @@ class GCRALimiter(_Limiter, kind=7):
         if burst is not None and len(rates) > 1:
             raise ValueError("burst needs a single rate; with several, each one's is its limit")
         bursts = [(*rate, rate.limit if burst is None else burst) for rate in rates]
-        self._set_up(self._is_gcra, bursts, clock)
+        self._set_up(bursts, clock)

@@ -3,9 +3,7 @@ from libc.string cimport memcmp
 
 from .compat cimport Span, load32, prefetch
 from .hashes cimport keyed_hash
-from .items cimport ItemType
 from .memory cimport Buffer
-from .secret cimport secret
 
 
 ctypedef uint32_t Ref  # where a record is, in units of eight bytes; never 0
@@ -21,19 +19,20 @@ ctypedef struct Members:
     size_t count
     size_t garbage     # bytes of removed records
     size_t value_size  # a multiple of eight
+    const uint64_t* secret  # four words that key the hash
     uint64_t salt
 
 cdef enum:
     REMOVED = 3  # in place of a record's item type
 
-cdef void members_init(Members* members, size_t value_size) noexcept
+cdef void members_init(Members* members, size_t value_size, const uint64_t* secret) noexcept
 cdef void members_release(Members* members) noexcept
 cdef int members_reserve(Members* members, size_t count) except -1
 cdef void members_copy_slots(
     const Members* members, size_t start, size_t stop, Slot* slots, size_t slot_count
 ) noexcept
 cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept
-cdef Ref members_insert(Members* members, Span key, ItemType type, uint32_t hash) except 0
+cdef Ref members_insert(Members* members, Span key, int type, uint32_t hash) except 0
 cdef void members_remove(Members* members, Slot* slot) noexcept
 cdef void members_remove_ref(Members* members, Ref ref) noexcept
 cdef Buffer members_compact(Members* members) noexcept
@@ -44,7 +43,7 @@ cdef int members_check(const Members* members) except -1
 
 
 cdef inline uint32_t member_hash(const Members* members, Span key) noexcept nogil:
-    return (keyed_hash(key.data, key.size, secret) * members.salt) >> 32
+    return (keyed_hash(key.data, key.size, members.secret) * members.salt) >> 32
 
 
 cdef inline Span record_key(const char* records, Ref ref) noexcept nogil:

@@ -24,9 +24,9 @@ cdef uint64_t MAX_RECORD_BYTES = 32ULL << 30
 cdef int64_t tables_made = 0
 
 
-cdef void members_init(Members* members, size_t value_size) noexcept:
+cdef void members_init(Members* members, size_t value_size, const uint64_t* secret) noexcept:
     memset(members, 0, sizeof(Members))
-    members.value_size = value_size
+    members.value_size, members.secret = value_size, secret
     members.salt = murmur3_finish(secret[3] + atomic_add64(&tables_made, 1)) | 1
 
 
@@ -74,7 +74,7 @@ cdef int members_reserve(Members* members, size_t count) except -1:
     return 0
 
 
-cdef Ref members_insert(Members* members, Span key, ItemType type, uint32_t hash) except 0:
+cdef Ref members_insert(Members* members, Span key, int type, uint32_t hash) except 0:
     """Add a key that is absent, with a value of zeros. Pointers to slots and values go stale."""
     cdef size_t size = members.value_size + padded_key_size(key.size)
     cdef uint32_t header = key.size << 2 | type

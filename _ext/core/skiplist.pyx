@@ -1,7 +1,7 @@
-"""An unrolled skiplist with ranks (Pugh, 1990): the core of the sorted set and the limiter.
+"""An unrolled skiplist with ranks (Pugh, 1990), for the sorted set.
 
-Entries  A score and a 32-bit tag, in leaves of up to 128. A sorted set's tag is its member's Ref,
-         and members break ties. A limiter's tag is a running cost.
+Entries  A score and a 32-bit tag, in leaves of up to 128. The tag is a member's Ref, and members
+         break ties.
 Links    Each carries its span, which gives ranks, and a fence, which lets a search decide without
          visiting the next leaf. A fence is only a bound, so removals never have to renew one.
 Head     The first leaf starts with room for two entries and one link, so small lists are small.

@@ -23,5 +23,5 @@ class HyperLogLogBase:
     def _export(self) -> tuple[int, bool, bytes, int, bytes]: ...
     @classmethod
     def _import(
-        cls, precision: int, is_sparse: bool, reserved: bytes, cached: int, body: bytes
+        cls, precision: int, is_sparse: bool, reserved: bytes, cached: int, data: bytes
     ) -> Self: ...

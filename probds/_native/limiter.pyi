@@ -5,6 +5,12 @@ from typing_extensions import disjoint_base
 
 from probds._types import Item
 
+MAX_COUNT: int
+MAX_IN_REDIS: int
+MAX_COST_IN_REDIS: int
+NEVER: int
+TOLERANCE: float
+
 @final
 class Decision:
     def __init__(
@@ -21,16 +27,6 @@ class Decision:
     def __bool__(self) -> bool: ...
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
-
-def gcra_step(
-    level: float,
-    elapsed: float,
-    limit: int,
-    window: float,
-    burst: int,
-    cost: int,
-    commit: bool = True,
-) -> tuple[Decision, float]: ...
 
 @disjoint_base
 class LimiterBase:
@@ -49,7 +45,6 @@ class LimiterBase:
     def _rates(self) -> list[tuple[int, float, int]]: ...
     def _set_up(
         self,
-        is_gcra: bool,
         rates: Sequence[tuple[int, float, int]],
         clock: Callable[[], float],
         resume_at: float | None = None,

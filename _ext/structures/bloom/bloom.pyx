@@ -1,4 +1,4 @@
-"""Bloom filters, fixed and scalable: a chain of layers (layers.pyx) and their bits (probes.h).
+"""The plain Bloom filters: each owns the memory and the lock of a chain of layers (layers.pxd).
 
 Promise  An added item is always found, also while another thread rebuilds the filter.
 Bits     A layer's bits belong to a Python object, so a view of them outlives growth and rebuild.
@@ -14,11 +14,9 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.exc cimport PyErr_WarnEx
-from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
-from cpython.ref cimport Py_INCREF, Py_XDECREF
-from libc.stdint cimport int32_t, uint8_t, uint64_t
-from libc.string cimport memcmp, memcpy, memset
+from libc.stdint cimport int32_t, uint8_t, uint64_t, uintptr_t
+from libc.string cimport memcpy, memset
 
 from .batch cimport CHUNK, Batch, open_batch
 from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, chunk_end, column_digests
@@ -30,13 +28,16 @@ from .layers cimport (
     Chain,
     Layer,
     chain_add,
+    chain_combine,
     chain_has,
     chain_probe_many,
-    estimated_count,
+    chain_totals,
     find_reciprocal,
+    last_layer,
+    layer_bits,
     measured_error_rate,
-    plan_first,
-    plan_next,
+    same_bits,
+    same_shape,
 )
 from .locks cimport (
     Lock,
@@ -52,6 +53,7 @@ from .locks cimport (
 )
 from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
 from .processor cimport vector_level
+from .sizing cimport NO_ERROR_RATE_LEFT, TOO_LARGE, Plan, plan_first, plan_next
 from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
@@ -140,9 +142,21 @@ cdef class DigestColumns(Columns):
         return not was_read
 
 
+cdef Layer planned(Plan plan) except *:
+    if plan.obstacle == NO_ERROR_RATE_LEFT:
+        raise OverflowError("the filter has no error rate left for another layer; rebuild it")
+    if plan.obstacle == TOO_LARGE:
+        raise MemoryError(
+            f"a filter for {plan.capacity:.3g} items would take {plan.size:.3g} bytes"
+        )
+    return plan.layer
+
+
+@cython.no_gc_clear  # the chain points into `buffers`
 cdef class BloomFilterBase:
     cdef Lock lock
     cdef Chain chain
+    cdef list buffers  # the object that holds each layer's bits
     cdef readonly uint64_t _growth  # kept even by a fixed filter, for Redis's header
     cdef readonly uint64_t _least_capacity
     cdef readonly double error_rate
@@ -153,10 +167,10 @@ cdef class BloomFilterBase:
     cdef int32_t rebuilds_generation  # of the process that they run in
     cdef Buffer journal[2]
 
+    def __cinit__(self):
+        self.buffers = []
+
     def __dealloc__(self):
-        cdef size_t i
-        for i in range(self.chain.length):
-            Py_XDECREF(<PyObject*>self.chain.layers[i].owner)
         release(self.chain.layers, self.chain.length * sizeof(Layer))
         buffer_release(&self.journal[0])
         buffer_release(&self.journal[1])
@@ -179,12 +193,13 @@ cdef class BloomFilterBase:
             layer.capacity, layer.count, layer.probes, layer.error_rate, layer.bits_per_item = shape
             bits = bits if type(bits) in (Block, bytes) else memoryview(bits)
             PyObject_GetBuffer(bits, &view, PyBUF_SIMPLE)
-            layer.bits, layer.size = <uint8_t*>view.buf, view.len
+            layer.offset, layer.size = <uintptr_t>view.buf, view.len
             PyBuffer_Release(&view)  # none of those three types moves while it is alive
             if not layer.size or layer.size % (64 if is_blocked else 8):
                 raise ValueError(f"a layer cannot have {layer.size:,} bytes")
             if not 1 <= layer.probes <= MAX_PROBES or not 0 < layer.error_rate < 1:
                 raise ValueError("a layer's settings are out of range")
+            find_reciprocal(&layer)
             made.append(layer, bits)
             made.is_writable &= type(bits) is Block
         lock_acquire(&self.lock)
@@ -198,28 +213,31 @@ cdef class BloomFilterBase:
     @cython.final
     cdef void take_over(self, BloomFilterBase other) noexcept:
         self.chain, other.chain = other.chain, self.chain
+        self.buffers, other.buffers = other.buffers, self.buffers
         self.chunk_budgets = other.chunk_budgets
         self._growth, self._least_capacity = other._growth, other._least_capacity
         self.error_rate, self.is_writable = other.error_rate, other.is_writable
         self.has_warned, other.is_writable = other.has_warned, False
 
     @cython.final
-    cdef int append(self, Layer layer, owner) except -1:
+    cdef int append(self, Layer layer, bits) except -1:
         cdef size_t size = self.chain.length * sizeof(Layer)
-        self.chain.layers = <Layer*>reallocate(self.chain.layers, size, size + sizeof(Layer))
-        Py_INCREF(owner)
-        layer.owner = <PyObject*>owner
-        find_reciprocal(&layer)
+        self.buffers.append(bits)
+        try:
+            self.chain.layers = <Layer*>reallocate(self.chain.layers, size, size + sizeof(Layer))
+        except MemoryError:
+            self.buffers.pop()
+            raise
         self.chain.layers[self.chain.length] = layer
         self.chain.length += 1
         self.chunk_budgets[0] = self.chunk_budgets[1] = 0
         return 0
 
     @cython.final
-    cdef int append_empty(self, Layer layer) except -1:
-        cdef Block block = new_block(layer.size)
-        layer.bits = <uint8_t*>block.data
-        return self.append(layer, block)
+    cdef int append_empty(self, Plan plan) except -1:
+        cdef Block block = new_block(planned(plan).size)
+        plan.layer.offset = <uintptr_t>block.data
+        return self.append(plan.layer, block)
 
     @cython.final
     cdef inline int require_layers(self) except -1:
@@ -229,31 +247,26 @@ cdef class BloomFilterBase:
 
     @cython.final
     cdef int make_writable(self) except -1:
-        cdef Layer* layer
         cdef Block block
         cdef size_t i
         self.require_layers()
         for i in range(self.chain.length):
-            layer = &self.chain.layers[i]
-            if type(<object>layer.owner) is memoryview:
+            if type(self.buffers[i]) is memoryview:
                 raise TypeError("a filter loaded with mmap=True is read-only; change a copy()")
-            if type(<object>layer.owner) is bytes:
-                block = new_block(layer.size)
-                layer.bits = <uint8_t*>memcpy(block.data, layer.bits, layer.size)
-                Py_INCREF(block)
-                Py_XDECREF(<PyObject*>layer.owner)
-                layer.owner = <PyObject*>block
+            if type(self.buffers[i]) is bytes:
+                block = new_block(self.chain.layers[i].size)
+                memcpy(block.data, layer_bits(&self.chain, i), block.size)
+                self.chain.layers[i].offset, self.buffers[i] = <uintptr_t>block.data, block
         self.is_writable = True
         return 0
 
     @cython.final
     cdef inline bint is_full(self) noexcept:
-        cdef const Layer* last = &self.chain.layers[self.chain.length - 1]
-        return last.count >= last.capacity
+        return last_layer(&self.chain).count >= last_layer(&self.chain).capacity
 
     @cython.final
     cdef inline bint newly_overfull(self) noexcept:
-        cdef const Layer* last = &self.chain.layers[self.chain.length - 1]
+        cdef const Layer* last = last_layer(&self.chain)
         if last.count <= last.capacity or self.has_warned or self.chain.grows:
             return False
         self.has_warned = True
@@ -379,7 +392,7 @@ cdef class BloomFilterBase:
         self, const Column* column, size_t start, bint add, uint8_t* answers
     ) except? 0:
         """Return the row reached."""
-        cdef bint is_large = self.chain.layers[self.chain.length - 1].size > LARGE_LAYER
+        cdef bint is_large = last_layer(&self.chain).size > LARGE_LAYER
         cdef size_t budget = self.chunk_budgets[add] + 1 if is_large else CHUNK
         cdef size_t stop = chunk_end(column, start, budget, probe_work(&self.chain))
         cdef size_t layers = self.chain.length
@@ -489,54 +502,28 @@ cdef class BloomFilterBase:
             lock_release_long(&self.lock)
         return 0
 
-    @cython.final
-    cdef bint has_shape_of(self, BloomFilterBase other) noexcept:
-        cdef size_t i
-        if self.chain.is_blocked != other.chain.is_blocked:
-            return False
-        if self.chain.length != other.chain.length:
-            return False
-        for i in range(self.chain.length):
-            if self.chain.layers[i].size != other.chain.layers[i].size:
-                return False
-            if self.chain.layers[i].probes != other.chain.layers[i].probes:
-                return False
-        return True
-
     def _combine(self, BloomFilterBase other not None, bint intersect, /):
         """Take the union or intersection with a one-layer filter. False if its shape differs."""
-        cdef uint8_t* ours
-        cdef const uint8_t* theirs
-        cdef size_t i, size
         if other is self:
             return True
         lock_acquire_both(&self.lock, &other.lock)
         try:
-            if self.chain.length != 1 or not self.has_shape_of(other):
+            if self.chain.length != 1 or not same_shape(&self.chain, &other.chain):
                 return False
             if self.is_rebuilding():
                 raise RuntimeError("cannot merge into a filter while it is being rebuilt")
             self.make_writable()
-            ours, size = self.chain.layers[0].bits, self.chain.layers[0].size
-            theirs = other.chain.layers[0].bits
-            for i in range(size):
-                ours[i] = ours[i] & theirs[i] if intersect else ours[i] | theirs[i]
-            self.chain.layers[0].count = estimated_count(self.chain.layers, self.chain.is_blocked)
+            chain_combine(&self.chain, &other.chain, intersect)
             return True
         finally:
             lock_release(&self.lock)
             lock_release(&other.lock)
 
     def _has_bits_of(self, BloomFilterBase other not None, /):
-        cdef size_t i
         if other is self:
             return True
         lock_acquire_both(&self.lock, &other.lock)
-        cdef bint same = self.has_shape_of(other)
-        for i in range(self.chain.length):
-            same = same and not memcmp(
-                self.chain.layers[i].bits, other.chain.layers[i].bits, self.chain.layers[i].size
-            )
+        cdef bint same = same_bits(&self.chain, &other.chain)
         lock_release(&self.lock)
         lock_release(&other.lock)
         return same
@@ -553,7 +540,7 @@ cdef class BloomFilterBase:
                 self.make_writable()
             for i in range(self.chain.length):
                 layer = &self.chain.layers[i]
-                fields.append(<object>layer.owner)
+                fields.append(self.buffers[i])
                 fields.append(layer.capacity)
                 fields.append(layer.count)
                 fields.append(layer.probes)
@@ -568,19 +555,14 @@ cdef class BloomFilterBase:
         self.require_layers()
         lock_acquire(&self.lock)
         try:
-            return plan_next(&self.chain, self._growth).size
+            return planned(plan_next(&self.chain, self._growth)).size
         finally:
             lock_release(&self.lock)
 
     @cython.final
     cdef Layer totals(self) noexcept:
-        cdef Layer total = Layer(NULL, 0, 0, 0, 0, 0, 0, NULL, 0, 0)
-        cdef size_t i
         lock_acquire(&self.lock)
-        for i in range(self.chain.length):
-            total.size += self.chain.layers[i].size
-            total.capacity += self.chain.layers[i].capacity
-            total.count += self.chain.layers[i].count
+        cdef Layer total = chain_totals(&self.chain)
         lock_release(&self.lock)
         return total
 
@@ -610,7 +592,7 @@ cdef class BloomFilterBase:
         cdef size_t i
         lock_acquire(&self.lock)
         for i in range(self.chain.length):
-            rate += (1 - rate) * measured_error_rate(&self.chain.layers[i], self.chain.is_blocked)
+            rate += (1 - rate) * measured_error_rate(&self.chain, i)
         lock_release(&self.lock)
         return rate
 
@@ -643,4 +625,4 @@ cdef class LookupStep(ItemStep):
 
 def planned_size(bint is_blocked, bint grows, uint64_t capacity, double error_rate, /):
     """Return the bytes that a new filter would take."""
-    return plan_first(is_blocked, grows, capacity, error_rate).size
+    return planned(plan_first(is_blocked, grows, capacity, error_rate)).size

@@ -10,11 +10,9 @@
 #include "hashes.h"
 
 typedef struct {
-    uint8_t *bits;
-    uint64_t size; /* in bytes */
+    uint64_t offset, size; /* in bytes, from the base of its chain */
     uint64_t capacity, count, probes;
     double error_rate, bits_per_item;
-    void *owner; /* the Python object that keeps `bits` alive */
     uint64_t reciprocal, shift; /* of `size`, to divide by multiplying */
 } Layer;
 
@@ -30,12 +28,25 @@ static inline void find_reciprocal(Layer *layer) {
     layer->reciprocal = quotient + (rest != 0);
 }
 
-/* The layers of one filter. Only the last takes writes. */
+/* Where this process finds the layers of one filter. Only the last takes writes. */
 typedef struct {
+    uintptr_t base; /* 0 if the layers are allocated apart, and their offsets are addresses */
     Layer *layers;
     size_t length;
     int is_blocked, grows;
 } Chain;
+
+/* What a probe needs of a layer. It is a copy, or every write to the bits would have the layer's
+ * fields read again. */
+typedef struct {
+    uint8_t *start;
+    uint64_t size, reciprocal, shift;
+} Bits;
+
+INLINE Bits bits_of(const Chain *chain, const Layer *layer) {
+    uint8_t *start = (uint8_t *)(chain->base + layer->offset);
+    return (Bits){start, layer->size, layer->reciprocal, layer->shift};
+}
 
 enum { PROBE_AHEAD = 32, MAX_KEYS = 256 };
 enum { CACHED_SIZE = 1 << 14 }; /* a smaller layer is not worth prefetching */
@@ -50,15 +61,15 @@ INLINE Digest next_probe(int is_blocked, Digest digest) {
 }
 
 /* Returns the line or the word that a probe looks at. `pattern` says which bits of it. */
-INLINE uint8_t *place_of(int is_blocked, const Layer *layer, Digest digest, uint64_t *pattern) {
+INLINE uint8_t *place_of(int is_blocked, Bits bits, Digest digest, uint64_t *pattern) {
     if (is_blocked) {
         *pattern = digest.b;
-        return layer->bits + 64 * multiply_high(digest.a, layer->size / 64);
+        return bits.start + 64 * multiply_high(digest.a, bits.size / 64);
     }
     uint64_t offset = digest.a / 64 * 8; /* a layer is whole words, so the bit stays a mod 64 */
-    uint64_t laps = multiply_high(offset, layer->reciprocal) >> layer->shift;
+    uint64_t laps = multiply_high(offset, bits.reciprocal) >> bits.shift;
     *pattern = digest.a;
-    return layer->bits + (offset - laps * layer->size);
+    return bits.start + (offset - laps * bits.size);
 }
 
 /* Returns whether all eight bits were set already, and sets them if `set`. */
@@ -102,46 +113,47 @@ INLINE int probe_place(int vectors, int is_blocked, uint8_t *place, uint64_t pat
  * branch on it would mispredict. */
 INLINE size_t screening_probes(int is_blocked) { return is_blocked ? 1 : 4; }
 
-/* Makes `count` probes, with no branch on what they find, and moves the digest past them. The
- * layer is a copy, or every write to its bits would have its fields read again. */
-INLINE int probe_run(int vectors, int is_blocked, Layer layer, Digest *digest, uint64_t count,
+/* Makes `count` probes, with no branch on what they find, and moves the digest past them. */
+INLINE int probe_run(int vectors, int is_blocked, Bits bits, Digest *digest, uint64_t count,
                      int set) {
     int found = 1;
     for (uint64_t pattern; count--; *digest = next_probe(is_blocked, *digest)) {
-        uint8_t *place = place_of(is_blocked, &layer, *digest, &pattern);
+        uint8_t *place = place_of(is_blocked, bits, *digest, &pattern);
         found &= probe_place(vectors, is_blocked, place, pattern, set);
     }
     return found;
 }
 
-INLINE int layer_has(int vectors, int is_blocked, const Layer *layer, Digest digest) {
-    uint64_t left = layer->probes, first = screening_probes(is_blocked);
+INLINE int layer_has(int vectors, int is_blocked, Bits bits, uint64_t left, Digest digest) {
+    uint64_t first = screening_probes(is_blocked);
     if (left >= first) {
-        if (!probe_run(vectors, is_blocked, *layer, &digest, first, 0)) return 0;
+        if (!probe_run(vectors, is_blocked, bits, &digest, first, 0)) return 0;
         left -= first;
     }
-    return probe_run(vectors, is_blocked, *layer, &digest, left, 0);
+    return probe_run(vectors, is_blocked, bits, &digest, left, 0);
 }
 
 /* Newest first: the last layer holds about half of the items. */
 INLINE int layers_have(int vectors, int is_blocked, const Chain *chain, Digest digest) {
-    for (const Layer *layer = chain->layers + chain->length; layer != chain->layers;)
-        if (layer_has(vectors, is_blocked, --layer, digest)) return 1;
+    for (size_t i = chain->length; i--;) {
+        const Layer *layer = chain->layers + i;
+        if (layer_has(vectors, is_blocked, bits_of(chain, layer), layer->probes, digest)) return 1;
+    }
     return 0;
 }
 
-INLINE void prefetch_run(int is_blocked, const Layer *layer, Digest digest, uint64_t count) {
+INLINE void prefetch_run(int is_blocked, Bits bits, Digest digest, uint64_t count) {
     for (uint64_t pattern; count--; digest = next_probe(is_blocked, digest))
-        prefetch(place_of(is_blocked, layer, digest, &pattern));
+        prefetch(place_of(is_blocked, bits, digest, &pattern));
 }
 
 /* Asks at once for what adding a new key will touch, or each layer would wait for its own. */
 INLINE void prefetch_layers(int is_blocked, const Chain *chain, Digest digest) {
     const Layer *layer = chain->layers + chain->length - 1;
     if (layer->size < CACHED_SIZE) return;
-    prefetch_run(is_blocked, layer, digest, layer->probes);
+    prefetch_run(is_blocked, bits_of(chain, layer), digest, layer->probes);
     while (layer != chain->layers && (--layer)->size >= CACHED_SIZE)
-        prefetch_run(is_blocked, layer, digest, screening_probes(is_blocked));
+        prefetch_run(is_blocked, bits_of(chain, layer), digest, screening_probes(is_blocked));
 }
 
 /* Returns 1 if the key was new, 0 if not, and -1 if it is new but needs another layer. */
@@ -152,9 +164,9 @@ INLINE int add_to_layers(int vectors, int is_blocked, const Chain *chain, Digest
         prefetch_layers(is_blocked, chain, digest);
         if (layers_have(vectors, is_blocked, chain, digest)) return 0;
         if (is_full) return -1;
-        probe_run(vectors, is_blocked, *last, &digest, last->probes, 1);
+        probe_run(vectors, is_blocked, bits_of(chain, last), &digest, last->probes, 1);
     } else {
-        is_new = !probe_run(vectors, is_blocked, *last, &digest, last->probes, 1);
+        is_new = !probe_run(vectors, is_blocked, bits_of(chain, last), &digest, last->probes, 1);
     }
     last->count += is_new;
     return is_new;
@@ -172,9 +184,10 @@ INLINE int is_one_line(const Chain *chain) {
     return chain->length == 1 && chain->is_blocked && chain->layers->probes == 1;
 }
 
-INLINE int probe_only_line(int vectors, Layer *layer, Span item, int set) {
+INLINE int probe_only_line(int vectors, const Chain *chain, Span item, int set) {
+    Layer *layer = chain->layers;
     uint64_t pattern;
-    uint8_t *line = place_of(1, layer, murmur3(item.data, item.size), &pattern);
+    uint8_t *line = place_of(1, bits_of(chain, layer), murmur3(item.data, item.size), &pattern);
     int found = probe_place(vectors, 1, line, pattern, set);
     if (set && !found) layer->count++;
     return set ? !found : found;
@@ -191,7 +204,7 @@ typedef struct {
  *
  * All addresses are worked out before any is used. That lets them be prefetched, and no load
  * has to wait for the address of a store before it. */
-INLINE void probe_keys(int vectors, int is_blocked, Layer layer, Keys keys, size_t probes, int set,
+INLINE void probe_keys(int vectors, int is_blocked, Bits bits, Keys keys, size_t probes, int set,
                        uint8_t *found) {
     uint8_t *places[MAX_PROBES + PROBE_AHEAD];
     uint64_t patterns[MAX_PROBES];
@@ -200,11 +213,11 @@ INLINE void probe_keys(int vectors, int is_blocked, Layer layer, Keys keys, size
         Digest digest = {keys.a[keys.rows[key]], keys.b[keys.rows[key]]};
         for (size_t probe = 0; probe < probes; probe++, count++) {
             if (probe) digest = next_probe(is_blocked, digest);
-            places[count] = place_of(is_blocked, &layer, digest, patterns + count);
+            places[count] = place_of(is_blocked, bits, digest, patterns + count);
             if (count < PROBE_AHEAD) prefetch(places[count]);
         }
     }
-    for (size_t i = 0; i < PROBE_AHEAD; i++) places[count + i] = layer.bits;
+    for (size_t i = 0; i < PROBE_AHEAD; i++) places[count + i] = bits.start;
     for (size_t key = 0, i = 0; key < keys.count; key++) {
         int all = 1;
         for (size_t probe = 0; probe < probes; probe++, i++) {
@@ -218,19 +231,20 @@ INLINE void probe_keys(int vectors, int is_blocked, Layer layer, Keys keys, size
 /* Probes a layer with each key, keeps the keys that were not there, and returns their number. */
 INLINE size_t keep_absent(int vectors, const Chain *chain, const Layer *layer, Keys keys, int set) {
     uint8_t found[MAX_KEYS];
+    Bits bits = bits_of(chain, layer);
     size_t kept = 0, probes = layer->probes, enough = screening_probes(chain->is_blocked);
     /* An older layer nearly always says no at once, so its first probes go ahead alone. */
     if (layer < chain->layers + chain->length - 1 && probes > enough) probes = enough;
     for (size_t start = 0, step = MAX_PROBES / probes; start < keys.count; start += step) {
         Keys part = {keys.a, keys.b, keys.rows + start, keys.count - start};
         if (part.count > step) part.count = step;
-        if (!chain->is_blocked) probe_keys(vectors, 0, *layer, part, probes, set, found + start);
-        else if (probes == 1) probe_keys(vectors, 1, *layer, part, 1, set, found + start);
-        else probe_keys(vectors, 1, *layer, part, probes, set, found + start);
+        if (!chain->is_blocked) probe_keys(vectors, 0, bits, part, probes, set, found + start);
+        else if (probes == 1) probe_keys(vectors, 1, bits, part, 1, set, found + start);
+        else probe_keys(vectors, 1, bits, part, probes, set, found + start);
     }
     for (size_t i = 0; probes < layer->probes && i < keys.count; i++) {
         Digest digest = {keys.a[keys.rows[i]], keys.b[keys.rows[i]]};
-        if (found[i]) found[i] = layer_has(vectors, chain->is_blocked, layer, digest);
+        if (found[i]) found[i] = layer_has(vectors, chain->is_blocked, bits, layer->probes, digest);
     }
     for (size_t i = 0; i < keys.count; i++) {
         keys.rows[kept] = keys.rows[i];
@@ -290,19 +304,19 @@ WITH_AND_WITHOUT_VECTORS(int, chain_has_any, (const Chain *chain, Span item), (c
 WITH_AND_WITHOUT_VECTORS(int, chain_add_any, (const Chain *chain, Span item), (chain, item),
                          IN_ITS_LAYOUT(add_to_layers, chain, item))
 
-WITH_AND_WITHOUT_VECTORS(int, line_has, (Layer *layer, Span item), (layer, item),
-                         probe_only_line(vectors, layer, item, 0))
+WITH_AND_WITHOUT_VECTORS(int, line_has, (const Chain *chain, Span item), (chain, item),
+                         probe_only_line(vectors, chain, item, 0))
 
-WITH_AND_WITHOUT_VECTORS(int, line_add, (Layer *layer, Span item), (layer, item),
-                         probe_only_line(vectors, layer, item, 1))
+WITH_AND_WITHOUT_VECTORS(int, line_add, (const Chain *chain, Span item), (chain, item),
+                         probe_only_line(vectors, chain, item, 1))
 
 INLINE int chain_has(int level, const Chain *chain, Span item) {
-    if (is_one_line(chain)) return line_has(level, chain->layers, item);
+    if (is_one_line(chain)) return line_has(level, chain, item);
     return chain_has_any(level, chain, item);
 }
 
 INLINE int chain_add(int level, const Chain *chain, Span item) {
-    if (is_one_line(chain) && !chain->grows) return line_add(level, chain->layers, item);
+    if (is_one_line(chain) && !chain->grows) return line_add(level, chain, item);
     return chain_add_any(level, chain, item);
 }
 

@@ -1,22 +1,17 @@
-"""HyperLogLog (Flajolet, Fusy, Gandouet and Meunier, 2007) with Ertl's estimator (2017).
+"""The plain HyperLogLog: it owns the memory and the lock of one sketch (sketch.pxd).
 
-Promise  At precision 14, the registers, the count and the bytes equal Redis's.
-Forms    Sparse (sparse.pyx) until Redis would turn dense; then one byte a register, which merges
-         and counts in vectors. Stored, registers take six bits each.
 Threads  `lock` guards everything. A batch holds it for one chunk at a time, without the GIL.
 """
 
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.pystate cimport PyThreadState
-from libc.math cimport INFINITY, floor, sqrt
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from .arguments cimport whole
 from .batch cimport CHUNK, Batch, open_batch
 from .column cimport BLOCK, Column, Digests, chunk_end, column_digests
-from .compat cimport trailing_zeros
 from .hashes cimport HASH_HLL, digest_of
 from .items cimport Item, read_item
 from .locks cimport (
@@ -30,87 +25,37 @@ from .locks cimport (
     lock_release_long,
     yield_gil,
 )
-from .memory cimport Block, allocate_zeroed, new_block, release
+from .memory cimport Block, allocate_zeroed, new_block, reallocate, release, try_allocate
 from .processor cimport vector_level
-from .sparse cimport (
-    NEEDS_DENSE,
-    Runs,
-    run_at,
-    run_start,
-    run_value,
-    runs_clear,
-    runs_decode,
-    runs_encode,
-    runs_raise,
-    runs_release,
-    runs_reserve,
-    runs_trim,
+from .runs cimport NEEDS_DENSE
+from .sketch cimport (
+    Sketch,
+    decoded_room,
+    empty_room,
+    empty_sketch,
+    encoded_size,
+    is_dense,
+    least_register,
+    raise_registers,
+    register_count,
+    sketch_add,
+    sketch_count,
+    sketch_decode,
+    sketch_encode,
+    sketch_merge_into,
+    sketch_promote,
+    sparse_add_hashes,
+    sparse_add_registers,
+    sparse_room,
+    take_maximum,
+    would_rise,
 )
 from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
-cdef extern from "registers.h" nogil:
-    uint8_t rank_of(uint64_t hash, int precision)
-    void raise_registers(
-        int level, uint8_t* registers, int precision, uint8_t least, const uint64_t* hashes,
-        size_t count,
-    )
-    uint8_t least_register(const uint8_t* registers, size_t count)
-    void take_maximum(int level, uint8_t* into, const uint8_t* source, size_t count)
-    void count_values(int level, const uint8_t* registers, size_t count, uint32_t* histogram)
-
-
 cdef uint64_t STALE = 1ULL << 63  # in the cached count, as in Redis's header
 
-
-cdef double sigma(double x) noexcept:
-    cdef double total = x, previous = -1, weight = 1
-    if x == 1:
-        return INFINITY
-    while total != previous:
-        x *= x
-        previous, total = total, total + x * weight
-        weight *= 2
-    return total
-
-
-cdef double tau(double x) noexcept:
-    cdef double total = 1 - x, previous = -1, weight = 1
-    if x == 0 or x == 1:
-        return 0
-    while total != previous:
-        x = sqrt(x)
-        weight *= 0.5
-        previous, total = total, total - (1 - x) * (1 - x) * weight
-    return total / 3
-
-
-cdef uint64_t estimate(const uint32_t* histogram, int precision) noexcept:
-    cdef double m = 1 << precision
-    cdef double z = m * tau((m - histogram[65 - precision]) / m)
-    cdef int value
-    for value in range(64 - precision, 0, -1):
-        z = (z + histogram[value]) * 0.5
-    z += m * sigma(histogram[0] / m)
-    cdef double count = 0.7213475204444817 * m * m / z
-    if count >= 2.0**63:
-        return STALE - 1
-    return <uint64_t>count + (count - floor(count) >= 0.5)
-
-
-cdef inline void raise_folded(
-    uint8_t* registers, int precision, size_t index, uint8_t value, int source_precision
-) noexcept:
-    """Raise the register that the same hash would have reached at a lower precision."""
-    if index >> precision:
-        value = 1 + trailing_zeros(index >> precision)
-    else:
-        value = min(63, value + source_precision - precision)
-    index &= (<size_t>1 << precision) - 1
-    registers[index] = max(registers[index], value)
-
-
-ctypedef struct AddTask:  # one thread's rows, and the registers that it raises
+ctypedef struct DenseTask:  # one thread's rows, and the registers that it raises
     const Column* column
     size_t start
     size_t stop
@@ -133,8 +78,8 @@ cdef inline size_t present_hashes(
     return kept
 
 
-cdef void run_add_task(void* argument) noexcept nogil:
-    cdef AddTask* task = <AddTask*>argument
+cdef void run_dense_task(void* argument) noexcept nogil:
+    cdef DenseTask* task = <DenseTask*>argument
     cdef Digests digests
     cdef size_t count, start = task.start, size = <size_t>1 << task.precision
     cdef size_t interval = max(<size_t>(16 * BLOCK), 2 * size)
@@ -147,39 +92,17 @@ cdef void run_add_task(void* argument) noexcept nogil:
             least = least_register(task.registers, size)
 
 
-cdef size_t absorb_sparse(AddTask* task, Runs* runs) noexcept nogil:
-    """Edit the runs in order, and return the row from which the sketch is dense, else `stop`.
-
-    `task.registers` mirrors the runs, so an item that raises nothing needs no search.
-    """
-    cdef Digests digests
-    cdef size_t i, index, count, start = task.start
-    cdef uint8_t value
-    while start < task.stop:
-        count = present_hashes(task.column, start, task.stop, &digests)
-        for i in range(count):
-            index = digests.a[i] & ((<size_t>1 << task.precision) - 1)
-            value = rank_of(digests.a[i], task.precision)
-            if value > task.registers[index]:
-                task.registers[index] = value
-                if runs_raise(runs, task.precision, index, value) == NEEDS_DENSE:
-                    return start
-        start += BLOCK
-    return task.stop
-
-
 cdef class HyperLogLogBase:
     cdef Lock lock
-    cdef uint8_t* dense  # NULL while sparse
-    cdef Runs runs
+    cdef void* body
+    cdef Sketch sketch
+    cdef uint32_t room  # the bytes of `body`
     cdef uint64_t cached
-    cdef uint8_t bits    # the precision
     cdef uint8_t cache_is_ours  # False after an import, whose count could be anything
     cdef char reserved[3]       # of Redis's header, carried along
 
     def __cinit__(self):
-        self.bits, self.cached = 14, STALE
-        runs_clear(&self.runs, self.bits)
+        self.clear(14)
 
     def __init__(self, precision=14):
         cdef int bits = whole(precision, "precision", 4, 18)
@@ -190,68 +113,58 @@ cdef class HyperLogLogBase:
             lock_release(&self.lock)
 
     def __dealloc__(self):
-        release(self.dense, self.size())
-        runs_release(&self.runs)
+        release(self.body, self.room)
 
     @cython.final
-    cdef inline size_t size(self) noexcept:
-        return <size_t>1 << self.bits
-
-    @cython.final
-    cdef int clear(self, int precision) except -1:
-        runs_clear(&self.runs, precision)
-        release(self.dense, self.size())
-        self.dense, self.bits, self.cached = NULL, precision, STALE
+    cdef int resize(self, size_t room) except -1:
+        self.body = reallocate(self.body, self.room, room)
+        self.room = room
         return 0
 
     @cython.final
-    cdef void pour(self, uint8_t* registers, int precision) noexcept:
-        """Raise `registers`, of this precision or a lower one, to this sketch's."""
-        cdef size_t i, index
-        cdef uint8_t value
-        if self.dense and precision == self.bits:
-            take_maximum(vector_level, registers, self.dense, self.size())
-        elif self.dense:
-            for index in range(self.size()):
-                if self.dense[index]:
-                    raise_folded(registers, precision, index, self.dense[index], self.bits)
-        for i in range(self.runs.count):
-            value = run_value(self.runs.entries[i])
-            if value:
-                for index in range(
-                    run_start(self.runs.entries[i]), run_start(self.runs.entries[i + 1])
-                ):
-                    raise_folded(registers, precision, index, value, self.bits)
+    cdef int clear(self, int precision) except -1:
+        self.resize(empty_room(precision))
+        self.sketch, self.cached = empty_sketch(self.body, precision), STALE
+        return 0
 
     @cython.final
-    cdef uint8_t* expanded(self) except NULL:
-        cdef uint8_t* registers = <uint8_t*>allocate_zeroed(self.size())
-        self.pour(registers, self.bits)
-        return registers
+    cdef int reserve(self, size_t raises) except -1:
+        cdef size_t needed = sparse_room(&self.sketch, raises)
+        return self.resize(needed + needed // 64 * 4) if needed > self.room else 0
 
     @cython.final
-    cdef void become_dense(self, uint8_t* registers) noexcept:
-        runs_release(&self.runs)
-        self.dense = registers
+    cdef void replace_body(self, void* body, size_t room) noexcept:
+        release(self.body, self.room)
+        self.body, self.room = body, room
 
     @cython.final
-    cdef inline bint raise_register(self, size_t index, uint8_t value) except -1:
-        if not self.dense:
-            if value <= run_value(self.runs.entries[run_at(&self.runs, index)]):
-                return False
-            runs_reserve(&self.runs, self.bits, 1)
-            if runs_raise(&self.runs, self.bits, index, value) == NEEDS_DENSE:
-                self.become_dense(self.expanded())
-        elif value <= self.dense[index]:
+    cdef void promote(self, void* registers) noexcept:
+        sketch_promote(&self.sketch, self.body, <uint8_t*>registers)
+        self.replace_body(registers, register_count(&self.sketch))
+
+    @cython.final
+    cdef void stay_sparse(self, void* registers) noexcept:
+        """Give back the registers and the room that a promotion or many raises might have taken."""
+        cdef size_t needed = sparse_room(&self.sketch, 0)
+        release(registers, register_count(&self.sketch))
+        cdef void* smaller = try_allocate(needed) if self.room > needed + needed // 8 else NULL
+        if smaller:
+            self.replace_body(memcpy(smaller, self.body, needed), needed)
+
+    @cython.final
+    cdef inline void merge_into(self, void* registers, int precision) noexcept:
+        sketch_merge_into(vector_level, &self.sketch, self.body, <uint8_t*>registers, precision)
+
+    @cython.final
+    cdef inline bint add_hash(self, uint64_t hash) except -1:
+        if not would_rise(&self.sketch, self.body, hash):
             return False
-        if self.dense:
-            self.dense[index] = value
+        if not is_dense(&self.sketch):
+            self.reserve(1)
+        while sketch_add(&self.sketch, self.body, hash) == NEEDS_DENSE:
+            self.promote(allocate_zeroed(register_count(&self.sketch)))
         self.cached |= STALE
         return True
-
-    @cython.final
-    cdef inline bint raise_by(self, uint64_t hash) except -1:
-        return self.raise_register(hash & (self.size() - 1), rank_of(hash, self.bits))
 
     def add(self, item, /):
         """Add an item. Return True if that changed the sketch, and so perhaps its count."""
@@ -260,51 +173,55 @@ cdef class HyperLogLogBase:
         cdef uint64_t hash = digest_of(HASH_HLL, read.span.data, read.span.size).a
         lock_acquire(&self.lock)
         try:
-            return self.raise_by(hash)
+            return self.add_hash(hash)
         finally:
             lock_release(&self.lock)
 
     @cython.final
-    cdef int absorb_few(self, const Column* column, size_t start, size_t stop) except -1:
+    cdef int add_few(self, const Column* column, size_t start, size_t stop) except -1:
         cdef Digests digests
         cdef size_t i
         for i in range(present_hashes(column, start, stop, &digests)):
-            self.raise_by(digests.a[i])
+            self.add_hash(digests.a[i])
         return 0
 
     @cython.final
-    cdef size_t absorb_while_sparse(
-        self, const Column* column, size_t start, size_t stop
-    ) except? 0:
-        runs_reserve(&self.runs, self.bits, stop - start)
-        cdef AddTask task = AddTask(column, start, stop, self.expanded(), self.bits)
+    cdef size_t add_while_sparse(self, const Column* column, size_t start, size_t stop) except? 0:
+        """Return the row from which the sketch is dense, else `stop`."""
+        cdef Digests digests
+        self.reserve(stop - start)
+        cdef uint8_t* mirror = <uint8_t*>allocate_zeroed(register_count(&self.sketch))
+        self.merge_into(mirror, self.sketch.precision)
         cdef PyThreadState* state = detach(stop - start)
-        start = absorb_sparse(&task, &self.runs)
+        cdef size_t count
+        while start < stop:
+            count = present_hashes(column, start, stop, &digests)
+            if not sparse_add_hashes(&self.sketch, self.body, mirror, digests.a, count):
+                break
+            start = min(start + BLOCK, stop)
         attach(state)
         if start < stop:
-            self.become_dense(task.registers)
+            self.promote(mirror)
         else:
-            release(task.registers, self.size())
-            runs_trim(&self.runs)
+            self.stay_sparse(mirror)
         return start
 
     @cython.final
-    cdef int absorb_dense(self, const Column* column, size_t start, size_t stop) except -1:
-        cdef AddTask tasks[MAX_WORKERS]
-        cdef size_t i, count = stop - start, workers = workers_for(count), size = self.size()
+    cdef int add_dense(self, const Column* column, size_t start, size_t stop) except -1:
+        cdef DenseTask tasks[MAX_WORKERS]
+        cdef size_t i, count = stop - start, workers = workers_for(count), size = self.room
         cdef Block spare = new_block((workers - 1) * size)
         for i in range(workers):
-            tasks[i] = AddTask(
+            tasks[i] = DenseTask(
                 column, start + count * i // workers, start + count * (i + 1) // workers,
-                self.dense, self.bits,
+                <uint8_t*>self.body, self.sketch.precision,
             )
             if i:
-                tasks[i].registers = <uint8_t*>spare.data + (i - 1) * size
-                memcpy(tasks[i].registers, self.dense, size)
+                tasks[i].registers = <uint8_t*>memcpy(spare.data + (i - 1) * size, self.body, size)
         cdef PyThreadState* state = detach(count)
-        run_together(run_add_task, tasks, sizeof(AddTask), workers)
+        run_together(run_dense_task, tasks, sizeof(DenseTask), workers)
         for i in range(1, workers):
-            take_maximum(vector_level, self.dense, tasks[i].registers, size)
+            take_maximum(vector_level, <uint8_t*>self.body, tasks[i].registers, size)
         attach(state)
         return 0
 
@@ -320,13 +237,13 @@ cdef class HyperLogLogBase:
                 lock_acquire_long(&self.lock)
                 try:
                     if stop - start <= 64:
-                        self.absorb_few(column, start, stop)
+                        self.add_few(column, start, stop)
                     else:
                         self.cached |= STALE
-                        if not self.dense:
-                            start = self.absorb_while_sparse(column, start, stop)
+                        if not is_dense(&self.sketch):
+                            start = self.add_while_sparse(column, start, stop)
                         if start < stop:
-                            self.absorb_dense(column, start, stop)
+                            self.add_dense(column, start, stop)
                 finally:
                     lock_release_long(&self.lock)
                 start = stop
@@ -334,18 +251,10 @@ cdef class HyperLogLogBase:
 
     @cython.final
     cdef uint64_t counted(self, bint trust_import) noexcept:
-        cdef uint32_t histogram[64]
-        cdef size_t i
         lock_acquire(&self.lock)
         if self.cached & STALE or not (self.cache_is_ours or trust_import):
-            memset(histogram, 0, sizeof(histogram))
-            if self.dense:
-                count_values(vector_level, self.dense, self.size(), histogram)
-            for i in range(self.runs.count):
-                histogram[run_value(self.runs.entries[i])] += (
-                    run_start(self.runs.entries[i + 1]) - run_start(self.runs.entries[i])
-                )
-            self.cached, self.cache_is_ours = estimate(histogram, self.bits), True
+            self.cached = sketch_count(vector_level, &self.sketch, self.body)
+            self.cache_is_ours = True
         cdef uint64_t count = self.cached
         lock_release(&self.lock)
         return count
@@ -366,9 +275,10 @@ cdef class HyperLogLogBase:
     cdef bint merge_dense(self, HyperLogLogBase other) noexcept:
         """Merge in place if this sketch is dense and can keep its precision."""
         lock_acquire_both(&self.lock, &other.lock)
-        cdef bint possible = self.dense != NULL and other.bits >= self.bits
+        cdef int precision = self.sketch.precision
+        cdef bint possible = is_dense(&self.sketch) and other.sketch.precision >= precision
         if possible:
-            other.pour(self.dense, self.bits)
+            other.merge_into(self.body, precision)
             self.cached |= STALE
         lock_release(&self.lock)
         lock_release(&other.lock)
@@ -378,60 +288,53 @@ cdef class HyperLogLogBase:
     cdef int merge_registers(self, uint8_t* registers, int precision, bint dense) except -1:
         """Take the maximum with `registers`. Nothing changes unless all of it can be done."""
         cdef HyperLogLogBase folded
-        cdef size_t index, size = <size_t>1 << precision
-        cdef uint8_t* spare
-        self.pour(registers, precision)
-        if precision < self.bits:
+        cdef size_t size = <size_t>1 << precision
+        cdef void* spare
+        if precision < self.sketch.precision:
+            self.merge_into(registers, precision)
             folded = HyperLogLogBase.__new__(HyperLogLogBase)
             folded.clear(precision)
-            folded.merge_registers(registers, precision, dense or self.dense != NULL)
-            self.dense, folded.dense = folded.dense, self.dense
-            self.runs, folded.runs = folded.runs, self.runs
-            self.bits, folded.bits = folded.bits, self.bits
-        elif not self.dense:
-            runs_reserve(&self.runs, precision, 0 if dense else size)
-            spare = <uint8_t*>allocate_zeroed(size)
-            for index in range(size):
-                if dense:
-                    break
-                if registers[index]:
-                    edit = runs_raise(&self.runs, precision, index, registers[index])
-                    dense = edit == NEEDS_DENSE
-            if dense:
-                self.become_dense(spare)
+            folded.merge_registers(registers, precision, dense or is_dense(&self.sketch))
+            self.sketch, folded.sketch = folded.sketch, self.sketch
+            self.body, folded.body = folded.body, self.body
+            self.room, folded.room = folded.room, self.room
+        elif not is_dense(&self.sketch):
+            self.reserve(0 if dense else size)
+            spare = allocate_zeroed(size)
+            if not dense and sparse_add_registers(&self.sketch, self.body, registers):
+                self.stay_sparse(spare)
             else:
-                release(spare, size)
-                runs_trim(&self.runs)
-        if self.dense:
-            memcpy(self.dense, registers, size)
+                self.promote(spare)
+        if is_dense(&self.sketch):
+            take_maximum(vector_level, <uint8_t*>self.body, registers, size)
         self.cached |= STALE
         return 0
 
     def merge(self, *others):
         """Add everything that the others have seen. Mixed precisions fold to the lowest."""
         cdef HyperLogLogBase other
-        cdef int precision = self.bits
+        cdef int precision = self.sketch.precision
         cdef bint dense = False
         for candidate in others:
             if not isinstance(candidate, HyperLogLogBase):
                 raise TypeError(f"can only merge a HyperLogLog, not {type(candidate).__name__}")
-            precision = min(precision, (<HyperLogLogBase>candidate).bits)
+            precision = min(precision, (<HyperLogLogBase>candidate).sketch.precision)
         if len(others) == 1 and others[0] is not self and self.merge_dense(others[0]):
             return
         cdef Block union = new_block(1 << precision)
         for other in others:
             lock_acquire(&other.lock)
             try:
-                if other.bits < precision:  # another thread has folded it meanwhile
+                if other.sketch.precision < precision:  # another thread has folded it meanwhile
                     break
-                dense |= other.dense != NULL
-                other.pour(<uint8_t*>union.data, precision)
+                dense |= is_dense(&other.sketch)
+                other.merge_into(union.data, precision)
             finally:
                 lock_release(&other.lock)
         else:
             lock_acquire(&self.lock)
             try:
-                if self.bits >= precision:
+                if self.sketch.precision >= precision:
                     self.merge_registers(<uint8_t*>union.data, precision, dense)
                     return
             finally:
@@ -441,71 +344,56 @@ cdef class HyperLogLogBase:
     @property
     def precision(self):
         """The number of hash bits that pick a register."""
-        return self.bits
+        return self.sketch.precision
 
     @property
     def is_sparse(self):
         """Whether the sketch is still in its small form."""
-        return self.dense == NULL
+        return not is_dense(&self.sketch)
 
     @property
     def nbytes(self):
         """The memory that the registers take."""
-        return self.size() if self.dense else 4 * self.runs.capacity
+        return self.room
 
     @property
     def registers(self):
         """A copy of the registers, one byte each."""
         lock_acquire(&self.lock)
         try:
-            registers = PyBytes_FromStringAndSize(NULL, self.size())
-            memset(PyBytes_AS_STRING(registers), 0, self.size())
-            self.pour(<uint8_t*>PyBytes_AS_STRING(registers), self.bits)
+            registers = PyBytes_FromStringAndSize(NULL, register_count(&self.sketch))
+            memset(PyBytes_AS_STRING(registers), 0, register_count(&self.sketch))
+            self.merge_into(PyBytes_AS_STRING(registers), self.sketch.precision)
         finally:
             lock_release(&self.lock)
         return registers
 
     def _export(self):
         """Return the precision, then Redis's fields: is sparse, reserved, cached count, body."""
-        cdef size_t i
-        cdef uint32_t four
         cdef char reserved[3]
+        cdef Sketch sketch
         lock_acquire(&self.lock)
         try:
-            body = PyBytes_FromStringAndSize(
-                NULL, self.size() // 4 * 3 if self.dense else self.runs.size
-            )
-            if not self.dense:
-                runs_encode(&self.runs, <uint8_t*>PyBytes_AS_STRING(body))
-            for i in range(0, self.size() if self.dense else 0, 4):
-                four = (
-                    self.dense[i] | self.dense[i + 1] << 6
-                    | self.dense[i + 2] << 12 | self.dense[i + 3] << 18
-                )
-                memcpy(PyBytes_AS_STRING(body) + i // 4 * 3, &four, 3)
-            precision, is_sparse, cached = self.bits, self.dense == NULL, self.cached
+            data = PyBytes_FromStringAndSize(NULL, encoded_size(&self.sketch))
+            sketch_encode(&self.sketch, self.body, <uint8_t*>PyBytes_AS_STRING(data))
+            sketch, cached = self.sketch, self.cached
             memcpy(reserved, self.reserved, 3)
         finally:
             lock_release(&self.lock)
-        return precision, is_sparse, reserved[:3], cached, body
+        return sketch.precision, not is_dense(&sketch), reserved[:3], cached, data
 
     @classmethod
-    def _import(cls, precision, bint is_sparse, bytes reserved, uint64_t cached, bytes body):
+    def _import(cls, precision, bint is_sparse, bytes reserved, uint64_t cached, bytes data):
         """Undo `_export`."""
-        cdef HyperLogLogBase sketch = cls.__new__(cls)
-        cdef const uint8_t* data = body
-        cdef uint32_t four = 0
-        cdef size_t i, size = len(body)
-        sketch.clear(whole(precision, "precision", 4, 18))
-        if is_sparse:
-            runs_decode(&sketch.runs, sketch.bits, data, size)
-        elif size != sketch.size() // 4 * 3:
-            raise ValueError(f"dense registers take {sketch.size() // 4 * 3:,} bytes, not {size:,}")
-        else:
-            sketch.become_dense(sketch.expanded())
-            for i in range(sketch.size()):
-                memcpy(&four, data + i // 4 * 3, 3)
-                sketch.dense[i] = four >> 6 * (i & 3) & 63
-        memcpy(sketch.reserved, <const char*>reserved, min(3, len(reserved)))
-        sketch.cached, sketch.cache_is_ours = cached, False
-        return sketch
+        cdef HyperLogLogBase made = cls.__new__(cls)
+        cdef int bits = whole(precision, "precision", 4, 18)
+        cdef size_t size = len(data)
+        made.resize(max(decoded_room(bits, is_sparse, size), empty_room(4)))
+        if not sketch_decode(&made.sketch, made.body, bits, is_sparse, data, size):
+            made.sketch = empty_sketch(made.body, 4)  # for the finaliser of a subclass
+            if is_sparse:
+                raise ValueError(f"the sparse runs do not cover exactly {1 << bits:,} registers")
+            raise ValueError(f"dense registers take {(3 << bits) // 4:,} bytes, not {size:,}")
+        memcpy(made.reserved, <const char*>reserved, min(3, len(reserved)))
+        made.cached, made.cache_is_ours = cached, False
+        return made

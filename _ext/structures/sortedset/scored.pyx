@@ -20,6 +20,7 @@ from .members cimport (
     wants_compaction,
 )
 from .memory cimport Buffer, buffer_release
+from .secret cimport secret
 from .skiplist cimport (
     Cursor,
     Path,
@@ -38,7 +39,7 @@ from .skiplist cimport (
 
 
 cdef void scored_init(Scored* scored) noexcept:
-    members_init(&scored.members, sizeof(double))
+    members_init(&scored.members, sizeof(double), secret)
 
 
 cdef void scored_clear(Scored* scored) noexcept:

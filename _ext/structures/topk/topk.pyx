@@ -37,6 +37,7 @@ from .members cimport (
 )
 from .memory cimport Block, buffer_room, new_block
 from .ordering cimport Keyed, key_of_double, sort_keyed
+from .secret cimport secret
 
 
 cdef double AGEING_STEP = 0.125  # of a half-life
@@ -101,7 +102,7 @@ cdef class TopKBase:
     cdef double aged_at
 
     def __cinit__(self):
-        members_init(&self.table, sizeof(Counter))
+        members_init(&self.table, sizeof(Counter), secret)
 
     def __dealloc__(self):
         members_release(&self.table)
@@ -148,7 +149,7 @@ cdef class TopKBase:
         cdef double floor = bound_at_rank(&self.table, self.table.count - self.counters // 2 - 1)
         cdef Members kept
         cdef Ref ref = 0
-        members_init(&kept, sizeof(Counter))
+        members_init(&kept, sizeof(Counter), secret)
         kept.salt = self.table.salt  # callers hold hashes
         try:
             members_reserve(&kept, 2 * self.counters)  # sparse slots make misses quick

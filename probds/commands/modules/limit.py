@@ -11,8 +11,10 @@ nothing extra.
 
 import math
 
-from probds._native.limiter import gcra_step
+from probds._native.gcra import gcra_step
+from probds._native.limiter import MAX_COST_IN_REDIS, MAX_IN_REDIS, NEVER, TOLERANCE
 from probds._native.numbers import parse_float, parse_int
+from probds._native.window import window_step
 from probds.commands.command import FAST, GROWS, TIMED, Module
 from probds.commands.context import STRING, Context, ZsetAccess
 from probds.commands.grammar import Int, Key
@@ -20,45 +22,36 @@ from probds.commands.replies import CommandError, Reply
 
 module = Module("limit", "Rate limits: an exact sliding window, and GCRA.")
 
-LARGEST = 2**52
-"""For counts and milliseconds, so that a sum of two is exact as a score."""
-MOST_LOGGED = 1_000_000
 BYTES_PER_MEMBER = 64
-ROUNDING = 1e-9
-NEVER = -1
 EARLIEST = -math.inf
+LATEST = float(MAX_IN_REDIS)  # floats compare much faster with floats
 NOT_A_LIMITER = "WRONGTYPE The value at this key is not a rate limiter's"
 DECISION = (
     "allowed (1 or 0), remaining, milliseconds until a retry can pass (-1 if never), "
     "milliseconds until the limit is whole again"
 )
 
-RATE = (Key("key"), Int("limit", least=1, most=LARGEST), Int("window-ms", least=1, most=LARGEST))
-COST = Int("COST", least=0, most=LARGEST)
+RATE = (
+    Key("key"),
+    Int("limit", least=1, most=MAX_IN_REDIS),
+    Int("window-ms", least=1, most=MAX_IN_REDIS),
+)
+COST = Int("COST", least=0, most=MAX_IN_REDIS)
 
 
 def judge(
-    log: ZsetAccess, now: int, limit: int, window: int, cost: int
-) -> tuple[list[int], int, int]:
-    """Return the reply of RL.PEEK, the time that a hit would get, and how many have expired."""
-    used = expired = reset_after = 0
+    log: ZsetAccess, now: int, limit: int, window: int, cost: int, *, charge: bool
+) -> tuple[list[int], int, float, int]:
+    """Return the reply, the time that a hit would get, the newest hit's, and how many expired."""
+    newest, expired = EARLIEST, 0
     if held := len(log):
-        score = log.score_at(-1)
-        if not -(2.0**52) <= score <= 2.0**52:  # LARGEST, as floats compare much faster
+        if not -LATEST <= (score := log.score_at(-1)) <= LATEST:
             raise CommandError(NOT_A_LIMITER)
         if (newest := math.ceil(score)) > now:
             now = newest
-        expired = log.count(EARLIEST, start := now - window)
-        if used := held - expired:
-            reset_after = newest - start
-    if used + cost <= limit:
-        return [1, limit - used, 0, reset_after], now, expired
-    if cost > limit:
-        retry_after = NEVER
-    else:
-        last_to_leave = held - (limit - cost) - 1
-        retry_after = math.ceil(log.score_at(last_to_leave)) + window - now
-    return [0, max(limit - used, 0), retry_after, reset_after], now, expired
+        expired = log.count(EARLIEST, now - window)
+    reply = window_step(log, held - expired, newest, now, limit, window, cost, charge)
+    return reply, now, newest, expired
 
 
 @module.command(
@@ -75,13 +68,13 @@ def hit(db: Context, key: bytes, limit: int, window: int, *, cost: int = 1) -> R
     A refused hit uses nothing. The key holds a member for each unit of cost, so one hit may cost
     at most 1,000,000.
     """
-    if MOST_LOGGED < cost <= limit:
-        raise CommandError(f"ERR a hit can cost at most {MOST_LOGGED}; use RL.GCRA for more")
+    if MAX_COST_IN_REDIS < cost <= limit:
+        raise CommandError(f"ERR a hit can cost at most {MAX_COST_IN_REDIS}; use RL.GCRA for more")
     log = db.zset(key)
-    reply, now, expired = judge(log, db.now, limit, window, cost)
+    reply, now, newest, expired = judge(log, db.now, limit, window, cost, charge=cost > 0)
     if not (reply[0] and cost):
         return reply
-    first = log.count(now, now) if reply[3] == window else 0  # just then is the newest hit at now
+    first = log.count(now, now) if newest == now else 0
     if cost == 1:
         log.add(b"%d-%d" % (now, first), now)
     else:
@@ -91,7 +84,7 @@ def hit(db: Context, key: bytes, limit: int, window: int, *, cost: int = 1) -> R
     if expired:
         log.remove_lowest(expired)
     db.expire(key, now + window)
-    return [1, reply[1] - cost, 0, window]
+    return reply
 
 
 @module.command(
@@ -99,7 +92,7 @@ def hit(db: Context, key: bytes, limit: int, window: int, *, cost: int = 1) -> R
 )
 def peek(db: Context, key: bytes, limit: int, window: int, *, cost: int = 1) -> Reply:
     """Say whether RL.HIT would pass, and what remains, without using any of the limit."""
-    return judge(db.zset(key), db.now, limit, window, cost)[0]
+    return judge(db.zset(key), db.now, limit, window, cost, charge=False)[0]
 
 
 def read_bucket(db: Context, key: bytes) -> tuple[int, float]:
@@ -107,7 +100,11 @@ def read_bucket(db: Context, key: bytes) -> tuple[int, float]:
         return db.now, 0.0
     time_word, _, level_word = STRING.dump(state).partition(b" ")
     time, level = parse_int(time_word), parse_float(level_word)
-    if time is None or level is None or not (0 <= time <= LARGEST and 0 <= level <= 2 * LARGEST):
+    if (
+        time is None
+        or level is None
+        or not (0 <= time <= MAX_IN_REDIS and 0 <= level <= 2 * MAX_IN_REDIS)
+    ):
         raise CommandError(NOT_A_LIMITER)
     return time, level
 
@@ -116,7 +113,7 @@ def read_bucket(db: Context, key: bytes) -> tuple[int, float]:
     "RL.GCRA",
     flags=GROWS | FAST | TIMED,
     args=RATE,
-    options=[Int("BURST", least=1, most=LARGEST), COST],
+    options=[Int("BURST", least=1, most=MAX_IN_REDIS), COST],
     reply="as RL.HIT",
 )
 def gcra(
@@ -130,13 +127,13 @@ def gcra(
     now = max(db.now, then)
     decision, level = gcra_step(level, now - then, limit, window, burst or limit, cost)
     # A wait that rounding took a hair past a whole millisecond is still that millisecond.
-    slack = ROUNDING * window / limit
-    reset_after = min(max(math.ceil(decision.reset_after - slack), 0), LARGEST)
+    slack = TOLERANCE * window / limit
+    reset_after = min(max(math.ceil(decision.reset_after - slack), 0), MAX_IN_REDIS)
     retry_after = 0
     if decision.retry_after == math.inf:
         retry_after = NEVER
     elif not decision.allowed:
-        retry_after = min(max(math.ceil(decision.retry_after - slack), 1), LARGEST)
+        retry_after = min(max(math.ceil(decision.retry_after - slack), 1), MAX_IN_REDIS)
     elif cost:
         db.put(key, STRING, b"%d %.17g" % (now, level), keep_expiry=True)
         db.expire(key, now + reset_after)

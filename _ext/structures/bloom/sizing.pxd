@@ -1,4 +1,4 @@
-"""The error models of a Bloom filter's layers: how large one must be, and how full it is.
+"""The error models of a Bloom filter's layers: how large each must be.
 
 Blocked  Lines fill unevenly, so the classical formula does not hold. A line that n keys share has
          each bit set with probability 1 - (63/64)^n, and n is taken as Poisson. A layer is sized
@@ -12,19 +12,31 @@ Chains   Layer i of a scalable filter gets a share (1 - r) r^i of the error rate
          Blocked has r = 0.8, which keeps late layers, the large ones, a quarter smaller.
 """
 
-from libc.math cimport ceil, log, pow, sqrt
+from libc.math cimport ceil, log, sqrt
+from libc.stdint cimport uint64_t
 
-from .compat cimport count_ones, load64
-
-
-cdef double MARGIN = 0.96
-cdef double DEVIATIONS = 3
-cdef double MAX_BYTES = 2.0**60
-cdef double MIN_BLOCKED_RATE = 1e-200
-cdef uint64_t SAMPLED_LINES = 1 << 14
+from .layers cimport Chain, Layer, find_reciprocal, last_layer
 
 
-cdef inline double power(double base, uint64_t exponent) noexcept:
+cdef extern from *:
+    const double MARGIN "0.96"
+    const double DEVIATIONS "3.0"
+    const double MAX_BYTES "0x1p60"
+    const double MIN_BLOCKED_RATE "1e-200"
+
+cdef enum Obstacle:
+    NO_OBSTACLE
+    NO_ERROR_RATE_LEFT
+    TOO_LARGE
+
+ctypedef struct Plan:
+    Obstacle obstacle
+    Layer layer      # but for its offset, if there is no obstacle
+    double capacity  # these two may be past what a layer can hold
+    double size
+
+
+cdef inline double power(double base, uint64_t exponent) noexcept nogil:
     cdef double result = 1
     while exponent:
         if exponent & 1:
@@ -34,7 +46,7 @@ cdef inline double power(double base, uint64_t exponent) noexcept:
     return result
 
 
-cdef double line_error_rate(double load, double lines) noexcept:
+cdef inline double line_error_rate(double load, double lines) noexcept nogil:
     """How often one probe passes, at worst, in `lines` lines that average `load` keys."""
     cdef double weight = 1, total = 0, mean = 0, square = 0, one_clear = 1, two_clear = 1
     cdef double fill, fill_square
@@ -52,12 +64,14 @@ cdef double line_error_rate(double load, double lines) noexcept:
     return mean + DEVIATIONS * sqrt(max(0.0, square - mean * mean) / lines)
 
 
-cdef inline bint suffices(uint64_t lines, double keys, uint64_t probes, double target) noexcept:
+cdef inline bint suffices(
+    uint64_t lines, double keys, uint64_t probes, double target
+) noexcept nogil:
     cdef double load = keys * probes / lines
     return load < 500 and power(line_error_rate(load, lines) / MARGIN, probes) <= target
 
 
-cdef double lines_needed(double keys, uint64_t probes, double target) noexcept:
+cdef inline double lines_needed(double keys, uint64_t probes, double target) noexcept nogil:
     cdef uint64_t middle, too_few = 0, enough = <uint64_t>min(keys * probes / 64 + 1, MAX_BYTES)
     while not suffices(enough, keys, probes, target) and enough < MAX_BYTES:
         too_few, enough = enough, 2 * enough
@@ -70,11 +84,11 @@ cdef double lines_needed(double keys, uint64_t probes, double target) noexcept:
     return enough
 
 
-cdef Layer plan(bint is_blocked, double capacity, double error_rate) except *:
-    cdef Layer layer = Layer(NULL, 0, 0, 0, 1, error_rate, 0, NULL, 0, 0)
+cdef inline Plan plan(bint is_blocked, double capacity, double error_rate) noexcept nogil:
+    cdef Layer layer = Layer(0, 0, 0, 0, 1, error_rate, 0, 0, 0)
     cdef double size, size_with_more
     if error_rate <= (MIN_BLOCKED_RATE if is_blocked else 0):
-        raise OverflowError("the filter has no error rate left for another layer; rebuild it")
+        return Plan(NO_ERROR_RATE_LEFT, layer, capacity, 0)
     if is_blocked:
         while power(0.004, layer.probes + 1) >= error_rate:  # a line is best near that rate
             layer.probes += 1
@@ -90,45 +104,23 @@ cdef Layer plan(bint is_blocked, double capacity, double error_rate) except *:
         if size < MAX_BYTES:
             size = (max(<uint64_t>1, <uint64_t>(capacity * layer.bits_per_item)) + 63) // 64 * 8
     if size >= MAX_BYTES or capacity >= 2.0**63:
-        raise MemoryError(f"a filter for {capacity:.3g} items would take {size:.3g} bytes")
+        return Plan(TOO_LARGE, layer, capacity, size)
     layer.size, layer.capacity = <uint64_t>size, <uint64_t>capacity
-    return layer
+    find_reciprocal(&layer)
+    return Plan(NO_OBSTACLE, layer, capacity, size)
 
 
-cdef inline double tightening(bint is_blocked) noexcept:
+cdef inline double tightening(bint is_blocked) noexcept nogil:
     return 0.8 if is_blocked else 0.5
 
 
-cdef Layer plan_first(bint is_blocked, bint grows, uint64_t capacity, double error_rate) except *:
+cdef inline Plan plan_first(
+    bint is_blocked, bint grows, uint64_t capacity, double error_rate
+) noexcept nogil:
     return plan(is_blocked, capacity, error_rate * (1 - tightening(is_blocked) if grows else 1))
 
 
-cdef Layer plan_next(const Chain* chain, uint64_t growth) except *:
-    cdef const Layer* last = &chain.layers[chain.length - 1]
+cdef inline Plan plan_next(const Chain* chain, uint64_t growth) noexcept nogil:
+    cdef const Layer* last = last_layer(chain)
     cdef double error_rate = last.error_rate * tightening(chain.is_blocked)
     return plan(chain.is_blocked, <double>last.capacity * growth, error_rate)
-
-
-cdef double measured_error_rate(const Layer* layer, bint is_blocked) noexcept:
-    """The chance that an absent key passes, from the bits of evenly spread lines."""
-    cdef uint64_t word, step, line = 0, words = 8 if is_blocked else 1
-    cdef uint64_t lines = layer.size // (8 * words), samples = 0
-    cdef double passes, total = 0
-    step = 1 + lines * words // (8 * SAMPLED_LINES)
-    while line < lines:
-        passes = 1
-        for word in range(line * words, (line + 1) * words):
-            passes *= count_ones(load64(layer.bits + 8 * word)) / 64.0
-        total += passes
-        samples += 1
-        line += step
-    return pow(total / samples, layer.probes)
-
-
-cdef uint64_t estimated_count(const Layer* layer, bint is_blocked) noexcept nogil:
-    """How many keys it takes to set as many bits as are set (Swamidass and Baldi, 2007)."""
-    cdef uint64_t word, ones = 0, bits = 8 * layer.size
-    for word in range(layer.size // 8):
-        ones += count_ones(load64(layer.bits + 8 * word))
-    cdef double clear = max(<double>(bits - ones), 1.0) / bits
-    return <uint64_t>(0.5 - log(clear) * bits / (layer.probes * (8 if is_blocked else 1)))

@@ -9,9 +9,8 @@ Promise  Redis's bytes depend on the order of insertion. `runs_raise` splits and
          same rule, so the same items in the same order give the same bytes.
 """
 
+from libc.stdint cimport uint8_t, uint32_t
 from libc.string cimport memcpy, memmove
-
-from .memory cimport reallocate, release, try_allocate
 
 
 cdef enum:
@@ -21,6 +20,33 @@ cdef enum:
     MAX_NARROW_RUN = 64
     MAX_WIDE_RUN = 16384
     JOIN_STEPS = 5
+
+cdef enum Edit:
+    UNCHANGED
+    RAISED
+    NEEDS_DENSE
+
+ctypedef struct Runs:  # goes with `count` entries, then one that starts after the last register
+    uint32_t count
+    uint32_t size  # of the opcodes, in bytes
+
+
+cdef inline uint32_t run_start(uint32_t entry) noexcept nogil:
+    return entry >> 8
+
+
+cdef inline uint8_t run_value(uint32_t entry) noexcept nogil:
+    return entry & 63
+
+
+cdef inline uint32_t run_at(Runs runs, const uint32_t* entries, uint32_t index) noexcept nogil:
+    """Return the position of the run that covers a register."""
+    cdef uint32_t half, at = 0, left = runs.count, key = index << 8 | 255
+    while left > 1:
+        half = left >> 1
+        at += half if entries[at + half] <= key else 0
+        left -= half
+    return at
 
 
 cdef inline uint32_t size_limit(int precision) noexcept nogil:
@@ -36,45 +62,18 @@ cdef inline uint32_t run_size(uint32_t entry) noexcept nogil:
     return 2 if entry & WIDE else 1
 
 
-cdef int resize(Runs* runs, size_t capacity) except -1:
-    runs.entries = <uint32_t*>reallocate(runs.entries, 4 * runs.capacity, 4 * capacity)
-    runs.capacity = capacity
-    return 0
+cdef inline uint32_t empty_run_count(int precision) noexcept nogil:
+    return max(1, (1 << precision) // MAX_WIDE_RUN)
 
 
-cdef int runs_clear(Runs* runs, int precision) except -1:
-    cdef uint32_t i, length = min(1 << precision, MAX_WIDE_RUN), count = (1 << precision) // length
-    resize(runs, count + 1)
+cdef inline Runs runs_clear(uint32_t* entries, int precision) noexcept nogil:
+    cdef uint32_t i, count = empty_run_count(precision), length = (1 << precision) // count
     for i in range(count + 1):
-        runs.entries[i] = new_run(i * length, length, 0)
-    runs.count, runs.size = count, count * run_size(runs.entries[0])
-    return 0
+        entries[i] = new_run(i * length, length, 0)
+    return Runs(count, count * run_size(entries[0]))
 
 
-cdef int runs_reserve(Runs* runs, int precision, size_t raises) except -1:
-    """Make room for that many calls of `runs_raise`."""
-    cdef size_t needed = 1 + min(runs.count + 2 * raises, max(runs.size, size_limit(precision)))
-    if needed > runs.capacity:
-        resize(runs, needed + needed // 16)
-    return 0
-
-
-cdef void runs_trim(Runs* runs) noexcept:
-    cdef uint32_t needed = runs.count + 1
-    cdef void* smaller = try_allocate(4 * needed) if runs.capacity > needed + needed // 8 else NULL
-    if smaller:
-        memcpy(smaller, runs.entries, 4 * needed)
-        release(runs.entries, 4 * runs.capacity)
-        runs.entries, runs.capacity = <uint32_t*>smaller, needed
-
-
-cdef void runs_release(Runs* runs) noexcept:
-    release(runs.entries, 4 * runs.capacity)
-    runs[0] = Runs(NULL, 0, 0, 0)
-
-
-cdef void join_near(Runs* runs, uint32_t at) noexcept nogil:
-    cdef uint32_t* entries = runs.entries
+cdef inline void join_near(Runs* runs, uint32_t* entries, uint32_t at) noexcept nogil:
     for _ in range(JOIN_STEPS):
         if at + 1 >= runs.count:
             break
@@ -90,9 +89,11 @@ cdef void join_near(Runs* runs, uint32_t at) noexcept nogil:
             at += 1
 
 
-cdef Edit runs_raise(Runs* runs, int precision, uint32_t index, uint8_t value) noexcept nogil:
-    cdef uint32_t at = run_at(runs, index), old = runs.entries[at]
-    cdef uint32_t start = run_start(old), end = run_start(runs.entries[at + 1])
+cdef inline Edit runs_raise(
+    Runs* runs, uint32_t* entries, int precision, uint32_t index, uint8_t value
+) noexcept nogil:
+    cdef uint32_t at = run_at(runs[0], entries, index), old = entries[at]
+    cdef uint32_t start = run_start(old), end = run_start(entries[at + 1])
     cdef uint32_t parts[3]
     cdef uint32_t i, count = 0, size = runs.size - run_size(old)
     if value <= run_value(old):
@@ -109,19 +110,19 @@ cdef Edit runs_raise(Runs* runs, int precision, uint32_t index, uint8_t value) n
         size += run_size(parts[i])
     if value > MAX_VALUE or size > max(runs.size, size_limit(precision)):
         return NEEDS_DENSE
-    memmove(runs.entries + at + count, runs.entries + at + 1, 4 * (runs.count - at))
-    memcpy(runs.entries + at, parts, 4 * count)
+    memmove(entries + at + count, entries + at + 1, 4 * (runs.count - at))
+    memcpy(entries + at, parts, 4 * count)
     runs.count += count - 1
     runs.size = size
-    join_near(runs, at - 1 if at else 0)
+    join_near(runs, entries, at - 1 if at else 0)
     return RAISED
 
 
-cdef void runs_encode(const Runs* runs, uint8_t* opcodes) noexcept:
+cdef inline void runs_encode(Runs runs, const uint32_t* entries, uint8_t* opcodes) noexcept nogil:
     cdef uint32_t i, entry, extra
     for i in range(runs.count):
-        entry = runs.entries[i]
-        extra = run_start(runs.entries[i + 1]) - run_start(entry) - 1
+        entry = entries[i]
+        extra = run_start(entries[i + 1]) - run_start(entry) - 1
         if entry & WIDE:
             opcodes[0], opcodes[1] = 0x40 | extra >> 8, extra & 255
         else:
@@ -129,27 +130,28 @@ cdef void runs_encode(const Runs* runs, uint8_t* opcodes) noexcept:
         opcodes += run_size(entry)
 
 
-cdef int runs_decode(Runs* runs, int precision, const uint8_t* opcodes, size_t size) except -1:
+cdef inline bint runs_decode(
+    Runs* runs, uint32_t* entries, int precision, const uint8_t* opcodes, size_t size
+) noexcept nogil:
+    """Return whether the opcodes cover exactly all registers. If not, `entries` are spoilt."""
     cdef size_t at = 0, registers = <size_t>1 << precision, start = 0
     cdef uint32_t count = 0
     cdef uint8_t code
-    resize(runs, min(size, registers) + 1)
     while at < size and start < registers:
         code = opcodes[at]
-        runs.entries[count] = start << 8
+        entries[count] = start << 8
         if code & 0x80:
-            runs.entries[count] |= (code >> 2 & 31) + 1
+            entries[count] |= (code >> 2 & 31) + 1
             start += (code & 3) + 1
         elif code & 0x40:
-            runs.entries[count] |= WIDE
+            entries[count] |= WIDE
             start += ((code & 63) << 8 | (opcodes[at + 1] if at + 1 < size else 0)) + 1
         else:
             start += code + 1
-        at += run_size(runs.entries[count])
+        at += run_size(entries[count])
         count += 1
     if at != size or start != registers:
-        runs_clear(runs, precision)
-        raise ValueError(f"the sparse runs do not cover exactly {registers:,} registers")
-    runs.entries[count] = start << 8
+        return False
+    entries[count] = start << 8
     runs.count, runs.size = count, size
-    return 0
+    return True

@@ -1,0 +1,150 @@
+"""The owners of the sliding window: the plain limiter, and a server's sorted set for RL.HIT."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyObject
+from libc.math cimport INFINITY, ceil, isfinite
+from libc.stdint cimport int64_t, uint32_t
+
+from .hit_log cimport (
+    HitLog,
+    LoggedHit,
+    Ring,
+    cost_from,
+    hit_at,
+    log_append,
+    log_enlarged,
+    log_judge,
+    log_move,
+    next_capacity,
+)
+from .limiter cimport LimiterBase
+from .memory cimport reallocate, release, try_allocate
+from .rates cimport Outcome, Rate, Rates, add_rate
+from .sliding cimport History, LastToLeave, window_judge
+
+from probds._native.limiter import NEVER
+
+
+cdef extern from "Python.h":
+    void raise_pending "PyErr_Occurred" () except *
+
+
+cdef packed struct SavedHit:
+    double time
+    uint32_t cost
+
+ctypedef struct Window:  # a key's state
+    double last
+    HitLog log
+    LoggedHit* hits
+
+
+cdef inline Ring ring_of(Window* window) noexcept:
+    return Ring(&window.log, window.hits)
+
+
+cdef class SlidingWindowLimiterBase(LimiterBase):
+    def __dealloc__(self):
+        self.forget_all()
+
+    cdef int64_t max_limit(self) noexcept:
+        return 1LL << 31  # the log sums costs in 32 bits
+
+    cdef size_t state_size(self, size_t rate_count) noexcept:
+        return sizeof(Window)
+
+    @cython.final
+    cdef int enlarge(self, Window* window, size_t capacity) except -1:
+        cdef size_t size = window.log.capacity * sizeof(LoggedHit)
+        window.hits = <LoggedHit*>reallocate(window.hits, size, capacity * sizeof(LoggedHit))
+        self.extra_bytes += capacity * sizeof(LoggedHit) - size
+        log_enlarged(ring_of(window), capacity)
+        return 0
+
+    @cython.final
+    cdef void shrink(self, Window* window) noexcept:
+        cdef Window old = window[0]
+        cdef size_t capacity = next_capacity(&window.log, &self.rates)
+        cdef LoggedHit* hits = <LoggedHit*>try_allocate(capacity * sizeof(LoggedHit))
+        if hits:
+            log_move(ring_of(window), hits, capacity)
+            window.hits = hits
+            self.extra_bytes += capacity * sizeof(LoggedHit)
+            self.release_state(&old)
+
+    cdef Outcome judge(self, void* state, int64_t cost, bint charge, bint explain) except *:
+        cdef Window* window = <Window*>state
+        cdef Outcome outcome = log_judge(
+            ring_of(window), &self.rates, self.latest, cost, charge, explain
+        )
+        if window.log.count + 2 < window.log.capacity // 4:
+            self.shrink(window)
+        if charge and outcome.allowed:
+            if window.log.count == window.log.capacity:
+                self.enlarge(window, next_capacity(&window.log, &self.rates))
+            log_append(ring_of(window), self.latest, cost)
+            window.last = self.latest
+        return outcome
+
+    cdef void release_state(self, void* state) noexcept:
+        cdef Window* window = <Window*>state
+        self.extra_bytes -= window.log.capacity * sizeof(LoggedHit)
+        release(window.hits, window.log.capacity * sizeof(LoggedHit))
+        window.log, window.hits = HitLog(0, 0, 0, 0), NULL
+
+    cdef bytes dump_state(self, void* state):
+        cdef Ring ring = ring_of(<Window*>state)
+        cdef bytes data = PyBytes_FromStringAndSize(NULL, ring.log.count * sizeof(SavedHit))
+        cdef SavedHit* saved = <SavedHit*>PyBytes_AS_STRING(data)
+        cdef size_t i
+        for i in range(ring.log.count):
+            saved[i] = SavedHit(hit_at(ring, i).time, cost_from(ring, i) - cost_from(ring, i + 1))
+        return data
+
+    cdef int load_state(self, void* state, bytes data) except -1:
+        cdef Window* window = <Window*>state
+        cdef const SavedHit* saved = <const SavedHit*>PyBytes_AS_STRING(data)
+        cdef size_t i, count = len(data) // sizeof(SavedHit)
+        if not 0 < count <= self.max_limit() or len(data) % sizeof(SavedHit):
+            raise ValueError("a key's state has the wrong length")
+        window.last = -INFINITY
+        for i in range(count):
+            if not (isfinite(saved[i].time) and window.last <= saved[i].time <= self.latest):
+                raise ValueError("its times are out of order")
+            window.last = saved[i].time
+        self.enlarge(window, count)
+        for i in range(count):
+            log_append(ring_of(window), saved[i].time, saved[i].cost)
+        return 0
+
+
+ctypedef struct ZsetHits:
+    PyObject* zset
+    int64_t used
+
+
+cdef int64_t zset_cost_after(const void* hits, double _start) noexcept nogil:
+    return (<ZsetHits*>hits).used
+
+
+cdef double zset_last_to_leave(const void* hits, int64_t room) except *:
+    return ceil((<object>(<ZsetHits*>hits).zset).score_at(-1 - room))
+
+
+def window_step(
+    zset, int64_t used, double newest, double now, int64_t limit, double window, int64_t cost,
+    bint charge, /,
+):
+    """Return RL.HIT's reply, from a member for each unit of cost, `used` in the window."""
+    cdef ZsetHits hits = ZsetHits(<PyObject*>zset, used)
+    cdef Rates rates
+    rates.count = rates.longest = 0
+    add_rate(&rates, Rate(limit, window, limit))
+    # This thread has the GIL, and with one rate the core calls nothing after a failure.
+    cdef LastToLeave last_to_leave = <LastToLeave><void*>zset_last_to_leave
+    cdef History history = History(&hits, newest, zset_cost_after, last_to_leave)
+    cdef Outcome outcome = window_judge(history, &rates, now, cost, charge, True)
+    raise_pending()
+    retry_after = NEVER if outcome.retry_after == INFINITY else <int64_t>outcome.retry_after
+    return [<int>outcome.allowed, outcome.remaining, retry_after, <int64_t>outcome.reset_after]

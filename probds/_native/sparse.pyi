@@ -1,1 +1,0 @@
-# Only other kernels use this one, through its .pxd file.
