@@ -22,7 +22,7 @@ _Headers: TypeAlias = list[tuple[bytes, bytes]]
 _REFUSAL = b"Too Many Requests\n"
 
 
-class _Limiter(Protocol):
+class _AnyLimiter(Protocol):
     @property
     def rates(self) -> tuple[Rate, ...]: ...
     async def wait_async(self, key: Item, cost: int = 1, *, timeout: float) -> Decision: ...
@@ -55,7 +55,7 @@ class RateLimitMiddleware:
     def __init__(
         self,
         app: Callable[[_Scope, _Receive, _Send], Awaitable[None]],
-        limiter: _Limiter,
+        limiter: _AnyLimiter,
         *,
         key: Callable[[_Scope], Item | Awaitable[Item | None] | None] = client_address,
     ) -> None:

@@ -95,19 +95,19 @@ def _parse_rate(text: str) -> Rate:
     return _rate(int(match[1]), float(match[2] or 1) * _UNITS[match[3] or "s"])
 
 
-class Patience:
-    """How long a waiting caller sleeps next. It does no I/O, so sync and async waits share it."""
+class Deadline:
+    """When a caller stops waiting for a hit. It does no I/O, so sync and async waits share it."""
 
     def __init__(self, timeout: Seconds | None, clock: Callable[[], float]) -> None:
         allowed = math.inf if timeout is None else seconds(timeout, "timeout")
         if not allowed >= 0:
             raise ValueError(f"timeout must be at least 0 seconds, not {allowed}")
-        self._clock, self._deadline = clock, clock() + allowed
+        self._clock, self._expires_at = clock, clock() + allowed
 
     def pause_after(self, decision: Decision) -> float | None:
         """Return the seconds to sleep, or None if `decision` is final."""
         pause = decision.retry_after
-        if decision or pause == math.inf or self._clock() + pause > self._deadline:
+        if decision or pause == math.inf or self._clock() + pause > self._expires_at:
             return None
         return pause
 
@@ -132,8 +132,8 @@ class Waiting:
         sleep: Callable[[float], object] = time.sleep,
     ) -> Decision:
         """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once."""
-        patience = Patience(timeout, self._clock)
-        while (pause := patience.pause_after(decision := self.hit(key, cost))) is not None:
+        deadline = Deadline(timeout, self._clock)
+        while (pause := deadline.pause_after(decision := self.hit(key, cost))) is not None:
             sleep(pause)
         return decision
 
@@ -148,8 +148,8 @@ class Waiting:
         """Like `wait`, with asyncio.sleep unless another `sleep` is given."""
         import asyncio
 
-        patience = Patience(timeout, self._clock)
-        while (pause := patience.pause_after(decision := self.hit(key, cost))) is not None:
+        deadline = Deadline(timeout, self._clock)
+        while (pause := deadline.pause_after(decision := self.hit(key, cost))) is not None:
             await (sleep or asyncio.sleep)(pause)
         return decision
 

@@ -29,24 +29,24 @@ _PAGE = 200
 _SAMPLES = 5000
 
 
-class _Key(NamedTuple):
+class _KeyInfo(NamedTuple):
     name: bytes
     type: str
     members: int | None
     size: int | None  # a string's length; for any other type, memory
 
 
-class _Survey:
+class _Scanner:
     """Measures keys page by page, and remembers what the server would not tell."""
 
     def __init__(self, string_size: int, members: int, size: int) -> None:
         self._string_size, self._members, self._size = string_size, members, size
-        self._big: dict[bytes, _Key] = {}  # SCAN may return a key twice
+        self._big: dict[bytes, _KeyInfo] = {}  # SCAN may return a key twice
         self.scanned = 0
         self.refusals: dict[str, str] = {}
         self.gaps: list[str] = []  # why part of a cluster was not seen
 
-    def look_at(self, server: Any, names: Sequence[bytes]) -> None:
+    def measure(self, server: Any, names: Sequence[bytes]) -> None:
         self.scanned += len(names)
         replies = self._ask(server, {name: ("TYPE", name) for name in names})
         types = {name: kind.decode() for name, kind in replies.items() if kind != b"none"}
@@ -64,9 +64,12 @@ class _Survey:
         )
         for name, kind in types.items():
             if kind == "string":
-                key, size_limit = _Key(name, kind, None, lengths.get(name)), self._string_size
+                key, size_limit = _KeyInfo(name, kind, None, lengths.get(name)), self._string_size
             else:
-                key, size_limit = _Key(name, kind, lengths.get(name), memory.get(name)), self._size
+                key, size_limit = (
+                    _KeyInfo(name, kind, lengths.get(name), memory.get(name)),
+                    self._size,
+                )
             if (key.size or 0) > size_limit or (key.members or 0) > self._members:
                 self._big[name] = key
 
@@ -85,13 +88,13 @@ class _Survey:
                 self.refusals.setdefault(commands[name][0], str(reply))
         return answers
 
-    def largest_first(self) -> list[_Key]:
+    def largest_first(self) -> list[_KeyInfo]:
         return sorted(
             self._big.values(), key=lambda key: (-(key.size or 0), -(key.members or 0), key.name)
         )
 
 
-def _primaries(url: str, closing: contextlib.ExitStack, survey: _Survey) -> dict[str, Any]:
+def _primaries(url: str, closing: contextlib.ExitStack, scanner: _Scanner) -> dict[str, Any]:
     """The servers to walk, by name; a lone one has none."""
     import redis
 
@@ -105,7 +108,7 @@ def _primaries(url: str, closing: contextlib.ExitStack, survey: _Survey) -> dict
     except redis.ResponseError as error:
         if not _is_in_cluster(server):
             return {"": server}
-        survey.gaps.append(f"the other nodes are unknown, since CLUSTER SLOTS failed: {error}")
+        scanner.gaps.append(f"the other nodes are unknown, since CLUSTER SLOTS failed: {error}")
         return {"this node": server}
     cluster = closing.enter_context(redis.RedisCluster.from_url(url, **options))
     return {node.name: cluster.get_redis_connection(node) for node in cluster.get_primaries()}
@@ -122,21 +125,23 @@ def _is_in_cluster(server: Any) -> bool:
     return b"cluster" in words
 
 
-def _walk(servers: dict[str, Any], survey: _Survey, match: str | None, rate: int) -> Iterator[int]:
+def _walk(
+    servers: dict[str, Any], scanner: _Scanner, match: str | None, rate: int
+) -> Iterator[int]:
     """Yield the size of each page. One node's failure leaves the rest of a cluster to see."""
     from redis import RedisError
 
     for name, server in servers.items():
         try:
             for names in _pages(server, match, rate):
-                survey.look_at(server, names)
+                scanner.measure(server, names)
                 yield len(names)
         except RedisError as error:
             if not name:
                 raise
-            survey.gaps.append(f"{name}: {error}")
-    if "" not in servers and (refusal := survey.refusals.pop("TYPE", None)):
-        survey.gaps.append(f"TYPE failed: {refusal}")
+            scanner.gaps.append(f"{name}: {error}")
+    if "" not in servers and (refusal := scanner.refusals.pop("TYPE", None)):
+        scanner.gaps.append(f"TYPE failed: {refusal}")
 
 
 def _pages(server: Any, match: str | None, rate: int) -> Iterator[list[bytes]]:
@@ -162,7 +167,7 @@ def _in_units(size: int) -> str:
     return f"{size / _UNITS[letter]:.1f} {letter.upper()}B" if letter else f"{size} B"
 
 
-def _row(key: _Key) -> tuple[str, ...]:
+def _row(key: _KeyInfo) -> tuple[str, ...]:
     size = "?" if key.size is None else _in_units(key.size)
     members = "" if key.members is None else str(key.members)
     return size, members, key.type, key.name.decode(errors="backslashreplace")
@@ -209,7 +214,7 @@ def bigkeys(
     except ImportError:
         raise click.ClickException("bigkeys needs redis-py: pip install redis hiredis") from None
 
-    survey, notes = _Survey(string_size, members, size), Console(stderr=True)
+    scanner, notes = _Scanner(string_size, members, size), Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     progress = Progress(*columns, console=notes, transient=True)
     try:
@@ -218,22 +223,22 @@ def bigkeys(
                 notes.is_terminal
             ):  # even a disabled one prints a line feed in older versions of rich
                 closing.enter_context(progress)
-            servers = _primaries(url, closing, survey)
+            servers = _primaries(url, closing, scanner)
             task = progress.add_task("keys", total=None if match else _count(servers.values()))
-            for walked in _walk(servers, survey, match, rate):
+            for walked in _walk(servers, scanner, match, rate):
                 progress.advance(task, walked)
     except (RedisError, RedisClusterException) as error:
         raise click.ClickException(str(error)) from None
 
-    found = survey.largest_first()
+    found = scanner.largest_first()
     if as_json:
         for name, kind, length, nbytes in found:
             key = name.decode(errors="surrogateescape")
             click.echo(json.dumps({"key": key, "type": kind, "members": length, "bytes": nbytes}))
     elif found:
         print_table(("size", "members", "type", "key"), map(_row, found), numbers=2)
-    for command, refusal in survey.refusals.items():
+    for command, refusal in scanner.refusals.items():
         note(f"{command} failed, so keys may be missing: {refusal}")
-    note(f"{len(found):,} big among {survey.scanned:,} keys")
-    if survey.gaps:
-        raise click.ClickException(f"only part of the cluster was seen: {'; '.join(survey.gaps)}")
+    note(f"{len(found):,} big among {scanner.scanned:,} keys")
+    if scanner.gaps:
+        raise click.ClickException(f"only part of the cluster was seen: {'; '.join(scanner.gaps)}")

@@ -39,13 +39,13 @@ def _seconds(stamp: bytes) -> float:
 
 def _read_requests(path: str) -> tuple["array[float]", list[bytes]]:
     times, clients, skipped = array("d"), [], Skipped(name_of(path))
-    one_of_each: dict[bytes, bytes] = {}
+    interned: dict[bytes, bytes] = {}
     lines = (line for text in whole_lines(path) for line in text[:-1].split(b"\n"))
     for number, line in enumerate(lines, 1):
         try:
             if request := _REQUEST.match(line):
                 times.append(_seconds(request[2]))
-                clients.append(one_of_each.setdefault(request[1], request[1]))
+                clients.append(interned.setdefault(request[1], request[1]))
             elif line.strip():
                 raise ValueError("it is not in the common or combined log format")
         except ValueError as error:

@@ -17,7 +17,7 @@ from probds.hosts.redis._settings import DEFAULT_MODULES
 NEEDS_QUOTES = re.compile(r"""[\s"']""")
 
 
-def homes(sources: list[str]) -> list[Path]:
+def import_paths(sources: list[str]) -> list[Path]:
     """Return the directories of imported modules that a server's Python would not look in."""
     found = []
     for source in sources:
@@ -25,8 +25,8 @@ def homes(sources: list[str]) -> list[Path]:
         if source in STANDARD or package is None or package.__name__ == "probds":
             continue
         for place in getattr(package, "__path__", None) or [package.__file__]:
-            if (home := Path(str(place)).parent).name not in ("site-packages", "dist-packages"):
-                found.append(home)
+            if (root := Path(str(place)).parent).name not in ("site-packages", "dist-packages"):
+                found.append(root)
     return found
 
 
@@ -59,7 +59,7 @@ def module_args(
     try:
         guest_table(sources, prefix)  # a mistake is better met here than in the server's log
         words = redis.module_args(
-            sources, prefix=prefix, paths=dict.fromkeys([*given, *homes(sources)])
+            sources, prefix=prefix, paths=dict.fromkeys([*given, *import_paths(sources)])
         )
     except (ImportError, OSError, SyntaxError, ValueError) as error:
         raise click.ClickException(str(error)) from error

@@ -65,7 +65,7 @@ def _read_places(path: str, id_column: str | None) -> _Places:
         lon, lat = table.column(_LONGITUDE) or 0, table.column(_LATITUDE) or 0
         named = table.column(["id"] if id_column is None else [id_column]), table.column(["name"])
         shown = list(dict.fromkeys(column for column in named if column is not None))
-        for line, row in table.even_rows(skipped):
+        for line, row in table.aligned_rows(skipped):
             row_number = len(labels) + skipped.count + 1
             try:
                 x, y = _number(row[lon], "lon"), _number(row[lat], "lat")

@@ -18,7 +18,7 @@ FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 
 _CHUNK = 1 << 20
 _MAX_LINE = 64 << 20
-_OTHER_PACKINGS = {
+_OTHER_COMPRESSIONS = {
     "bzip2": rb"BZh[1-9]1AY&SY",
     "xz": rb"\xfd7zXZ\x00",
     "zip, as an Excel workbook is": rb"PK\x03\x04",
@@ -45,10 +45,10 @@ def opened(path: str, *, progress: bool = True) -> Iterator[io.BufferedReader]:
             if stream.peek(2).startswith(b"\x1f\x8b"):
                 stream = io.BufferedReader(gzip.GzipFile(fileobj=stream), _CHUNK)
             start = stream.peek(3)
-            for packing, signature in _OTHER_PACKINGS.items():
+            for compression, signature in _OTHER_COMPRESSIONS.items():
                 if re.match(signature, start):
                     raise click.ClickException(
-                        f"{name_of(path)} is packed with {packing}; unpack it, or use gzip"
+                        f"{name_of(path)} is packed with {compression}; unpack it, or use gzip"
                     )
             if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise click.ClickException(f"{name_of(path)} is UTF-16; save it as UTF-8")

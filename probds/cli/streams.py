@@ -15,16 +15,16 @@ from probds._native.lines import Lines
 from probds.cli.output import Skipped, note, print_table
 from probds.cli.sources import FILE, name_of, whole_lines
 from probds.cli.tables import read_table
-from probds.cli.targets import TARGET, claimed, replaceable
+from probds.cli.targets import TARGET, locked, replaceable
 
-_Command = TypeVar("_Command", bound=Callable[..., Any])
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _DEDUPE_RATE = 1e-6
 _DEDUPE_CAPACITY = 1 << 20
 _TOP_COUNTERS = 1 << 16
 
 
-def _reads_values(command: _Command) -> _Command:
+def _reads_values(command: _Function) -> _Function:
     for decorate in (
         click.option("--column", metavar="NAME", help="Take this column of a CSV file."),
         click.option(
@@ -56,7 +56,7 @@ def _values(files: Sequence[str], field: int | None, column: str | None) -> Iter
             continue
         with read_table(path, {f"column {column!r}": [column]}) as table:
             position, skipped, used = table.column([column]) or 0, Skipped(name_of(path)), 0
-            cells = filter(None, (row[position].strip() for _, row in table.even_rows(skipped)))
+            cells = filter(None, (row[position].strip() for _, row in table.aligned_rows(skipped)))
             while batch := list(itertools.islice(cells, 8192)):
                 used += len(batch)
                 yield batch
@@ -138,7 +138,7 @@ def dedupe(files: Sequence[str], state: Path | None, error_rate: float | None) -
     The state is saved at the end, and on Ctrl-C while waiting for input. After a failure or a
     closed pipe it stays as it was, so no line is remembered that was not delivered.
     """
-    click.get_current_context().with_resource(claimed(state))
+    click.get_current_context().with_resource(locked(state))
     seen, output = _filter_for(state, error_rate), sys.stdout.buffer
     all_delivered = True
     try:

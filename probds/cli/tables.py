@@ -18,7 +18,7 @@ _LINES_ABOVE_HEADER = 100
 _MAX_LINE = 16 << 20
 
 
-def _plain(name: str) -> str:
+def _normalized(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold())) or name.strip()
 
 
@@ -26,7 +26,7 @@ class Table(NamedTuple):
     header: list[str]
     rows: Iterator[tuple[int, list[str]]]  # with line numbers; as wide as the header, or wider
 
-    def even_rows(self, skipped: Skipped) -> Iterator[tuple[int, list[str]]]:
+    def aligned_rows(self, skipped: Skipped) -> Iterator[tuple[int, list[str]]]:
         """Yield the rows, less those with text past the header, whose cells may have shifted."""
         width = len(self.header)
         for line, row in self.rows:
@@ -40,7 +40,7 @@ class Table(NamedTuple):
         for name in names:
             exact = [i for i, title in enumerate(self.header) if title == name]
             found = exact or [
-                i for i, title in enumerate(self.header) if _plain(title) == _plain(name)
+                i for i, title in enumerate(self.header) if _normalized(title) == _normalized(name)
             ]
             if len(found) > 1:
                 raise click.ClickException(f"the header has {len(found)} columns called {name!r}")
@@ -97,12 +97,12 @@ def _find_header(
             for row in csv.reader([line], delimiter=separator, skipinitialspace=True)
         }
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            titles = set(map(_plain, cells))
-            if all(titles.intersection(map(_plain, names)) for names in wanted.values()):
+            titles = set(map(_normalized, cells))
+            if all(titles.intersection(map(_normalized, names)) for names in wanted.values()):
                 return number, separator if len(cells) > 1 else _NO_SEPARATOR, cells
             if sum(map(bool, cells)) > 1 >= len(likeliest) or (any(cells) and not likeliest):
                 likeliest = cells
-    titles = set(map(_plain, likeliest))
-    missing = [what for what, names in wanted.items() if titles.isdisjoint(map(_plain, names))]
+    titles = set(map(_normalized, likeliest))
+    missing = [what for what, names in wanted.items() if titles.isdisjoint(map(_normalized, names))]
     seen = f"its header seems to be {', '.join(likeliest)[:200]}" if likeliest else "it is empty"
     raise click.ClickException(f"{name_of(path)} has no {' and no '.join(missing)}; {seen}")

@@ -22,7 +22,7 @@ def replaceable(_: click.Context, __: click.Parameter, path: Path | None) -> Pat
 
 
 @contextmanager
-def claimed(path: Path | None) -> Iterator[None]:
+def locked(path: Path | None) -> Iterator[None]:
     """Keep other runs off a file that this one reads now and replaces later."""
     if path is None or os.name != "posix":
         yield

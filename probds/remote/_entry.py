@@ -17,7 +17,7 @@ _HEADER = re.compile(rb"1 (-|[0-9a-f]+) (\d{1,18}) (\d{1,18}) (\d{1,18}) ([vn])\
 _UNCLAIMED = b"-"
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     payload: bytes | None = None
     fresh_until: int = 0
     usable_until: int = 0
@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     claim: bytes = _UNCLAIMED
 
     @classmethod
-    def parse(cls, data: bytes) -> Entry | None:
+    def parse(cls, data: bytes) -> CacheEntry | None:
         if not (header := _HEADER.match(data)):
             return None
         claim, fresh, usable, leased, kind = header.groups()
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
         kind = b"n" if self.payload is None else b"v"
         return b"1 %b %d %d %d %b\n%b" % (self.claim, *times, kind, self.payload or b"")
 
-    def leased(self, until: int) -> Entry:
+    def leased(self, until: int) -> CacheEntry:
         """Taking over from a slow loader keeps its load, so whichever finishes first can store.
 
         With a new load each time, a loader slower than the lease would never fill the cache.

@@ -34,58 +34,58 @@ if TYPE_CHECKING:
     from redis.exceptions import WatchError as WatchError
 else:
 
-    def _joint(name: str) -> type[Exception]:
+    def _combined(name: str) -> type[Exception]:
         bases = named(name)
         return bases[0] if len(bases) == 1 else type(name, bases, {"__module__": __name__})
 
-    ConnectionError = _joint("ConnectionError")
-    LockNotOwnedError = _joint("LockNotOwnedError")
-    RedisError = _joint("RedisError")
-    ResponseError = _joint("ResponseError")
-    TimeoutError = _joint("TimeoutError")
-    WatchError = _joint("WatchError")
+    ConnectionError = _combined("ConnectionError")
+    LockNotOwnedError = _combined("LockNotOwnedError")
+    RedisError = _combined("RedisError")
+    ResponseError = _combined("ResponseError")
+    TimeoutError = _combined("TimeoutError")
+    WatchError = _combined("WatchError")
 
 CLIENT_ERRORS = named("RedisError", "RedisClusterException")
 # Some versions of redis-py open a file to make a connection.
 SEND_ERRORS: tuple[type[Exception], ...] = (*CLIENT_ERRORS, OSError)
 NO_SCRIPT = named("NoScriptError")
-REPLIES = named("ResponseError")
+REPLY_ERRORS = named("ResponseError")
 TIMEOUTS = named("TimeoutError")
-WATCH_ENDED = named("WatchError")
+WATCH_ERRORS = named("WatchError")
 
-_DENIALS = named("AuthenticationError", "AuthorizationError")
+_AUTH_ERRORS = named("AuthenticationError", "AuthorizationError")
 _POOL_FULL = named("MaxConnectionsError")
-_REFUSALS = named(
+_UNAVAILABLE = named(
     "BusyLoadingError", "ClusterDownError", "OutOfMemoryError", "ReadOnlyError", "TryAgainError"
 )
 _UNANSWERED = named("ConnectionError", "TimeoutError", "ClusterError", "RedisClusterException")
 _NO_CONNECTION = "Too many connections", "No connection available", os.strerror(errno.EMFILE)
 
 
-def is_denial(error: BaseException | None) -> bool:
+def is_auth_error(error: BaseException | None) -> bool:
     """Whether a password was refused, which a cluster client or a Sentinel wraps."""
     return error is not None and (
-        isinstance(error, _DENIALS)
+        isinstance(error, _AUTH_ERRORS)
         or "AuthenticationError(" in str(error)
-        or is_denial(error.__cause__)
+        or is_auth_error(error.__cause__)
     )
 
 
-def is_refusal(error: BaseException) -> bool:
+def is_unavailable(error: BaseException) -> bool:
     """Whether the server itself said that it cannot serve just now."""
     signs = "BUSY ", "CLUSTERDOWN ", "MISCONF ", "NOREPLICAS "
-    return isinstance(error, _REFUSALS) or (
-        isinstance(error, REPLIES) and str(error).startswith(signs)
+    return isinstance(error, _UNAVAILABLE) or (
+        isinstance(error, REPLY_ERRORS) and str(error).startswith(signs)
     )
 
 
 def is_unanswered(error: BaseException) -> bool:
     """Whether no reply came. The command may have run, and the fault may be on this side."""
-    return isinstance(error, _UNANSWERED) and not is_denial(error) and not is_refusal(error)
+    return isinstance(error, _UNANSWERED) and not is_auth_error(error) and not is_unavailable(error)
 
 
 def is_temporary(error: BaseException) -> bool:
-    return is_refusal(error) or is_unanswered(error)
+    return is_unavailable(error) or is_unanswered(error)
 
 
 def is_pool_full(error: BaseException) -> bool:

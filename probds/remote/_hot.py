@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
-from probds.remote._entry import Entry
+from probds.remote._entry import CacheEntry
 from probds.remote._threads import ProcessLocal
 from probds.topk import TopK
 
@@ -14,26 +14,26 @@ _HALF_LIFE = 5  # lifetimes of a copy
 _FEWEST_REQUESTS = 8  # with that half-life, about one in each lifetime: fewer would save nothing
 
 
-class HotKeys(ProcessLocal):
+class NearCache(ProcessLocal):
     def __init__(self, size: int, ttl_ms: int, clock: Callable[[], float]) -> None:
         self._size, self._ttl_ms = size, ttl_ms
         self._requests = TopK(size, half_life=_HALF_LIFE * ttl_ms / 1000, clock=clock)
-        self._copies: OrderedDict[bytes, tuple[int, Entry]] = OrderedDict()  # oldest first
+        self._copies: OrderedDict[bytes, tuple[int, CacheEntry]] = OrderedDict()  # oldest first
         self._hottest: set[object] = set()
         self._rank_at = 0
         self.version = 0  # rises with each invalidation
         super().__init__()
 
-    def _start_afresh(self) -> None:
+    def _reset_process_state(self) -> None:
         self._changing = threading.Lock()
 
-    def get(self, item: bytes, now: int) -> Entry | None:
+    def get(self, item: bytes, now: int) -> CacheEntry | None:
         """Count a request, and return the copy if there is a live one."""
         self._requests.add(item)
         expires, entry = self._copies.get(item, (0, None))
         return entry if now < expires else None
 
-    def offer(self, item: bytes, entry: Entry, asked_at: int, version: int) -> None:
+    def offer(self, item: bytes, entry: CacheEntry, asked_at: int, version: int) -> None:
         """Keep what a read found if the key is hot, unless anything was invalidated during it."""
         if self._requests.bounds(item)[0] < _FEWEST_REQUESTS:
             return

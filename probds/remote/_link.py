@@ -23,18 +23,18 @@ from probds.remote import _errors
 from probds.remote._cleanup import Cleanup
 from probds.remote._monitor import Monitor
 from probds.remote._pool import PoolQueue
-from probds.remote._runtime import Future, Runtime, Steps, each, runtime_of
+from probds.remote._runtime import Coro, Future, Runtime, as_async, runtime_of
 from probds.remote._threads import ProcessLocal
 
 T = TypeVar("T")
-Argument: TypeAlias = bytes | memoryview | str | int | float
-Command: TypeAlias = Sequence[Argument]
+Encodable: TypeAlias = bytes | memoryview | str | int | float
+Argv: TypeAlias = Sequence[Encodable]
 
 _UNDECODED: dict[str, Any] = {
     import_module(f"{package}.client").NEVER_DECODE: True for package in _errors.PACKAGES
 }
 _SCAN_PAGE = 1000
-_TRIAL_WAIT = 2.0
+_FIRST_TRY_TIMEOUT = 2.0
 
 # A client decides by a command's name whether a replica or its cache may answer, and it splits a
 # name at spaces, as in "CONFIG GET". So these are sent unchanged, and routed as writes are.
@@ -68,7 +68,7 @@ return redis.call('DEL', KEYS[1])
 
 
 @dataclass
-class Stall:
+class CircuitBreaker:
     """The latest call to a server that a lock stopped waiting for."""
 
     call: Future[Any]
@@ -76,7 +76,7 @@ class Stall:
     recheck_at: float
 
 
-class _Knowledge(ProcessLocal):
+class ClientState(ProcessLocal):
     """What calls through one client have shown, kept for every object that uses the client."""
 
     def __init__(self, runtime: Runtime) -> None:
@@ -84,15 +84,17 @@ class _Knowledge(ProcessLocal):
         self.lacks: set[str] = set()
         super().__init__()
 
-    def _start_afresh(self) -> None:
-        self.stalls: dict[str | None, Stall] = {}  # by cluster node
+    def _reset_process_state(self) -> None:
+        self.breakers: dict[str | None, CircuitBreaker] = {}  # by cluster node
         self.monitors: dict[tuple[str | None, float | None], Monitor] = {}  # and by timeout
-        self.trials: dict[tuple[str, ...], Future[None]] = {}  # the first try of some ways
+        self.first_tries: dict[
+            tuple[str, ...], Future[None]
+        ] = {}  # the first try of some strategies
         self.cleanup = Cleanup(self._runtime)
         self.queue = PoolQueue(self._runtime)
 
 
-_knowledge: weakref.WeakKeyDictionary[Any, _Knowledge] = weakref.WeakKeyDictionary()
+_states: weakref.WeakKeyDictionary[Any, ClientState] = weakref.WeakKeyDictionary()
 
 
 class Link:
@@ -100,9 +102,7 @@ class Link:
         self.runtime = runtime_of(client)
         self._client = client
         self.is_cluster = hasattr(client, "get_primaries")
-        self.known = _knowledge.get(client) or _knowledge.setdefault(
-            client, _Knowledge(self.runtime)
-        )
+        self.state = _states.get(client) or _states.setdefault(client, ClientState(self.runtime))
         self._encoder = client.get_encoder()
         has_cache = hasattr(client, "get_cache") and client.get_cache() is not None
         self._names: Mapping[Any, str] = _UNCACHED if self.is_cluster or has_cache else {}
@@ -114,34 +114,36 @@ class Link:
                 return data.decode()
         return data
 
-    def spelt(self, command: Command) -> Command:
+    def for_primary(self, command: Argv) -> Argv:
         return (name, *command[1:]) if (name := self._names.get(command[0])) else command
 
-    async def call(self, *command: Argument) -> Any:
-        return await self._send(self._client.execute_command, *self.spelt(command), **_UNDECODED)
+    async def call(self, *command: Encodable) -> Any:
+        return await self._send(
+            self._client.execute_command, *self.for_primary(command), **_UNDECODED
+        )
 
-    async def pipeline(self, *commands: Command) -> list[Any]:
+    async def pipeline(self, *commands: Argv) -> list[Any]:
         """Send together. Commands on one slot run in order; they are not atomic."""
-        replies = await self.attempt(*commands)
+        replies = await self.try_pipeline(*commands)
         for reply in replies:
             if isinstance(reply, Exception):
                 raise reply
         return replies
 
-    async def attempt(self, *commands: Command) -> list[Any]:
+    async def try_pipeline(self, *commands: Argv) -> list[Any]:
         """Like `pipeline`, but a command that fails has its error for a reply."""
 
         def execute() -> Any:
             pipeline = self._client.pipeline(transaction=False)
             for command in commands:
-                pipeline.execute_command(*self.spelt(command), **_UNDECODED)
+                pipeline.execute_command(*self.for_primary(command), **_UNDECODED)
             return pipeline.execute(raise_on_error=False)
 
         return list(await self._send(execute))
 
     async def _send(self, send: Callable[..., Any], *args: Any, **options: Any) -> Any:
         """A client refuses a call when its pool is empty. Here the call waits instead."""
-        queue, began = self.known.queue, None
+        queue, began = self.state.queue, None
         while True:
             try:
                 if self.is_cluster and not self.runtime.blocking:
@@ -153,32 +155,32 @@ class Link:
                     reply = await reply
             except _errors.SEND_ERRORS as error:
                 began = began or time.monotonic()
-                if not queue.is_worth_joining(error, began):
-                    queue.pass_turn()
+                if not queue.should_wait(error, began):
+                    queue.wake_next()
                     raise
             else:
                 queue.served_at = time.monotonic()
-                queue.pass_turn()
+                queue.wake_next()
                 return reply
             await queue.wait()
 
     def may_have_queued(self, since: float) -> bool:
         """Whether a call may have been waiting for a connection, here or inside the client."""
-        if self.known.queue.was_in_use(since) or getattr(self._client, "connection", None):
+        if self.state.queue.was_in_use(since) or getattr(self._client, "connection", None):
             return True
         pool: Any = getattr(self._client, "connection_pool", None)
         if not hasattr(pool, "timeout"):  # only a blocking pool has one
             return False
         return bool(pool.pool.empty() if self.runtime.blocking else not pool.can_get_connection())
 
-    async def run(self, script: Script, keys: Sequence[bytes], *args: Argument) -> Any:
+    async def run(self, script: Script, keys: Sequence[bytes], *args: Encodable) -> Any:
         command = "EVALSHA", script.digest, b"%d" % len(keys), *keys, *args
         try:
             return await self._send(self._client.execute_command, *command, **_UNDECODED)
         except _errors.NO_SCRIPT:  # EVAL caches it, on just the node that needs it
             return await self.call("EVAL", script.source, *command[2:])
 
-    async def first_supported(self, ways: Mapping[str, Callable[[], Steps[T]]]) -> T:
+    async def first_supported(self, strategies: Mapping[str, Callable[[], Coro[T]]]) -> T:
         """Take the first way that the server has; each is named by the command it needs.
 
         Ways that failed before are tried last, so a failover to another kind of server heals.
@@ -186,19 +188,19 @@ class Link:
         # A refusal can cost a cluster client a whole COMMAND reply, so a burst lets one go first.
         mine = self.runtime.future()
         try:
-            first = self.known.trials.setdefault(tuple(ways), mine)
+            first = self.state.first_tries.setdefault(tuple(strategies), mine)
             if first is not mine and not first.done():
-                await self.runtime.wait([first], _TRIAL_WAIT)
+                await self.runtime.wait([first], _FIRST_TRY_TIMEOUT)
                 self.runtime.settle(first)  # if it hangs, nobody else waits for it
-            return await self._first_of(ways)
+            return await self._first_of(strategies)
         finally:
             self.runtime.settle(mine)
 
-    async def _first_of(self, ways: Mapping[str, Callable[[], Steps[T]]]) -> T:
-        lacks = self.known.lacks
-        for needs in sorted(ways, key=lacks.__contains__):
+    async def _first_of(self, strategies: Mapping[str, Callable[[], Coro[T]]]) -> T:
+        lacks = self.state.lacks
+        for needs in sorted(strategies, key=lacks.__contains__):
             try:
-                result = await ways[needs]()
+                result = await strategies[needs]()
             except _errors.CLIENT_ERRORS as error:
                 if not _errors.is_unsupported(error):
                     raise
@@ -208,7 +210,7 @@ class Link:
                 lacks.discard(needs)
                 return result
         raise _errors.ResponseError(
-            f"the server must allow {' or '.join(ways)}, but said: {refusal}"
+            f"the server must allow {' or '.join(strategies)}, but said: {refusal}"
         ) from refusal
 
     async def replace_if(
@@ -222,27 +224,27 @@ class Link:
         if expected is None:
             is_set = await self.call("SET", key, value, "NX", *expiry)
         else:
-            ways = {
+            strategies = {
                 "EVALSHA": lambda: self.run(_REPLACE_IF, [key], expected, value, *expiry),
                 "SET IFEQ": lambda: self.call("SET", key, value, "IFEQ", expected, *expiry),
             }
-            is_set = await self.first_supported(ways)
+            is_set = await self.first_supported(strategies)
         return bool(is_set or (value != expected and await self.call("GET", key) == value))
 
     async def delete_if(self, key: bytes, expected: bytes) -> bool:
         """False may also mean that the command was sent twice."""
-        ways = {
+        strategies = {
             "EVALSHA": lambda: self.run(_DELETE_IF, [key], expected),
             "DELEX": lambda: self.call("DELEX", key, "IFEQ", expected),
         }
-        return bool(await self.first_supported(ways))
+        return bool(await self.first_supported(strategies))
 
     async def delete_prefixed(self, prefix: bytes) -> None:
         """Walk every node with SCAN, and delete the keys that start with `prefix`."""
         pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + b"*"
         keys = self._client.scan_iter(pattern, _SCAN_PAGE, **_UNDECODED)
-        page: list[Command] = []
-        async for key in each(keys) if self.runtime.blocking else keys:
+        page: list[Argv] = []
+        async for key in as_async(keys) if self.runtime.blocking else keys:
             page.append(("UNLINK", key))
             if len(page) == _SCAN_PAGE:
                 await self.pipeline(*page)
@@ -258,12 +260,12 @@ class Link:
         return "redis" in packages and import_module("redis").VERSION >= (7,)
 
     @contextlib.asynccontextmanager
-    async def watch(self, *keys: bytes) -> AsyncIterator[Watch]:
+    async def watch(self, *keys: bytes) -> AsyncIterator[Transaction]:
         pipeline = self._client.pipeline(transaction=True)
         try:
             with _watch_broken():
                 await self._send(pipeline.watch, *keys)
-            yield Watch(self, pipeline)
+            yield Transaction(self, pipeline)
         finally:
             await self.runtime.resolve(pipeline.reset())
 
@@ -299,32 +301,32 @@ def _watch_broken() -> Iterator[None]:
     """Before the commit, a client's WatchError can only mean a broken connection."""
     try:
         yield
-    except _errors.WATCH_ENDED as error:
+    except _errors.WATCH_ERRORS as error:
         raise _errors.ConnectionError(str(error)) from error
 
 
-class Watch:
+class Transaction:
     """A connection that is watching some keys."""
 
     def __init__(self, link: Link, pipeline: Any) -> None:
         self._link = link
         self._pipeline = pipeline
 
-    async def call(self, *command: Argument) -> Any:
+    async def call(self, *command: Encodable) -> Any:
         with _watch_broken():
-            reply = self._pipeline.execute_command(*self._link.spelt(command), **_UNDECODED)
+            reply = self._pipeline.execute_command(*self._link.for_primary(command), **_UNDECODED)
             return await self._link.runtime.resolve(reply)
 
     async def held(self, key: bytes) -> bool:
         """End the watch, and return whether the keys, `key` among them, were left alone."""
         return await self.commit(("EXISTS", key)) is not None
 
-    async def commit(self, *commands: Command) -> list[Any] | None:
+    async def commit(self, *commands: Argv) -> list[Any] | None:
         """Run the commands as one. None if a watched key changed or the reply was lost."""
         self._pipeline.multi()
         for command in commands:
             self._pipeline.execute_command(*command)
         try:
             return list(await self._link.runtime.resolve(self._pipeline.execute()))
-        except _errors.WATCH_ENDED:
+        except _errors.WATCH_ERRORS:
             return None

@@ -19,13 +19,13 @@ from typing import Any, TypeAlias
 from probds.remote import _errors
 from probds.remote._runtime import BackgroundLoop, Future, Runtime
 
-_Listeners: TypeAlias = "dict[Future[Exception | None], bool]"  # whether each wants good news too
+_Listeners: TypeAlias = "dict[Future[Exception | None], bool]"  # whether each wants a success too
 
 _LINGER = 20  # windows for which an overdue probe waits on, to see a recovery at once
-_UNASKED = 0.5  # seconds after which it gives up sooner, if no call has asked
+_IDLE_TIMEOUT = 0.5  # seconds after which it gives up sooner, if no call has asked
 _A_DAY = 86400  # sockets refuse much longer timeouts
 _SILENT_TICK = 0.003
-_REST = 0.05  # between two probes that pass
+_PROBE_INTERVAL = 0.05  # between two probes that pass
 _TICKS = 10  # looks at a probe in one window
 _TIMER_SLACK = 0.0015  # an idle loop wakes this late
 _CONNECTING = 0.5  # the shortest window for the first step, which includes DNS, TLS and credentials
@@ -34,7 +34,7 @@ _WAKE_UPS, _TASK_WAKE_UPS = 64, 4
 
 
 class Probe:
-    """One visit to the server behind `pool`, which may also be an asyncio cluster's node."""
+    """One health check of the server behind `pool`, which may also be an asyncio cluster's node."""
 
     def __init__(self, runtime: Runtime, pool: Any, absent_key: bytes, window: float) -> None:
         self._runtime, self._pool, self._absent_key = runtime, pool, absent_key
@@ -56,7 +56,7 @@ class Probe:
             await self._send(self._pool, "UNLINK", self._absent_key)
         except _errors.CLIENT_ERRORS as error:
             # Any other reply, such as MOVED or NOPERM, comes from a server that is serving.
-            return error if _errors.is_temporary(error) or _errors.is_denial(error) else None
+            return error if _errors.is_temporary(error) or _errors.is_auth_error(error) else None
         except Exception as error:
             return _errors.ConnectionError(f"the server could not be reached: {error!r}")
         return None
@@ -72,7 +72,7 @@ class Probe:
             else:
                 return
         if failures:
-            raise max(failures, key=_errors.is_denial)
+            raise max(failures, key=_errors.is_auth_error)
 
     async def _send(self, pool: Any, *command: str | bytes) -> None:
         # A thread's sockets must give up by themselves. A task's would do so on a busy loop.
@@ -114,14 +114,14 @@ class Monitor:
         self.answered_at = self.late_answer_at = -math.inf  # of any call, and of a late one
 
     def listen(
-        self, verdict: Future[Exception | None], probe: Callable[[], Probe], *, only_failure: bool
+        self, status: Future[Exception | None], probe: Callable[[], Probe], *, only_failure: bool
     ) -> None:
-        """Settle `verdict` with the next probe's error, or None."""
-        self._listeners[verdict] = not only_failure
+        """Settle `status` with the next probe's error, or None."""
+        self._listeners[status] = not only_failure
         self._loop.ensure(lambda: self._listeners, lambda: self._round(probe()))
 
-    def forget(self, verdict: Future[Exception | None]) -> None:
-        self._listeners.pop(verdict, None)
+    def forget(self, status: Future[Exception | None]) -> None:
+        self._listeners.pop(status, None)
 
     def note_answer(self) -> None:
         self.answered_at, self.has_failed = time.monotonic(), False
@@ -129,33 +129,33 @@ class Monitor:
     def _report(self, error: Exception | None, listeners: _Listeners) -> None:
         self.has_failed = error is not None
         self.passes += error is None
-        for verdict, wants_good_news in listeners.items():
-            if error is not None or wants_good_news:
-                self.forget(verdict)
-                self._runtime.settle(verdict, error)
+        for status, wants_success in listeners.items():
+            if error is not None or wants_success:
+                self.forget(status)
+                self._runtime.settle(status, error)
 
     async def _round(self, probe: Probe) -> None:
         await probe.await_resolver()
-        began, visit = time.monotonic(), self._runtime.start(probe.run())
+        began, task = time.monotonic(), self._runtime.start(probe.run())
         try:
-            while not await self._keeps_moving(probe, visit) and self.answered_at < began:
-                if not await self._report_silence(probe, visit):
+            while not await self._makes_progress(probe, task) and self.answered_at < began:
+                if not await self._report_silence(probe, task):
                     return
         finally:
-            self._runtime.cancel(visit)
-        error = visit.result() if visit.done() else None
+            self._runtime.cancel(task)
+        error = task.result() if task.done() else None
         # A probe that finds no room for its connection says nothing against those in use.
         is_serving = self.answered_at > time.monotonic() - probe.window
         if error and _errors.is_unanswered(error) and (is_serving or _errors.is_pool_full(error)):
             error = None
         self._report(error, self._listeners.copy())
         if self._listeners and not self.has_failed:
-            await self._runtime.sleep(_REST)
+            await self._runtime.sleep(_PROBE_INTERVAL)
 
-    async def _keeps_moving(self, probe: Probe, visit: Future[Any]) -> bool:
+    async def _makes_progress(self, probe: Probe, task: Future[Any]) -> bool:
         """Wait for the probe to end, or return False if one of its steps takes too long."""
         tick, steps = probe.window / _TICKS, -1
-        while not visit.done():
+        while not task.done():
             if probe.steps != steps:
                 steps, since, delays = probe.steps, time.monotonic(), list[float]()
                 window = probe.window if steps else max(probe.window, _CONNECTING)
@@ -165,25 +165,29 @@ class Monitor:
                 if time.monotonic() - since >= window + allowance:
                     return False
             due = time.monotonic() + tick + _TIMER_SLACK
-            await self._runtime.wait([visit], tick)
+            await self._runtime.wait([task], tick)
             delays.append(max(time.monotonic() - due, 0))
         return True
 
-    async def _report_silence(self, probe: Probe, visit: Future[Any]) -> bool:
+    async def _report_silence(self, probe: Probe, task: Future[Any]) -> bool:
         """Answer those who ask while the probe is overdue. Return whether it has moved on.
 
-        Each waits one tick first, so that a burst does not overtake the news of a recovery.
+        Each waits one tick first, so that a burst does not overtake the report of a recovery.
         """
         steps, began = probe.steps, time.monotonic()
         asked_at, waiting = began, self._listeners.copy()
-        while probe.steps == steps and not visit.done():
+        while probe.steps == steps and not task.done():
             now = time.monotonic()
-            if self.answered_at > began or now - asked_at > _UNASKED or now - began > probe.linger:
+            if (
+                self.answered_at > began
+                or now - asked_at > _IDLE_TIMEOUT
+                or now - began > probe.linger
+            ):
                 return False
             self._report(no_answer(probe.window), waiting)
             if waiting := self._listeners.copy():
                 asked_at = now
-            await self._runtime.wait([visit], _SILENT_TICK)
+            await self._runtime.wait([task], _SILENT_TICK)
         return True
 
 

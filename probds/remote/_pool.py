@@ -11,40 +11,41 @@ from collections import OrderedDict
 from probds.remote import _errors
 from probds.remote._runtime import Future, Runtime
 
-PATIENCE = 10.0  # seconds to wait while no call gets through
+POOL_TIMEOUT = 10.0  # seconds to wait while no call gets through
 
-_RECHECK = 0.02  # seconds between looks for a connection that other code has given back
+_POLL_INTERVAL = 0.02  # seconds between looks for a connection that other code has given back
 
 
 class PoolQueue:
-    """It holds no permits, only turns to try again, so an interrupted call cannot jam it."""
+    """It holds no permits and only wakes calls to retry, so an interrupted call cannot jam it."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._turns: OrderedDict[Future[None], None] = OrderedDict()
+        self._waiters: OrderedDict[Future[None], None] = OrderedDict()
         self.served_at = self._used_at = -math.inf
 
     def was_in_use(self, since: float) -> bool:
-        return bool(self._turns) or self._used_at >= since
+        return bool(self._waiters) or self._used_at >= since
 
-    def is_worth_joining(self, error: Exception, since: float) -> bool:
+    def should_wait(self, error: Exception, since: float) -> bool:
         return (
-            _errors.is_pool_full(error) and time.monotonic() - max(since, self.served_at) < PATIENCE
+            _errors.is_pool_full(error)
+            and time.monotonic() - max(since, self.served_at) < POOL_TIMEOUT
         )
 
     async def wait(self) -> None:
         """Until a call ends. The longer the queue, the less often each looks by itself."""
-        turn = self._runtime.future()
-        pause = _RECHECK * (1 + len(self._turns) / 20) * random.uniform(0.5, 1)
+        waiter = self._runtime.future()
+        pause = _POLL_INTERVAL * (1 + len(self._waiters) / 20) * random.uniform(0.5, 1)
         try:
-            self._turns[turn] = None
-            await self._runtime.wait([turn], pause)
+            self._waiters[waiter] = None
+            await self._runtime.wait([waiter], pause)
         finally:
             self._used_at = time.monotonic()
-            self._turns.pop(turn, None)
+            self._waiters.pop(waiter, None)
 
-    def pass_turn(self) -> None:
-        if self._turns:
+    def wake_next(self) -> None:
+        if self._waiters:
             self._used_at = time.monotonic()
             with contextlib.suppress(KeyError):  # another thread took the last
-                self._runtime.settle(self._turns.popitem(last=False)[0])
+                self._runtime.settle(self._waiters.popitem(last=False)[0])

@@ -11,39 +11,39 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from probds.remote._keys import unique_sibling
-from probds.remote._link import Command, Link
+from probds.remote._link import Argv, Link
 
 _LIFETIME_MS = 600_000  # past any client's retries; it matters only if the caller dies
 
 
-class Receipts:
+class ResendDetector:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._keys: list[bytes] = []
         self.was_resent = False
 
-    async def attempt(self, *commands: Command) -> list[Any]:
-        """Like `Link.attempt`, for commands whose first argument is their key."""
+    async def try_pipeline(self, *commands: Argv) -> list[Any]:
+        """Like `Link.try_pipeline`, for commands whose first argument is their key."""
         rows_by_node: dict[str | None, list[int]] = defaultdict(list)
         for row, command in enumerate(commands):
             rows_by_node[self._link.node(cast(bytes, command[1]))].append(row)
         # A pipeline for each node, since one for all is sent again whole if any pool is full.
         sent = (self._send([commands[row] for row in rows]) for rows in rows_by_node.values())
-        parts = await self._link.runtime.together(sent)
+        parts = await self._link.runtime.gather(sent)
         replies: list[Any] = [None] * len(commands)
         for rows, part in zip(rows_by_node.values(), parts, strict=True):
             for row, reply in zip(rows, part, strict=True):
                 replies[row] = reply
         return replies
 
-    async def _send(self, commands: Sequence[Command]) -> list[Any]:
+    async def _send(self, commands: Sequence[Argv]) -> list[Any]:
         self._keys.append(key := unique_sibling(cast(bytes, commands[0][1]), b"receipt"))
-        is_first, *replies = await self._link.attempt(
+        is_first, *replies = await self._link.try_pipeline(
             ("SET", key, b"", "NX", "PX", _LIFETIME_MS), *commands
         )
         self.was_resent |= not is_first
         return replies
 
-    def removals(self) -> list[Command]:
+    def removals(self) -> list[Argv]:
         keys, self._keys = self._keys, []
         return [("UNLINK", key) for key in keys]

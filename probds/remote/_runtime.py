@@ -46,11 +46,11 @@ class AsyncClient(Protocol):
     async def execute_command(self, *args: Any, **options: Any) -> Any: ...
 
 
-Client: TypeAlias = SyncClient | AsyncClient
-ClientT = TypeVar("ClientT", bound=Client, covariant=True)
+AnyClient: TypeAlias = SyncClient | AsyncClient
+ClientT = TypeVar("ClientT", bound=AnyClient, covariant=True)
 
-Steps: TypeAlias = Coroutine[Any, Any, T]
-Future: TypeAlias = "_threads.Promise[T] | asyncio.Future[T]"
+Coro: TypeAlias = Coroutine[Any, Any, T]
+Future: TypeAlias = "_threads.ThreadFuture[T] | asyncio.Future[T]"
 Undo: TypeAlias = "Callable[[BaseException], Collection[Future[Any]]]"
 
 _UNDO_WAIT = 0.5  # seconds, since whoever interrupts a call may be about to exit
@@ -60,19 +60,19 @@ class Runtime(ABC):
     blocking: bool
 
     @abstractmethod
-    def drive(self, steps: Steps[Any]) -> Any:
+    def drive(self, coro: Coro[Any]) -> Any:
         """What a public method returns: the result, or something to await for it."""
 
     @abstractmethod
-    def drive_undoing(self, work: Callable[[], Steps[T]], undo: Undo) -> Steps[T]:
-        """Like driving `undoing`, for work whose very success must be undone if it is not seen.
+    def drive_with_undo(self, work: Callable[[], Coro[T]], undo: Undo) -> Coro[T]:
+        """Like driving `with_undo`, for work whose very success must be undone if it is not seen.
 
         The blocking runtime returns the result itself, as `self_driven` tells a type checker.
         """
 
     @abstractmethod
-    def start(self, steps: Steps[T]) -> Future[T]:
-        """Run `steps` in the background."""
+    def start(self, coro: Coro[T]) -> Future[T]:
+        """Run `coro` in the background."""
 
     @abstractmethod
     def cancel(self, started: Future[Any]) -> None:
@@ -95,7 +95,7 @@ class Runtime(ABC):
         """The value behind what a client or a user's function returned."""
 
     @abstractmethod
-    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
+    async def gather(self, coros: Iterable[Coro[T]]) -> list[T]:
         """The results, from tasks that run at once or from calls in turn."""
 
     @abstractmethod
@@ -105,7 +105,7 @@ class Runtime(ABC):
     async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
         """Return when all are done, or the first, or the time is up. Nothing is raised."""
 
-    async def undoing(self, work: Callable[[], Steps[T]], undo: Undo) -> T:
+    async def with_undo(self, work: Callable[[], Coro[T]], undo: Undo) -> T:
         """Do `work`. If it fails or is interrupted, at whatever step, `undo` starts a clean-up."""
         process = os.getpid()
         try:
@@ -127,14 +127,14 @@ class Blocking(Runtime):
     def __init__(self) -> None:
         self._workers = _threads.Workers()
 
-    def drive(self, steps: Steps[Any]) -> Any:
+    def drive(self, coro: Coro[Any]) -> Any:
         try:
-            steps.send(None)
+            coro.send(None)
         except StopIteration as finished:
             return finished.value
         raise AssertionError("a blocking coroutine suspended")
 
-    def drive_undoing(self, work: Callable[[], Steps[Any]], undo: Undo) -> Any:
+    def drive_with_undo(self, work: Callable[[], Coro[Any]], undo: Undo) -> Any:
         process = os.getpid()
         try:
             return self.drive(work())
@@ -142,14 +142,14 @@ class Blocking(Runtime):
             self.drive(self._clean_up(undo, error, process))
             raise
 
-    def start(self, steps: Steps[T]) -> Future[T]:
-        return self._workers.start(functools.partial(self.drive, steps))
+    def start(self, coro: Coro[T]) -> Future[T]:
+        return self._workers.start(functools.partial(self.drive, coro))
 
     def cancel(self, started: Future[Any]) -> None:
         pass
 
     def future(self) -> Future[Any]:
-        return _threads.Promise()
+        return _threads.ThreadFuture()
 
     def settle(self, future: Any, value: object = None) -> None:
         future.settle(value)
@@ -163,8 +163,8 @@ class Blocking(Runtime):
             raise TypeError(f"{result.__qualname__} is async, so it needs a redis.asyncio client")
         return result
 
-    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
-        return [await work for work in works]
+    async def gather(self, coros: Iterable[Coro[T]]) -> list[T]:
+        return [await coro for coro in coros]
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -179,14 +179,14 @@ class Asyncio(Runtime):
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()  # a loop holds its tasks only weakly
 
-    def drive(self, steps: Steps[Any]) -> Any:
-        return steps
+    def drive(self, coro: Coro[Any]) -> Any:
+        return coro
 
-    def drive_undoing(self, work: Callable[[], Steps[Any]], undo: Undo) -> Any:
-        return self.undoing(work, undo)
+    def drive_with_undo(self, work: Callable[[], Coro[Any]], undo: Undo) -> Any:
+        return self.with_undo(work, undo)
 
-    def start(self, steps: Steps[T]) -> Future[T]:
-        task = asyncio.create_task(steps)
+    def start(self, coro: Coro[T]) -> Future[T]:
+        task = asyncio.create_task(coro)
         self._tasks.add(task)
         task.add_done_callback(self._retire)
         return task
@@ -215,8 +215,8 @@ class Asyncio(Runtime):
     async def resolve(self, result: Any) -> Any:
         return await result if inspect.isawaitable(result) else result
 
-    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
-        return await asyncio.gather(*works)
+    async def gather(self, coros: Iterable[Coro[T]]) -> list[T]:
+        return await asyncio.gather(*coros)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -230,7 +230,7 @@ class Asyncio(Runtime):
 BLOCKING, ASYNCIO = Blocking(), Asyncio()
 
 
-def runtime_of(client: Client) -> Runtime:
+def runtime_of(client: AnyClient) -> Runtime:
     if not hasattr(client, "execute_command"):
         raise TypeError(
             "client must be a redis-py client, such as redis.Redis.from_url(url), "
@@ -247,7 +247,7 @@ class BackgroundLoop:
         self._job: Future[None] | None = None
         self._starting = threading.RLock()  # an eager task runs within `start`
 
-    def ensure(self, is_needed: Callable[[], object], do_round: Callable[[], Steps[None]]) -> None:
+    def ensure(self, is_needed: Callable[[], object], do_round: Callable[[], Coro[None]]) -> None:
         async def loop() -> None:
             while True:
                 await do_round()
@@ -261,14 +261,14 @@ class BackgroundLoop:
                 self._job = self._runtime.start(loop())
 
 
-def pauses(first: float, longest: float) -> Iterator[float]:
-    """Waits that double up to `longest`, jittered so that rivals drift apart."""
+def backoff(first: float, longest: float) -> Iterator[float]:
+    """Delays that double up to `longest`, jittered so that rivals drift apart."""
     while True:
         yield first * random.uniform(0.5, 1)
         first = min(2 * first, longest)
 
 
-async def each(items: Iterable[T]) -> AsyncIterator[T]:
+async def as_async(items: Iterable[T]) -> AsyncIterator[T]:
     """A plain iterable, for `async for` under either runtime."""
     for item in items:
         yield item
@@ -291,13 +291,13 @@ if TYPE_CHECKING:
         @overload
         def __get__(self, instance: Driven[SyncClient], owner: Any) -> Callable[P, T]: ...
         @overload
-        def __get__(self, instance: Driven[AsyncClient], owner: Any) -> Callable[P, Steps[T]]: ...
+        def __get__(self, instance: Driven[AsyncClient], owner: Any) -> Callable[P, Coro[T]]: ...
         @overload
         def __get__(self, instance: Any, owner: Any) -> Callable[P, Any]: ...
         def __get__(self, instance: Any, owner: Any) -> Any: ...
 
 
-def driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T]:
+def driven(method: Callable[Concatenate[Any, P], Coro[T]]) -> DrivenMethod[P, T]:
     @functools.wraps(method)
     def call(self: Driven[Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
         return self._runtime.drive(method(self, *args, **kwargs))
@@ -305,6 +305,6 @@ def driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T
     return cast("DrivenMethod[P, T]", call)
 
 
-def self_driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T]:
-    """The type of `driven`, for a method that hands its steps to the runtime itself."""
+def self_driven(method: Callable[Concatenate[Any, P], Coro[T]]) -> DrivenMethod[P, T]:
+    """The type of `driven`, for a method that hands its coroutine to the runtime itself."""
     return cast("DrivenMethod[P, T]", method)

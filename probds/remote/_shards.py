@@ -1,6 +1,6 @@
-"""One build of a remote filter: the keys that hold it, and the commands that use them.
+"""One generation of a remote filter: the keys that hold it, and the commands that use them.
 
-Keys   "<name>:<build id>:<shard>". An item's shard is mmh3.hash128(item) % shards.
+Keys   "<name>:<generation id>:<shard>". An item's shard is mmh3.hash128(item) % shards.
 bf     A shard is the server's own filter, made by BF.RESERVE.
 bits   For servers without BF.*, a shard is a string used through BITFIELD. Probe i, from 0, is bit
        1 + mmh3.hash128(item, 1000 + i) % bits. Bit 0 is set when the shard is made, so one that
@@ -17,18 +17,18 @@ from typing import Any, NamedTuple
 
 import mmh3
 
-from probds.remote._errors import REPLIES
-from probds.remote._link import Argument, Command, Link
+from probds.remote._errors import REPLY_ERRORS
+from probds.remote._link import Argv, Encodable, Link
 
 _SHARD_BYTES = 4_150_000  # with its margin, under 4 MiB: jemalloc would round more up to 5
 _LARGEST_SHARD_BYTES = 512 << 20  # Redis's limit for a string
 _MOST_SHARDS = 65536
-_SPREAD = 16  # a smaller filter is still split this far, to reach every node of a cluster
+_FEWEST_SHARDS = 16  # a smaller filter is still split this far, to reach every node of a cluster
 _FEWEST_ITEMS = 1000  # of a shard; below that, uneven loads waste memory
 _FIRST_SEED = 1000  # MurmurHash3 mixes short items badly when the seed equals their length
 
 
-class Build(NamedTuple):
+class Generation(NamedTuple):
     id: str
     capacity: int
     error_rate: float
@@ -38,12 +38,14 @@ class Build(NamedTuple):
     storage: str = "bits"
 
     @classmethod
-    def plan(cls, capacity: int, error_rate: float, shards: int | None) -> Build:
+    def plan(cls, capacity: int, error_rate: float, shards: int | None) -> Generation:
         probes = max(round(-math.log2(error_rate)), 1)
         bits_per_item = -probes / math.log1p(-(error_rate ** (1 / probes)))
         if shards is None:
             by_size = math.ceil(capacity * bits_per_item / 8 / _SHARD_BYTES)
-            shards = min(max(by_size, min(capacity // _FEWEST_ITEMS, _SPREAD), 1), _MOST_SHARDS)
+            shards = min(
+                max(by_size, min(capacity // _FEWEST_ITEMS, _FEWEST_SHARDS), 1), _MOST_SHARDS
+            )
         bits = math.ceil(_fullest(capacity, shards) * bits_per_item)
         if bits >= 8 * _LARGEST_SHARD_BYTES:
             raise ValueError(
@@ -58,15 +60,15 @@ class Build(NamedTuple):
     def all_keys(self, name: bytes) -> list[bytes]:
         return [self.key(name, shard) for shard in range(self.shards)]
 
-    async def allocate(self, link: Link, name: bytes) -> Build:
-        """Make the shards, in the storage that the server has. One at a time, so it can breathe."""
+    async def allocate(self, link: Link, name: bytes) -> Generation:
+        """Make the shards, in the storage that the server has. One at a time, not to block it."""
         share = _fullest(self.capacity, self.shards)
 
-        async def make(storage: str, command: str, *arguments: Argument) -> Build:
+        async def make(storage: str, command: str, *arguments: Encodable) -> Generation:
             for key in self.all_keys(name):
                 try:
                     await link.call(command, key, *arguments)
-                except REPLIES as error:
+                except REPLY_ERRORS as error:
                     if "item exists" not in str(error):  # the command was sent twice
                         raise
             return self._replace(storage=storage)
@@ -97,33 +99,33 @@ def _fullest(capacity: int, shards: int) -> int:
     return math.ceil(share + 3 * math.sqrt(share))
 
 
-class Visit:
-    """The commands that look items up in a build, or add them, and the reading of the replies."""
+class Query:
+    """The commands that look items up in a generation, or add them, and what the replies say."""
 
     def __init__(
-        self, build: Build, name: bytes, items: Sequence[bytes | None], adding: bool
+        self, generation: Generation, name: bytes, items: Sequence[bytes | None], adding: bool
     ) -> None:
-        self._build, self._adding, self._length = build, adding, len(items)
+        self._build, self._adding, self._length = generation, adding, len(items)
         self._rows: dict[int, list[int]] = defaultdict(list)
         groups: dict[int, list[bytes]] = defaultdict(list)
         for row, item in enumerate(items):
             if item is not None:
-                shard = mmh3.hash128(item) % build.shards
+                shard = mmh3.hash128(item) % generation.shards
                 self._rows[shard].append(row)
                 groups[shard].append(item)
-        spell = self._bf_commands if build.storage == "bf" else self._bit_commands
+        encode = self._bf_commands if generation.storage == "bf" else self._bit_commands
         self.commands = [
             command
             for shard, group in groups.items()
-            for command in spell(build.key(name, shard), group)
+            for command in encode(generation.key(name, shard), group)
         ]
 
-    def _bf_commands(self, key: bytes, items: list[bytes]) -> list[Command]:
+    def _bf_commands(self, key: bytes, items: list[bytes]) -> list[Argv]:
         if self._adding:
             return [("BF.INSERT", key, "NOCREATE", "ITEMS", *items)]
         return [("BF.MEXISTS", key, *items), ("EXISTS", key)]
 
-    def _bit_commands(self, key: bytes, items: list[bytes]) -> list[Command]:
+    def _bit_commands(self, key: bytes, items: list[bytes]) -> list[Argv]:
         bits, hash128 = self._build.bits, mmh3.hash128
         seeds = range(_FIRST_SEED, _FIRST_SEED + self._build.probes)
         offsets = [b"%d" % (1 + hash128(item, seed) % bits) for item in items for seed in seeds]

@@ -22,13 +22,13 @@ _IDLE_SECONDS = 30
 
 
 class ProcessLocal:
-    """State that a forked child starts afresh, since the threads that had a part in it are gone."""
+    """State that a forked child resets, since the threads that had a part in it are gone."""
 
     def __init__(self) -> None:
-        self._start_afresh()
+        self._reset_process_state()
         _process_locals.add(self)
 
-    def _start_afresh(self) -> None:
+    def _reset_process_state(self) -> None:
         raise NotImplementedError
 
 
@@ -37,14 +37,14 @@ _process_locals: weakref.WeakSet[ProcessLocal] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for state in list(_process_locals):
-        state._start_afresh()
+        state._reset_process_state()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-class Promise(Generic[T]):
+class ThreadFuture(Generic[T]):
     """A future for threads. The first outcome stands, and each wakes whoever waits."""
 
     def __init__(self) -> None:
@@ -67,55 +67,55 @@ class Promise(Generic[T]):
 
 
 def wait(
-    promises: Collection[Promise[Any]], timeout: float, enough: Callable[[list[bool]], bool]
+    futures: Collection[ThreadFuture[Any]], timeout: float, enough: Callable[[list[bool]], bool]
 ) -> None:
     deadline = time.monotonic() + timeout
     waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
     try:
-        for promise in promises:
-            promise._waiters.add(waiter)
+        for future in futures:
+            future._waiters.add(waiter)
         with contextlib.suppress(queue.Empty):
-            while not enough([promise.done() for promise in promises]):
+            while not enough([future.done() for future in futures]):
                 left = max(deadline - time.monotonic(), 0)
                 waiter.get(timeout=None if left == math.inf else left)
     finally:
-        for promise in promises:
-            promise._waiters.discard(waiter)
+        for future in futures:
+            future._waiters.discard(waiter)
 
 
-_Inbox: TypeAlias = "queue.SimpleQueue[tuple[Callable[[], Any], Promise[Any]]]"
+_JobQueue: TypeAlias = "queue.SimpleQueue[tuple[Callable[[], Any], ThreadFuture[Any]]]"
 
 
 class Workers(ProcessLocal):
     """As many daemon threads as there are jobs at once."""
 
-    def _start_afresh(self) -> None:
-        self._idle: dict[_Inbox, None] = {}
+    def _reset_process_state(self) -> None:
+        self._idle: dict[_JobQueue, None] = {}
 
-    def start(self, job: Callable[[], T]) -> Promise[T]:
-        promise: Promise[T] = Promise()
+    def start(self, job: Callable[[], T]) -> ThreadFuture[T]:
+        future: ThreadFuture[T] = ThreadFuture()
         try:
-            inbox, _ = self._idle.popitem()
+            jobs, _ = self._idle.popitem()
         except KeyError:
-            inbox = queue.SimpleQueue()
-            threading.Thread(target=self._work, args=[inbox], name="probds", daemon=True).start()
-        inbox.put((job, promise))
-        return promise
+            jobs = queue.SimpleQueue()
+            threading.Thread(target=self._work, args=[jobs], name="probds", daemon=True).start()
+        jobs.put((job, future))
+        return future
 
-    def _work(self, inbox: _Inbox) -> None:
+    def _work(self, jobs: _JobQueue) -> None:
         while True:
             try:
-                self._finish(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+                self._finish(jobs, *jobs.get(timeout=_IDLE_SECONDS))
             except queue.Empty:
                 with contextlib.suppress(KeyError):  # a job for this thread is on its way
-                    del self._idle[inbox]
+                    del self._idle[jobs]
                     return
 
-    def _finish(self, inbox: _Inbox, job: Callable[[], Any], promise: Promise[Any]) -> None:
+    def _finish(self, jobs: _JobQueue, job: Callable[[], Any], future: ThreadFuture[Any]) -> None:
         value, failure = None, None
         try:
             value = job()
         except BaseException as error:
             failure = error
-        self._idle[inbox] = None  # first, so that the waiter's next job finds this thread
-        promise.settle(value, failure)
+        self._idle[jobs] = None  # first, so that the waiter's next job finds this thread
+        future.settle(value, failure)

@@ -1,12 +1,12 @@
 """A Bloom filter that lives in Redis, split over several keys, and can be rebuilt while in use.
 
-Manifest  The key `name` holds JSON: the current build, and the next one during a rebuild.
+Manifest  The key `name` holds JSON: the current generation, and the next one during a rebuild.
 Promise   An item is found once its add has returned, even across a rebuild.
-Why       A writer adds to every build in the manifest, reads the manifest afterwards, and goes on
-          until it has not changed. So an add either reached the next build or was over before
-          that build was announced, and the history is read only after that. A reader checks the
-          manifest after a "no" in the same way. Nothing depends on clocks or on locks.
-Resent    An add that a client sent twice finds its own items. Receipts show that, and `add` and
+Why       A writer adds to every generation in the manifest, reads the manifest afterwards, and
+          goes on until it has not changed. So an add either reached the next generation or was
+          over before that was announced, and the history is read only after that. A reader checks
+          the manifest after a "no" in the same way. Nothing depends on clocks or on locks.
+Resent    An add that a client sent twice finds its own items. That is detected, and `add` and
           `add_many` then raise instead of calling them seen.
 """
 
@@ -25,9 +25,9 @@ from probds._types import Batch, Item
 from probds.remote import _errors
 from probds.remote._keys import prefix_bytes
 from probds.remote._link import Link
-from probds.remote._receipts import Receipts
-from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, each, pauses
-from probds.remote._shards import Build, Visit
+from probds.remote._receipts import ResendDetector
+from probds.remote._runtime import ClientT, Coro, Driven, Future, as_async, backoff, driven
+from probds.remote._shards import Generation, Query
 from probds.storage import FormatError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _FORMAT = 1
-_PIECE = 1024  # items in a round trip: a few milliseconds of the server's time
+_CHUNK_ITEMS = 1024  # items in a round trip: a few milliseconds of the server's time
 _HEADROOM = 1.1
 _CREATION_MS = 10_000
 _CLEANUP_SECONDS = 300  # of trying, while the server is away
@@ -48,8 +48,8 @@ class FilterUnavailable(_errors.RedisError):
 
 
 class _Manifest(NamedTuple):
-    current: Build | None = None
-    next: Build | None = None
+    current: Generation | None = None
+    next: Generation | None = None
 
     @classmethod
     def parse(cls, data: bytes | None, name: bytes) -> _Manifest:
@@ -58,14 +58,16 @@ class _Manifest(NamedTuple):
         try:
             fields = json.loads(data)
             if fields["format"] == _FORMAT:
-                return cls(*(fields[role] and Build(**fields[role]) for role in cls._fields))
+                return cls(*(fields[role] and Generation(**fields[role]) for role in cls._fields))
         except (ValueError, TypeError, KeyError):
             raise FormatError(f"key {name!r} holds something other than a filter") from None
         raise FormatError(f"filter {name!r} was made by a newer release of probds")
 
     def to_bytes(self) -> bytes:
-        builds = {role: build and build._asdict() for role, build in self._asdict().items()}
-        return json.dumps({"format": _FORMAT, **builds}).encode()
+        generations = {
+            role: generation and generation._asdict() for role, generation in self._asdict().items()
+        }
+        return json.dumps({"format": _FORMAT, **generations}).encode()
 
 
 class RedisBloomFilter(Driven[ClientT]):
@@ -103,7 +105,7 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def contains(self, item: Item, /) -> bool:
         """`item in self`, in a form that can be awaited."""
-        return (await self._visit([item_bytes(item)], adding=False))[0]
+        return (await self._query([item_bytes(item)], adding=False))[0]
 
     def __contains__(self, item: Item, /) -> bool:
         self._require(blocking=True, instead="`await filter.contains(item)`")
@@ -112,8 +114,8 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def update(self, batch: Batch, /) -> None:
         """Add the items, about a thousand to a round trip."""
-        for piece in pieces(batch, _PIECE):
-            await self._visit(piece, adding=True)
+        for chunk in pieces(batch, _CHUNK_ITEMS):
+            await self._query(chunk, adding=True)
 
     @driven
     async def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:
@@ -123,13 +125,13 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def contains_many(self, batch: Batch, /) -> NDArray[np.bool_]:
         """Return `item in self` for each item. A null is absent."""
-        return await _answers(batch, lambda piece: self._visit(piece, adding=False))
+        return await _answers(batch, lambda chunk: self._query(chunk, adding=False))
 
     @driven
     async def count(self) -> int:
-        """About how many distinct items were added. It visits every shard."""
-        build = (await self._read()).current
-        return await build.item_count(self._link, self._name) if build else 0
+        """About how many distinct items were added. It asks every shard."""
+        generation = (await self._read()).current
+        return await generation.item_count(self._link, self._name) if generation else 0
 
     @driven
     async def rebuild(
@@ -147,28 +149,28 @@ class RedisBloomFilter(Driven[ClientT]):
         raises, nothing changes. Without `capacity`, the filter keeps its size or grows to a tenth
         over its count. A later rebuild takes over from an unfinished one.
         """
-        source = self._pieces_of(history)
+        source = self._chunks_of(history)
         old = (await self._read()).current or self._first
         if capacity is None:
             count = await old.item_count(self._link, self._name) if old is not self._first else 0
             capacity = max(old.capacity, int(count * _HEADROOM))
-        build = self._plan(capacity, old.error_rate if error_rate is None else error_rate)
+        generation = self._plan(capacity, old.error_rate if error_rate is None else error_rate)
 
-        async def fill(seen: set[Build]) -> bool:
-            new = await build.allocate(self._link, self._name)
+        async def fill(seen: set[Generation]) -> bool:
+            new = await generation.allocate(self._link, self._name)
             await self._drop_unused(await self._change(lambda m: m._replace(next=new), seen), seen)
-            async for piece in source:
-                visit = Visit(new, self._name, piece, adding=True)
-                if visit.found(await self._link.attempt(*visit.commands)) is None:
+            async for chunk in source:
+                query = Query(new, self._name, chunk, adding=True)
+                if query.found(await self._link.try_pipeline(*query.commands)) is None:
                     return False
             final = await self._change(lambda m: _Manifest(new) if m.next == new else m, seen)
             return final.current == new
 
         def withdrawn(manifest: _Manifest) -> _Manifest:
-            is_mine = manifest.next and manifest.next.id == build.id
+            is_mine = manifest.next and manifest.next.id == generation.id
             return manifest._replace(next=None) if is_mine else manifest
 
-        if not await self._changing({build}, fill, lambda seen: self._change(withdrawn, seen)):
+        if not await self._changing({generation}, fill, lambda seen: self._change(withdrawn, seen)):
             raise FilterUnavailable(
                 f"the rebuild of {self._name!r} was overtaken by another, or its keys were deleted"
             )
@@ -184,46 +186,46 @@ class RedisBloomFilter(Driven[ClientT]):
     async def _may_contain(self, item: bytes) -> bool:
         """For a guard, to which a filter that is not there must rule nothing out."""
         with contextlib.suppress(FilterUnavailable):
-            return (await self._visit([item], adding=False, must_exist=True))[0]
+            return (await self._query([item], adding=False, must_exist=True))[0]
         return True
 
     async def _add_if_exists(self, item: bytes) -> None:
         """For a guard. A filter that it made with one key would rule out all the others."""
         with contextlib.suppress(FilterUnavailable):
-            await self._visit([item], adding=True, must_exist=True)
+            await self._query([item], adding=True, must_exist=True)
 
-    def _plan(self, capacity: int, error_rate: float) -> Build:
+    def _plan(self, capacity: int, error_rate: float) -> Generation:
         if not 0 < number(error_rate, "error_rate") < 1:
             raise ValueError(f"error_rate must be above 0 and below 1, not {error_rate}")
-        return Build.plan(
+        return Generation.plan(
             whole(capacity, "capacity", 1, 2**63 - 1), float(error_rate), self._shards
         )
 
-    def _pieces_of(
+    def _chunks_of(
         self, history: Batch | AsyncIterable[Item]
     ) -> AsyncIterator[Sequence[bytes | None]]:
         if isinstance(history, AsyncIterable):
             self._require(blocking=False, instead="a history that is not async")
-            return _gathered(history)
-        return each(pieces(history, _PIECE))
+            return _async_chunks(history)
+        return as_async(pieces(history, _CHUNK_ITEMS))
 
     async def _add(self, items: Sequence[bytes | None]) -> list[bool]:
         """Whether each item was there before this call."""
-        receipts = Receipts(self._link)
-        found = await self._visit(items, adding=True, receipts=receipts)
-        if receipts.was_resent and sum(found) > items.count(None):
+        detector = ResendDetector(self._link)
+        found = await self._query(items, adding=True, detector=detector)
+        if detector.was_resent and sum(found) > items.count(None):
             raise _errors.ConnectionError(
                 f"a reply from filter {self._name!r} was lost: the items are added, "
                 "but which of them were new is unknown"
             )
         return found
 
-    async def _visit(
+    async def _query(
         self,
         items: Sequence[bytes | None],
         adding: bool,
         must_exist: bool = False,
-        receipts: Receipts | None = None,
+        detector: ResendDetector | None = None,
     ) -> list[bool]:
         """Whether each item was there."""
         manifest = self._manifest if any(self._manifest) else await self._read()
@@ -231,22 +233,24 @@ class RedisBloomFilter(Driven[ClientT]):
             if not adding:
                 return [False] * len(items)
             manifest = await self._create()
-        answers: dict[Build, list[bool] | None] = {}
+        answers: dict[Generation, list[bool] | None] = {}
         while True:
             wanted = manifest if adding else manifest[:1]
-            visits = {
-                build: Visit(build, self._name, items, adding)
-                for build in wanted
-                if build and build not in answers
+            queries = {
+                generation: Query(generation, self._name, items, adding)
+                for generation in wanted
+                if generation and generation not in answers
             }
-            latest = await self._exchange(visits, answers, adding, receipts)
+            latest = await self._exchange(queries, answers, adding, detector)
             if latest is None or latest == manifest:
                 break
             manifest = latest
-        retired = {build: found for build, found in answers.items() if build not in manifest}
-        for build, found in retired.items():
+        retired = {
+            generation: found for generation, found in answers.items() if generation not in manifest
+        }
+        for generation, found in retired.items():
             if adding and found is None:  # this write may have made a deleted shard again
-                await build.drop(self._link, self._name)
+                await generation.drop(self._link, self._name)
         decisive = manifest.current or (manifest.next if adding else None)
         if not decisive or (found := answers[decisive]) is None:
             raise FilterUnavailable(
@@ -254,33 +258,39 @@ class RedisBloomFilter(Driven[ClientT]):
                 "or its first build has not finished; rebuild it"
             )
         self._has_existed = True
-        for earlier in filter(None, retired.values()):  # the new build was behind when it was asked
+        for earlier in filter(
+            None, retired.values()
+        ):  # the new generation was behind when it was asked
             found = [now or before for now, before in zip(found, earlier, strict=True)]
         return found
 
     async def _exchange(
         self,
-        visits: dict[Build, Visit],
-        answers: dict[Build, list[bool] | None],
+        queries: dict[Generation, Query],
+        answers: dict[Generation, list[bool] | None],
         adding: bool,
-        receipts: Receipts | None,
+        detector: ResendDetector | None,
     ) -> _Manifest | None:
         """Fill in `answers`, and return the manifest as it was after them, if that matters."""
-        commands = [command for visit in visits.values() for command in visit.commands]
+        commands = [command for query in queries.values() for command in query.commands]
         ask_manifest = "GET", self._name
-        if receipts:
-            replies = await receipts.attempt(*commands)
-            replies += await self._link.attempt(ask_manifest, *receipts.removals())
+        if detector:
+            replies = await detector.try_pipeline(*commands)
+            replies += await self._link.try_pipeline(ask_manifest, *detector.removals())
         elif self._link.is_cluster:  # its nodes answer in any order, so the manifest comes later
-            replies = await self._link.attempt(*commands)
+            replies = await self._link.try_pipeline(*commands)
         else:
-            replies = await self._link.attempt(*commands, ask_manifest)
-        for build, visit in visits.items():
-            answers[build] = visit.found(replies[: len(visit.commands)])
-            del replies[: len(visit.commands)]
+            replies = await self._link.try_pipeline(*commands, ask_manifest)
+        for generation, query in queries.items():
+            answers[generation] = query.found(replies[: len(query.commands)])
+            del replies[: len(query.commands)]
         if replies and not isinstance(replies[0], Exception):
             return self._remember(replies[0])
-        if not adding and visits and all(all(answers[build] or [False]) for build in visits):
+        if (
+            not adding
+            and queries
+            and all(all(answers[generation] or [False]) for generation in queries)
+        ):
             return None
         return await self._read()
 
@@ -293,77 +303,83 @@ class RedisBloomFilter(Driven[ClientT]):
         return manifest
 
     async def _create(self) -> _Manifest:
-        # Taking turns keeps a hundred workers that start together from allocating it 100 times.
-        turn, token = self._name + b":creating", secrets.token_hex(8).encode()
+        # A lock keeps a hundred workers that start together from allocating it 100 times.
+        lock, token = self._name + b":creating", secrets.token_hex(8).encode()
         plan = self._plan(self._first.capacity, self._first.error_rate)
-        unpublished: list[Build] = []
+        unpublished: list[Generation] = []
 
-        async def make(seen: set[Build]) -> _Manifest:
+        async def make(seen: set[Generation]) -> _Manifest:
             unpublished.append(await plan.allocate(self._link, self._name))
             return await publish(seen)
 
-        async def publish(seen: set[Build]) -> _Manifest:
+        async def publish(seen: set[Generation]) -> _Manifest:
             """Also after an interrupt: a SET that was on its way would name dropped shards."""
             manifest = await self._change(lambda m: m if any(m) else _Manifest(*unpublished), seen)
             unpublished.clear()
             return manifest
 
-        async def take_turn() -> _Manifest:
-            waits = pauses(0.005, 0.1)
-            while not await self._link.replace_if(turn, None, token, _CREATION_MS):
-                await self._runtime.sleep(next(waits))
+        async def create_under_lock() -> _Manifest:
+            delays = backoff(0.005, 0.1)
+            while not await self._link.replace_if(lock, None, token, _CREATION_MS):
+                await self._runtime.sleep(next(delays))
                 if any(manifest := await self._read()):
                     return manifest
             if not any(manifest := await self._read()):
                 manifest = await self._changing({plan}, make, publish)
-            await end_turn()
+            await unlock()
             return manifest
 
-        async def end_turn() -> bool:  # not atomic, so that it needs no script; a race costs little
-            is_mine = await self._link.call("GET", turn) == token
-            return bool(is_mine and await self._link.call("DEL", turn))
+        async def unlock() -> bool:  # not atomic, so that it needs no script; a race costs little
+            is_mine = await self._link.call("GET", lock) == token
+            return bool(is_mine and await self._link.call("DEL", lock))
 
         def undo(_: BaseException) -> list[Future[None]]:
-            cleanup = self._link.known.cleanup
-            return [cleanup.start(end_turn, _CREATION_MS / 1000, may_be_early=True)]
+            cleanup = self._link.state.cleanup
+            return [cleanup.start(unlock, _CREATION_MS / 1000, may_be_in_flight=True)]
 
-        return await self._runtime.undoing(take_turn, undo)
+        return await self._runtime.with_undo(create_under_lock, undo)
 
     async def _changing(
         self,
-        seen: set[Build],
-        work: Callable[[set[Build]], Steps[T]],
-        settle: Callable[[set[Build]], Steps[_Manifest]],
+        seen: set[Generation],
+        work: Callable[[set[Generation]], Coro[T]],
+        finalize: Callable[[set[Generation]], Coro[_Manifest]],
     ) -> T:
-        """Do work on the manifest. However it ends, `settle` that and drop the builds left over."""
+        """Do work on the manifest. However it ends, `finalize` it and drop unused generations."""
 
-        async def tidy() -> bool:
-            await self._drop_unused(await settle(seen), seen)
+        async def clean_up() -> bool:
+            await self._drop_unused(await finalize(seen), seen)
             return False  # a late command may still bring something back
 
-        async def work_and_tidy() -> T:
+        async def work_and_clean_up() -> T:
             result = await work(seen)
             try:
-                await tidy()
+                await clean_up()
             except _errors.CLIENT_ERRORS as error:  # the work is done all the same
                 undo(error)
             return result
 
         def undo(error: BaseException) -> list[Future[None]]:
             is_cut_off = not isinstance(error, Exception) or _errors.is_unanswered(error)
-            return [self._link.known.cleanup.start(tidy, _CLEANUP_SECONDS, may_be_early=is_cut_off)]
+            return [
+                self._link.state.cleanup.start(
+                    clean_up, _CLEANUP_SECONDS, may_be_in_flight=is_cut_off
+                )
+            ]
 
-        return await self._runtime.undoing(work_and_tidy, undo)
+        return await self._runtime.with_undo(work_and_clean_up, undo)
 
-    async def _drop_unused(self, manifest: _Manifest, seen: set[Build]) -> None:
-        in_use = {build.id for build in manifest if build}
-        for build in {build.id: build for build in seen if build.id not in in_use}.values():
-            await build.drop(self._link, self._name)
+    async def _drop_unused(self, manifest: _Manifest, seen: set[Generation]) -> None:
+        in_use = {generation.id for generation in manifest if generation}
+        for generation in {
+            generation.id: generation for generation in seen if generation.id not in in_use
+        }.values():
+            await generation.drop(self._link, self._name)
 
     async def _change(
-        self, change: Callable[[_Manifest], _Manifest], seen: set[Build]
+        self, change: Callable[[_Manifest], _Manifest], seen: set[Generation]
     ) -> _Manifest:
-        """Change the manifest by compare and set, and note the builds that it had."""
+        """Change the manifest by compare and set, and note the generations that it had."""
         while True:
             stored = await self._link.call("GET", self._name)
             old = self._remember(stored)
@@ -379,21 +395,21 @@ class RedisBloomFilter(Driven[ClientT]):
 
 
 async def _answers(
-    batch: Batch, visit: Callable[[list[bytes | None]], Steps[list[bool]]]
+    batch: Batch, query: Callable[[list[bytes | None]], Coro[list[bool]]]
 ) -> NDArray[np.bool_]:
     import numpy as np
 
     found = bytearray()
-    for piece in pieces(batch, _PIECE):
-        found.extend(await visit(piece))
+    for chunk in pieces(batch, _CHUNK_ITEMS):
+        found.extend(await query(chunk))
     return np.frombuffer(found, dtype=np.bool_)
 
 
-async def _gathered(items: AsyncIterable[Item]) -> AsyncIterator[list[bytes]]:
-    piece = []
+async def _async_chunks(items: AsyncIterable[Item]) -> AsyncIterator[list[bytes]]:
+    chunk = []
     async for item in items:
-        piece.append(item_bytes(item))
-        if len(piece) == _PIECE:
-            yield piece
-            piece = []
-    yield piece
+        chunk.append(item_bytes(item))
+        if len(chunk) == _CHUNK_ITEMS:
+            yield chunk
+            chunk = []
+    yield chunk

@@ -22,19 +22,19 @@ from probds._native.items import item_bytes
 from probds._types import Item
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.remote._arguments import milliseconds, one_of, seconds
-from probds.remote._entry import Entry
-from probds.remote._errors import CLIENT_ERRORS, is_refusal
-from probds.remote._hot import HotKeys
+from probds.remote._entry import CacheEntry
+from probds.remote._errors import CLIENT_ERRORS, is_unavailable
+from probds.remote._hot import NearCache
 from probds.remote._keys import key_bytes
 from probds.remote._link import Link
 from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, pauses
+from probds.remote._runtime import ClientT, Coro, Driven, Future, backoff, driven
 from probds.remote._threads import ProcessLocal
 from probds.remote.bloom import RedisBloomFilter
 from probds.sortedset import SortedSet
 
 T = TypeVar("T")
-_Outcome: TypeAlias = Entry | Exception | None  # of a load; None if it has to be tried again
+_Outcome: TypeAlias = CacheEntry | Exception | None  # of a load; None if it has to be tried again
 
 _log = logging.getLogger("probds")
 
@@ -63,7 +63,7 @@ class Codec(Protocol):
     def loads(self, data: bytes, /) -> Any: ...
 
 
-def _loaded(outcome: Entry | Exception) -> Entry:
+def _loaded(outcome: CacheEntry | Exception) -> CacheEntry:
     if isinstance(outcome, Exception):
         raise outcome
     return outcome
@@ -150,11 +150,11 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         self._jitter, self._clock = jitter, clock
         hot_ms = milliseconds(seconds(hot_ttl, "hot_ttl"))
         hot_keys = whole(hot_keys, "hot_keys", 0, 100_000)
-        self._hot = HotKeys(hot_keys, hot_ms, clock) if hot_keys else None
+        self._hot = NearCache(hot_keys, hot_ms, clock) if hot_keys else None
         self._counts = SortedSet()  # its `incr` needs no lock that an interrupt could leave held
         super().__init__()
 
-    def _start_afresh(self) -> None:
+    def _reset_process_state(self) -> None:
         # Loads under way here, by key and claim. A caller joins only the one whose claim it saw
         # in Redis, so never one that began before an invalidation, wherever that was made.
         self._flights: dict[tuple[bytes, bytes | None], Future[_Outcome]] = {}
@@ -236,16 +236,16 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
     def _count(self, counter: str) -> None:
         self._counts.incr(counter)
 
-    def _decode(self, entry: Entry) -> Any:
+    def _decode(self, entry: CacheEntry) -> Any:
         return None if entry.payload is None else self._codec.loads(entry.payload)
 
-    def _redis(self, item: bytes, work: Callable[[bytes], Steps[T]]) -> Steps[T]:
+    def _redis(self, item: bytes, work: Callable[[bytes], Coro[T]]) -> Coro[T]:
         """Do some work on the key of the entry for `item`."""
         key = self._prefix + item
         return self._supervised(self._supervisor, key, functools.partial(work, key))
 
     async def _supervised(
-        self, supervisor: Supervisor, key: bytes | None, work: Callable[[], Steps[T]]
+        self, supervisor: Supervisor, key: bytes | None, work: Callable[[], Coro[T]]
     ) -> T:
         try:
             return await supervisor.run(key, work)
@@ -253,7 +253,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             self._count("outages")
             raise
 
-    async def _find(self, key: Item, item: bytes) -> tuple[Entry, Any]:
+    async def _find(self, key: Item, item: bytes) -> tuple[CacheEntry, Any]:
         try:
             return await self._find_in_redis(key, item)
         except Outage as outage:
@@ -280,10 +280,10 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             self._land(name, mine, None)
             return []
 
-        return await self._runtime.undoing(lead_or_join, undo)
+        return await self._runtime.with_undo(lead_or_join, undo)
 
-    async def _find_in_redis(self, key: Item, item: bytes) -> tuple[Entry, Any]:
-        waits, has_waited = pauses(0.005, 0.1), False
+    async def _find_in_redis(self, key: Item, item: bytes) -> tuple[CacheEntry, Any]:
+        delays, has_waited = backoff(0.005, 0.1), False
         while True:
             stored, entry, value = await self._read(item)
             now = self._now()
@@ -306,18 +306,18 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                     entry = _loaded(outcome)
                     return entry, self._decode(entry)
             else:
-                await self._runtime.sleep(next(waits))
+                await self._runtime.sleep(next(delays))
             has_waited = True
 
-    async def _read(self, item: bytes) -> tuple[bytes | None, Entry, Any]:
+    async def _read(self, item: bytes) -> tuple[bytes | None, CacheEntry, Any]:
         """What is stored, what it says, and its value. Anything unreadable counts as empty."""
         stored = await self._redis(item, lambda key: self._link.call("GET", key))
         if stored is not None:
-            if entry := Entry.parse(stored):
+            if entry := CacheEntry.parse(stored):
                 with contextlib.suppress(Exception):  # codecs share no error type
                     return stored, entry, self._decode(entry)
             self._count("unreadable")
-        return stored, Entry(), None
+        return stored, CacheEntry(), None
 
     async def _is_unknown(self, item: bytes) -> bool:
         if isinstance(known := self._known, RedisBloomFilter):
@@ -335,22 +335,22 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             known.add(item)
 
     async def _refresh(
-        self, key: Item, item: bytes, stored: bytes | None, entry: Entry
+        self, key: Item, item: bytes, stored: bytes | None, entry: CacheEntry
     ) -> _Outcome:
         """Lease the key, load it and store the result. None if someone else got there first."""
         claim = entry.leased(self._now() + self._lease_ms)
         name, flight = (item, claim.claim), self._runtime.future()
         is_claimed: bool | None = None
 
-        def give_up(*, may_be_early: bool = False) -> Future[None]:
-            work = functools.partial(self._give_up, self._prefix + item, claim)
-            cleanup = self._link.known.cleanup
-            return cleanup.start(work, self._lease_ms / 1000, may_be_early=may_be_early)
+        def release_later(*, may_be_in_flight: bool = False) -> Future[None]:
+            work = functools.partial(self._release_lease, self._prefix + item, claim)
+            cleanup = self._link.state.cleanup
+            return cleanup.start(work, self._lease_ms / 1000, may_be_in_flight=may_be_in_flight)
 
         async def take_lease(cache_key: bytes) -> bool:
             is_taken = await self._replace(cache_key, stored, claim)
             if is_taken and flight.done():  # after the caller stopped waiting
-                give_up()
+                release_later()
             return is_taken
 
         async def lead() -> _Outcome:
@@ -360,39 +360,41 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 return self._land(name, flight, None)
             return self._land(name, flight, await keep(await self._load(key)))
 
-        async def keep(outcome: Entry | Exception) -> Entry | Exception:
+        async def keep(outcome: CacheEntry | Exception) -> CacheEntry | Exception:
             try:
-                if isinstance(outcome, Entry):
+                if isinstance(outcome, CacheEntry):
                     await self._store(item, claim, outcome)
                 else:
-                    await self._redis(item, lambda cache_key: self._give_up(cache_key, claim))
+                    await self._redis(item, lambda cache_key: self._release_lease(cache_key, claim))
             except Outage as outage:
                 failure = None if self._loads_in_outage else outage.error
             except CLIENT_ERRORS as error:
                 failure = error
             else:
                 return outcome
-            give_up()
-            return failure if failure and isinstance(outcome, Entry) else outcome
+            release_later()
+            return failure if failure and isinstance(outcome, CacheEntry) else outcome
 
         def undo(error: BaseException) -> list[Future[None]]:
             self._land(name, flight, None)
-            if is_claimed is False or (isinstance(error, Outage) and is_refusal(error.error)):
+            if is_claimed is False or (isinstance(error, Outage) and is_unavailable(error.error)):
                 return []
-            cleanup = give_up(may_be_early=is_claimed is None)
+            cleanup = release_later(may_be_in_flight=is_claimed is None)
             return [] if isinstance(error, Outage) else [cleanup]
 
-        return await self._runtime.undoing(lead, undo)
+        return await self._runtime.with_undo(lead, undo)
 
-    def _loaded_or_stale(self, item: bytes, outcome: Entry | Exception, stale: Entry) -> Entry:
+    def _loaded_or_stale(
+        self, item: bytes, outcome: CacheEntry | Exception, stale: CacheEntry
+    ) -> CacheEntry:
         can_stand_in = self._serves_stale_on_error and self._now() < stale.usable_until
-        if isinstance(outcome, Entry) or not can_stand_in:
+        if isinstance(outcome, CacheEntry) or not can_stand_in:
             return _loaded(outcome)
         _log.warning("serving a stale value for %r", self._prefix + item, exc_info=outcome)
         self._count("stale_hits")
         return stale
 
-    async def _load(self, key: Item) -> Entry | Exception:
+    async def _load(self, key: Item) -> CacheEntry | Exception:
         self._count("loads")
         try:
             value = await self._runtime.resolve(self._loader(key))
@@ -403,9 +405,9 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         lifetime, stale = (self._missing_ms, 0) if value is None else (self._ttl_ms, self._stale_ms)
         fresh_until = self._now() + round(lifetime * (1 - self._jitter * random.random()))
         data = payload.encode() if isinstance(payload, str) else payload
-        return Entry(data, fresh_until, fresh_until + stale)
+        return CacheEntry(data, fresh_until, fresh_until + stale)
 
-    async def _store(self, item: bytes, claim: Entry, entry: Entry) -> None:
+    async def _store(self, item: bytes, claim: CacheEntry, entry: CacheEntry) -> None:
         stored: bytes | None = claim.to_bytes()
         while not await self._redis(
             item, functools.partial(self._replace, stored=stored, entry=entry)
@@ -415,12 +417,12 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 self._count("discarded_loads")
                 return
 
-    async def _give_up(self, key: bytes, claim: Entry) -> bool:
+    async def _release_lease(self, key: bytes, claim: CacheEntry) -> bool:
         """Let the next caller load: at once, or after a rest if a stale value can stand in."""
         rest_until = min(self._now() + _RETRY_MS, claim.leased_until, claim.usable_until)
         return await self._replace(key, claim.to_bytes(), claim.leased(rest_until))
 
-    async def _replace(self, key: bytes, stored: bytes | None, entry: Entry) -> bool:
+    async def _replace(self, key: bytes, stored: bytes | None, entry: CacheEntry) -> bool:
         now = self._now()
         ttl_ms = entry.usable_until - now
         if entry.leased_until:

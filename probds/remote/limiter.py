@@ -19,17 +19,19 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
 from probds._types import Item
-from probds.rates import Decision, Limits, Patience, Rate, parse_rates, throttled
+from probds.rates import Deadline, Decision, Limits, Rate, parse_rates, throttled
 from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
 from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import Command, Link, Watch
+from probds.remote._link import Argv, Link, Transaction
 from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import ClientT, Driven, Steps, driven, pauses
+from probds.remote._runtime import ClientT, Coro, Driven, backoff, driven
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-_Reply: TypeAlias = Sequence[int]  # allowed, remaining, retry after (-1 for never), reset after
+_LimitReply: TypeAlias = Sequence[
+    int
+]  # allowed, remaining, retry after (-1 for never), reset after
 
 _log = logging.getLogger("probds")
 
@@ -46,12 +48,12 @@ class _Rule(NamedTuple):
     window_ms: int
     burst: int
 
-    def hit(self, key: bytes, cost: int) -> Command:
+    def hit(self, key: bytes, cost: int) -> Argv:
         if self.is_gcra:
             return "RL.GCRA", key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
         return "RL.HIT", key, self.limit, self.window_ms, "COST", cost
 
-    async def peek(self, server: Link | Watch, key: bytes, cost: int) -> _Reply:
+    async def peek(self, server: Link | Transaction, key: bytes, cost: int) -> _LimitReply:
         if not self.is_gcra:
             return list(await server.call("RL.PEEK", *self.hit(key, cost)[1:]))
         _, remaining, _, reset_after = await server.call(*self.hit(key, 0))
@@ -65,7 +67,7 @@ class _Rule(NamedTuple):
         return 0, remaining, max(retry_after, 1), reset_after
 
 
-def _decision(replies: Sequence[_Reply]) -> Decision:
+def _decision(replies: Sequence[_LimitReply]) -> Decision:
     allowed, remaining, retry_after, reset_after = zip(*replies, strict=True)
     wait = math.inf if -1 in retry_after else max(retry_after) / 1000
     return Decision(all(allowed), min(remaining), wait, max(reset_after) / 1000)
@@ -109,13 +111,13 @@ class RedisLimiter(Driven[ClientT]):
         self._packed_rules = b"".join(_limit_scripts.RULE.pack(*rule[1:]) for rule in self._rules)
         prefix = b"%b:%b" % (prefix_bytes(name), b"g" if is_gcra else b"w")
         self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[1:3]) for rule in self._rules]
-        ways = [
+        strategies = [
             ("RL.GCRA" if is_gcra else "RL.HIT", self._by_commands),
             ("EVALSHA", self._by_script),
         ]
         # A command is faster than a script, but only a script decides several rates in one trip.
-        self._ways = dict(ways if len(self._rules) == 1 else reversed(ways))
-        self._way: Callable[..., Steps[Decision]] = self._by_any_way
+        self._strategies = dict(strategies if len(self._rules) == 1 else reversed(strategies))
+        self._strategy: Callable[..., Coro[Decision]] = self._negotiate
         timeout = None if timeout is None else seconds(timeout, "timeout")
         self._supervisor = Supervisor(self._link, timeout)
         self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
@@ -230,28 +232,28 @@ class RedisLimiter(Driven[ClientT]):
         return cost
 
     async def _decide(self, key: Item, cost: int, charge: bool) -> Decision:
-        keys, cost, way = self._keys(key), self._checked(cost), self._way
+        keys, cost, strategy = self._keys(key), self._checked(cost), self._strategy
         try:
             if self._is_supervised:
-                work = functools.partial(way, keys, cost, charge)
+                work = functools.partial(strategy, keys, cost, charge)
                 decision = await self._supervisor.run(keys[0], work)
             else:
-                decision = await way(keys, cost, charge)
+                decision = await strategy(keys, cost, charge)
         except Outage as outage:
             if self._on_outage == "raise":
                 raise outage.error from None
-            return self._improvise(cost, outage.error)
+            return self._fallback(cost, outage.error)
         except CLIENT_ERRORS as error:
-            if not is_unsupported(error) or way == self._by_any_way:
+            if not is_unsupported(error) or strategy == self._negotiate:
                 raise
-            self._way = self._by_any_way  # another kind of server has taken over
+            self._strategy = self._negotiate  # another kind of server has taken over
             return await self._decide(key, cost, charge)
         if self._is_degraded:
             self._is_degraded = False
             _log.warning("the rate limiter's server is back")
         return decision
 
-    def _improvise(self, cost: int, error: Exception) -> Decision:
+    def _fallback(self, cost: int, error: Exception) -> Decision:
         if not self._is_degraded:
             self._is_degraded = True
             _log.warning("the rate limiter will %s every hit for now: %s", self._on_outage, error)
@@ -261,16 +263,19 @@ class RedisLimiter(Driven[ClientT]):
             return Decision(True, 0, 0, 0)
         return Decision(False, 0, _OUTAGE_RETRY, _OUTAGE_RETRY)
 
-    async def _by_any_way(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
-        """Find the way that works, and take it directly from now on."""
+    async def _negotiate(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
+        """Find the strategy that works, and take it directly from now on."""
 
-        async def attempt(way: Callable[..., Steps[Decision]]) -> Decision:
-            decision = await way(keys, cost, charge)
-            self._way = way
+        async def attempt(strategy: Callable[..., Coro[Decision]]) -> Decision:
+            decision = await strategy(keys, cost, charge)
+            self._strategy = strategy
             return decision
 
-        ways = {needs: functools.partial(attempt, way) for needs, way in self._ways.items()}
-        return await self._link.first_supported(ways)
+        strategies = {
+            needs: functools.partial(attempt, strategy)
+            for needs, strategy in self._strategies.items()
+        }
+        return await self._link.first_supported(strategies)
 
     async def _by_script(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
         request = _limit_scripts.REQUEST.pack(charge, cost) + self._packed_rules
@@ -285,7 +290,7 @@ class RedisLimiter(Driven[ClientT]):
         hits = [rule.hit(key, cost) for rule, key in pairs]
         if len(hits) == 1:
             return _decision([await link.call(*hits[0])])
-        waits = pauses(0.001, 0.05)
+        delays = backoff(0.001, 0.05)
         while True:  # time only ever makes room, so hits that fit now still fit at the commit
             async with link.watch(*keys) as watch:
                 decision = _decision([await rule.peek(watch, key, cost) for rule, key in pairs])
@@ -293,7 +298,7 @@ class RedisLimiter(Driven[ClientT]):
                     return decision
                 if replies := await watch.commit(*hits):
                     return _decision(replies)
-            await link.runtime.sleep(next(waits))
+            await link.runtime.sleep(next(delays))
 
 
 async def _wait(
@@ -301,7 +306,7 @@ async def _wait(
     sleep: Callable[[float], Awaitable[object]],
     timeout: float | timedelta | None,
 ) -> Decision:
-    patience = Patience(timeout, time.monotonic)
-    while (pause := patience.pause_after(decision := await hit())) is not None:
+    deadline = Deadline(timeout, time.monotonic)
+    while (pause := deadline.pause_after(decision := await hit())) is not None:
         await sleep(pause)
     return decision

@@ -8,7 +8,7 @@ Time   A lease is counted from before it was asked for, less an allowance for cl
 Fence  A holder takes the highest counter among the servers that granted the lease, and makes
        sure a majority stand at least there. The next majority shares a server with that one.
 Owner  A thread or task that has called `acquire` sees only its own lease; any other, the latest.
-Undo   A call that fails or is interrupted hands back, in the background, whatever it may have
+Undo   A call that fails or is interrupted releases, in the background, whatever it may have
        taken. Each server is asked until it answers or the lease runs out.
 """
 
@@ -31,8 +31,8 @@ from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds, wait_limit
 from probds.remote._keys import key_bytes, sibling
 from probds.remote._link import Link
-from probds.remote._quorum import ask_all
-from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, pauses, self_driven
+from probds.remote._quorum import broadcast
+from probds.remote._runtime import ClientT, Coro, Driven, Future, backoff, driven, self_driven
 
 T = TypeVar("T")
 LockT = TypeVar("LockT", bound="_LeaseLock[Any]")
@@ -43,7 +43,7 @@ _DRIFT = 0.01  # of the lease, for clocks that run at different speeds
 _EXPIRY_PRECISION = 0.002
 _SHORTEST_TTL = 0.01
 _FENCE_IDLE_MS = 24 * 3600 * 1000
-_QUORUM_PATIENCE = 2.0  # seconds for which a waiting acquire rides out a missing majority
+_QUORUM_TIMEOUT = 2.0  # seconds for which a waiting acquire rides out a missing majority
 
 
 class LockNotHeld(_errors.LockNotOwnedError):
@@ -135,7 +135,7 @@ class _LeaseLock(Driven[ClientT]):
         return self._acquired(self._own_lease()).fence
 
     @self_driven
-    def acquire(self, timeout: float | timedelta | None = None) -> Steps[bool]:
+    def acquire(self, timeout: float | timedelta | None = None) -> Coro[bool]:
         """Take the lock, or return False if someone else held it for all of `timeout`.
 
         0 tries once. None uses the lock's own timeout, which by default has no end.
@@ -144,7 +144,7 @@ class _LeaseLock(Driven[ClientT]):
         return self._acquiring(lambda call: self._acquire(call, limit))
 
     @self_driven
-    def release(self) -> Steps[None]:
+    def release(self) -> Coro[None]:
         """Give the lock up. Raises LockNotHeld, and frees nobody else's, if it was lost.
 
         After any other error it may be called again.
@@ -152,13 +152,13 @@ class _LeaseLock(Driven[ClientT]):
         return self._releasing(self._release)
 
     @driven
-    def extend(self, ttl: float | timedelta | None = None) -> Steps[None]:
+    def extend(self, ttl: float | timedelta | None = None) -> Coro[None]:
         """Make the lease last `ttl` from now. Raises LockNotHeld if it was lost."""
         return self._extend_own(self._own_lease(), self._ttl if ttl is None else _checked_ttl(ttl))
 
     def __enter__(self: LockT) -> LockT:
         self._require(blocking=True, instead="`async with`")
-        # Not a cast, which is a call: an interrupt there would come after the undoing has ended.
+        # Not a cast, which is a call: an interrupt there would come after the undo is out of reach.
         return self._acquiring(self._enter)  # type: ignore[return-value]
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
@@ -170,17 +170,15 @@ class _LeaseLock(Driven[ClientT]):
                 self._runtime.drive(self._exit(lease, interrupt))
             raise
 
-    def __aenter__(self: LockT) -> Steps[LockT]:
+    def __aenter__(self: LockT) -> Coro[LockT]:
         self._require(blocking=False, instead="`with`")
         return self._acquiring(self._enter)
 
-    def __aexit__(
-        self, kind: object, error: BaseException | None, traceback: object
-    ) -> Steps[None]:
+    def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> Coro[None]:
         return self._releasing(lambda lease: self._exit(lease, error))
 
-    # These two note the caller at once: `wait_for` may run the steps in a task of its own.
-    def _acquiring(self, work: Callable[[_Acquisition], Steps[T]]) -> Steps[T]:
+    # These two note the caller at once: `wait_for` may run the coroutine in a task of its own.
+    def _acquiring(self, work: Callable[[_Acquisition], Coro[T]]) -> Coro[T]:
         call = _Acquisition(self._runtime.caller())
         earlier = self._leases.get(call.caller)
         if not (earlier and earlier.remaining):  # asking for it twice does not lose a lease
@@ -189,13 +187,13 @@ class _LeaseLock(Driven[ClientT]):
         def undo(_: BaseException) -> list[Future[None]]:
             if call.lease:
                 call.lease.is_released = True
-            return self._hand_back(call.lease)
+            return self._abandon(call.lease)
 
-        return self._runtime.drive_undoing(lambda: work(call), undo)
+        return self._runtime.drive_with_undo(lambda: work(call), undo)
 
-    def _releasing(self, work: Callable[[_Lease | None], Steps[None]]) -> Steps[None]:
+    def _releasing(self, work: Callable[[_Lease | None], Coro[None]]) -> Coro[None]:
         lease = self._own_lease()
-        return self._runtime.drive_undoing(lambda: work(lease), lambda _: self._hand_back(lease))
+        return self._runtime.drive_with_undo(lambda: work(lease), lambda _: self._abandon(lease))
 
     async def _enter(self: LockT, call: _Acquisition) -> LockT:
         if not await self._acquire(call, self._timeout):
@@ -210,7 +208,7 @@ class _LeaseLock(Driven[ClientT]):
         except _errors.CLIENT_ERRORS:
             if error is None:  # the body's error comes first
                 raise
-            self._hand_back(lease)
+            self._abandon(lease)
 
     def _own_lease(self) -> _Lease | None:
         return self._leases.get(self._runtime.caller(), self._latest)
@@ -223,16 +221,16 @@ class _LeaseLock(Driven[ClientT]):
     def _not_acquired(self) -> LockNotHeld:
         return LockNotHeld(f"lock {self._name!r} has not been acquired")
 
-    def _loss(self, lease: _Lease) -> LockNotHeld:
+    def _mark_lost(self, lease: _Lease) -> LockNotHeld:
         lease.lost = True
         return LockNotHeld(f"lock {self._name!r} was lost: someone else may have held it since")
 
     async def _ask(
-        self, work: Callable[[Link], Steps[T]], timeout: float | None
+        self, work: Callable[[Link], Coro[T]], timeout: float | None
     ) -> list[T | Exception]:
         if timeout is None:
             return [await work(link) for link in self._links]
-        return await ask_all(self._links, timeout, self._key, work)
+        return await broadcast(self._links, timeout, self._key, work)
 
     def _no_quorum(self, answers: Sequence[object]) -> NoQuorum:
         errors = [answer for answer in answers if isinstance(answer, Exception)]
@@ -246,28 +244,28 @@ class _LeaseLock(Driven[ClientT]):
     async def _acquire(self, call: _Acquisition, timeout: float) -> bool:
         answered_at = time.monotonic()
         deadline = answered_at + timeout
-        waits = pauses(0.005, 0.1)
+        delays = backoff(0.005, 0.1)
         while True:
-            pause = next(waits)
+            pause = next(delays)
             lease = call.lease = _Lease(self._runtime.future())
             try:
                 is_granted = await self._attempt(lease)
             except NoQuorum:
-                await self._withdraw(lease)
+                await self._roll_back(lease)
                 next_answer = time.monotonic() + pause + (self._server_timeout or 0)
-                if next_answer > min(deadline, answered_at + _QUORUM_PATIENCE):
+                if next_answer > min(deadline, answered_at + _QUORUM_TIMEOUT):
                     raise
             else:
                 if is_granted:
                     break
-                await self._withdraw(lease)
+                await self._roll_back(lease)
                 answered_at = time.monotonic()
                 if answered_at >= deadline:
                     return False
             await self._runtime.sleep(max(min(pause, deadline - time.monotonic()), 0))
         self._latest = self._leases[call.caller] = lease
         if self._renew or self._on_lost:
-            self._runtime.start(self._keep(lease))
+            self._runtime.start(self._watchdog(lease))
         return True
 
     async def _attempt(self, lease: _Lease) -> bool:
@@ -302,7 +300,7 @@ class _LeaseLock(Driven[ClientT]):
             return None
         lease.asked[link] = True
         if lease.ended.done():  # granted after the attempt was given up
-            self._hand_back(lease, [link])
+            self._abandon(lease, [link])
         return int(counter)
 
     async def _agree_on_fence(self, lease: _Lease, counters: dict[Link, int]) -> None:
@@ -322,16 +320,16 @@ class _LeaseLock(Driven[ClientT]):
         with contextlib.suppress(LockNotHeld):  # which marks the lease lost
             self._require_majority(lease, answers)
 
-    def _hand_back(self, lease: _Lease | None, links: Sequence[Link] = ()) -> list[Future[None]]:
+    def _abandon(self, lease: _Lease | None, links: Sequence[Link] = ()) -> list[Future[None]]:
         """End the lease, and remove its token in the background from wherever it may still be."""
         if lease is None:
             return []
         self._end(lease)
         return [
-            link.known.cleanup.start(
+            link.state.cleanup.start(
                 functools.partial(link.delete_if, self._key, lease.token),
                 lease.longest_ttl,
-                may_be_early=not has_answered,
+                may_be_in_flight=not has_answered,
             )
             for link, has_answered in lease.asked.copy().items()
             if link in (links or self._links)
@@ -352,10 +350,10 @@ class _LeaseLock(Driven[ClientT]):
         self._end(lease)
         return list(await self._ask(remove, self._server_timeout)) if lease.asked else []
 
-    async def _withdraw(self, lease: _Lease) -> None:
+    async def _roll_back(self, lease: _Lease) -> None:
         with contextlib.suppress(*_errors.CLIENT_ERRORS):
             await self._remove(lease)
-        self._hand_back(lease)
+        self._abandon(lease)
 
     async def _release(self, lease: _Lease | None) -> None:
         """Look first: a deletion that finds nothing may have been sent twice, so proves no loss."""
@@ -377,17 +375,17 @@ class _LeaseLock(Driven[ClientT]):
         failures = sum(isinstance(removal, Exception) for removal in removals)
         if lease.held_to_the_end and len(self._links) - failures < self._quorum:
             raise self._no_quorum(removals)
-        self._hand_back(lease)
+        self._abandon(lease)
         lease.is_released = True
         if not lease.held_to_the_end:
-            raise self._loss(lease)
+            raise self._mark_lost(lease)
 
     async def _extend_own(self, lease: _Lease | None, ttl: float) -> None:
         await self._extend(self._acquired(lease), ttl, self._server_timeout)
 
     async def _extend(self, lease: _Lease, ttl: float, timeout: float | None) -> None:
         if lease.lost:
-            raise self._loss(lease)
+            raise self._mark_lost(lease)
         valid_until, lease.longest_ttl = _valid_until(ttl), max(lease.longest_ttl, ttl)
         lease.valid_until = min(lease.valid_until, valid_until)  # a shorter ttl may half succeed
         answers = await self._ask(
@@ -399,11 +397,11 @@ class _LeaseLock(Driven[ClientT]):
 
     def _require_majority(self, lease: _Lease, answers: Sequence[bool | Exception]) -> None:
         if len(answers) - answers.count(False) < self._quorum:
-            raise self._loss(lease)
+            raise self._mark_lost(lease)
         if answers.count(True) < self._quorum:
             raise self._no_quorum(answers)
 
-    async def _keep(self, lease: _Lease) -> None:
+    async def _watchdog(self, lease: _Lease) -> None:
         """Renew the lease, if asked to, until it is released; report its loss."""
         margin = self._ttl * 2 / 3 if self._renew else 0
         while remaining := lease.remaining:

@@ -20,8 +20,8 @@ from probds.hyperloglog import HyperLogLog
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
 from probds.remote._keys import key_bytes, unique_sibling
-from probds.remote._link import Argument, Command, Link, Watch
-from probds.remote._runtime import AsyncClient, Client, Steps, SyncClient
+from probds.remote._link import Argv, Encodable, Link, Transaction
+from probds.remote._runtime import AnyClient, AsyncClient, Coro, SyncClient
 from probds.sortedset import SortedSet
 from probds.storage import STRUCTURES, Stored, plurals_with
 
@@ -53,9 +53,9 @@ def push(
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
-) -> Steps[None]: ...
+) -> Coro[None]: ...
 def push(
-    client: Client,
+    client: AnyClient,
     key: str | bytes,
     structure: Structure,
     *,
@@ -86,10 +86,10 @@ def pull(client: SyncClient, key: str | bytes, kind: type[StructureT]) -> Struct
 @overload
 def pull(client: SyncClient, key: str | bytes) -> Any: ...
 @overload
-def pull(client: AsyncClient, key: str | bytes, kind: type[StructureT]) -> Steps[StructureT]: ...
+def pull(client: AsyncClient, key: str | bytes, kind: type[StructureT]) -> Coro[StructureT]: ...
 @overload
-def pull(client: AsyncClient, key: str | bytes) -> Steps[Any]: ...
-def pull(client: Client, key: str | bytes, kind: type[Any] | None = None) -> Any:
+def pull(client: AsyncClient, key: str | bytes) -> Coro[Any]: ...
+def pull(client: AnyClient, key: str | bytes, kind: type[Any] | None = None) -> Any:
     """Return a local copy of the HyperLogLog, filter or sorted set at `key`, or raise KeyError.
 
     `kind` is the class to expect. Redis keeps a geo index as a plain sorted set, so pass GeoIndex
@@ -118,7 +118,7 @@ def _staging_lost(key: bytes) -> Exception:
     )
 
 
-async def _stage(link: Link, staging: bytes, command: Command) -> None:
+async def _stage(link: Link, staging: bytes, command: Argv) -> None:
     await link.pipeline(command, ("PEXPIRE", staging, _STAGING_MS))
 
 
@@ -132,7 +132,7 @@ async def _publish(link: Link, staging: bytes, key: bytes, ttl_ms: int | None) -
     expiry = ("PERSIST", staging) if ttl_ms is None else ("PEXPIRE", staging, ttl_ms)
     try:
         await link.pipeline(expiry, ("RENAME", staging, key))
-    except _errors.REPLIES as error:
+    except _errors.REPLY_ERRORS as error:
         if "no such key" not in str(error):
             raise
         raise _errors.ConnectionError(  # most likely it was renamed, and the reply was lost
@@ -167,7 +167,9 @@ async def _push_filter(
                     "needs none, or store the filter's to_bytes() with SET"
                 ) from error
             # A header that was sent twice is refused the second time.
-            if not isinstance(error, _errors.REPLIES) or not await link.call("EXISTS", staging):
+            if not isinstance(error, _errors.REPLY_ERRORS) or not await link.call(
+                "EXISTS", staging
+            ):
                 raise
         for end, data in chunks:
             for start in range(0, len(data), _CHUNK_BYTES):
@@ -191,8 +193,8 @@ async def _push_members(link: Link, key: bytes, members: SortedSet, ttl_ms: int 
             await _publish(link, staging, key, ttl_ms)
 
 
-def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Argument]]:
-    chunk: list[Argument] = []
+def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Encodable]]:
+    chunk: list[Encodable] = []
     size = 0
     for member, score in pairs:
         chunk += score, (data := item_bytes(member))
@@ -204,7 +206,7 @@ def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Argument]]
         yield chunk
 
 
-_PUSHES: dict[str, tuple[str, Callable[..., Steps[None]]]] = {
+_PUSHES: dict[str, tuple[str, Callable[..., Coro[None]]]] = {
     "hll": ("to_redis", _push_sketch),
     "bloom": ("to_redis", _push_filter),
     "zset": ("_to_zset", _push_members),
@@ -275,7 +277,7 @@ async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
     raise _errors.WatchError(f"the filter at {key!r} kept being replaced while it was read")
 
 
-async def _scan_filter(server: Link | Watch, key: bytes) -> _Chunks:
+async def _scan_filter(server: Link | Transaction, key: bytes) -> _Chunks:
     chunks: _Chunks = []
     cursor, data = await server.call("BF.SCANDUMP", key, 0)
     while cursor:

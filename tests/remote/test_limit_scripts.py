@@ -118,4 +118,4 @@ def test_a_script_and_the_module_share_one_key(server_named, flavour, algorithm,
         answers = site.together(racers)
         assert (answers.count(True), answers.count(False)) == (12, 28)
         assert site.stored() == limiters[0]._keys("key")
-        assert [each._way.__name__ for each in limiters] == ["_by_commands", "_by_script"]
+        assert [each._strategy.__name__ for each in limiters] == ["_by_commands", "_by_script"]
