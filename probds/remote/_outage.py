@@ -14,15 +14,14 @@ import copy
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from probds.remote import _errors, _pool
 from probds.remote._keys import unique_sibling
 from probds.remote._link import Link
 from probds.remote._monitor import Monitor, Probe, no_answer
-from probds.remote._runtime import Coro, Future
-
-T = TypeVar("T")
+from probds.remote._nodes import may_have_queued, nodes_of, pool_of
+from probds.remote._runtime import Coro, Future, T
 
 _TRIES = 3
 _SHORTEST_WINDOW = 0.1  # a healthy server on a busy machine can be silent for about this long
@@ -101,7 +100,9 @@ class Supervisor:
             raise outage.error from None
 
     def _monitors(self, key: bytes | None) -> list[Monitor]:
-        found = (self._state.monitors.get((node, self._timeout)) for node in self._link.nodes(key))
+        found = (
+            self._state.monitors.get((node, self._timeout)) for node in nodes_of(self._link, key)
+        )
         return [monitor for monitor in found if monitor]
 
     def _is_circuit_open(self, key: bytes | None) -> bool:
@@ -149,7 +150,7 @@ class Supervisor:
             while not call.done():
                 _raise_any(statuses)
                 is_backlog = any(monitor.late_answer_at >= since for monitor in monitors)
-                if since == -math.inf or is_backlog or self._link.may_have_queued(since):
+                if since == -math.inf or is_backlog or may_have_queued(self._link, since):
                     since = time.monotonic()
                     enough = [monitor.passes + _DEAD_AFTER_PROBES for monitor in monitors]
                 elif all(m.passes >= n for m, n in zip(monitors, enough, strict=True)):
@@ -167,7 +168,7 @@ class Supervisor:
     ) -> Iterator[list[Future[Exception | None]]]:
         listening = {}
         try:
-            for node in self._link.nodes(key):
+            for node in nodes_of(self._link, key):
                 monitor = self._monitor_of(node)
                 listening[status := self._runtime.future()] = monitor
                 monitor.listen(status, self._prober(node, key), only_failure=only_failure)
@@ -182,7 +183,7 @@ class Supervisor:
 
     def _prober(self, node: str | None, key: bytes | None) -> Callable[[], Probe]:
         def probe() -> Probe:
-            pool = self._link.pool_of(node)
+            pool = pool_of(self._link, node)
             socket_timeout = getattr(pool, "connection_kwargs", {}).get("socket_timeout")
             window = self._timeout or min(socket_timeout or _LONGEST_WINDOW, _LONGEST_WINDOW)
             absent_key = unique_sibling(key or b"probds", b"probe")

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
+from probds.remote._breaker import RECHECK, CircuitBreaker
 from probds.remote._errors import CLIENT_ERRORS
-from probds.remote._link import CircuitBreaker, Link
+from probds.remote._link import Link
 from probds.remote._monitor import no_answer
-from probds.remote._runtime import Coro, Future
-
-T = TypeVar("T")
-
-_RECHECK = 0.5  # seconds between calls to a server that has stopped answering
+from probds.remote._nodes import node_of
+from probds.remote._runtime import Coro, Future, T
 
 
 async def broadcast(
@@ -31,17 +28,8 @@ async def broadcast(
 
 
 def _is_circuit_open(link: Link, key: bytes, timeout: float, now: float) -> bool:
-    """Whether an earlier call has gone unanswered for longer than this one would wait.
-
-    Failing at once then spares the caller the wait and keeps late calls from piling up.
-    """
-    breaker = link.state.breakers and link.state.breakers.get(link.node(key))
-    if not breaker or breaker.call.done() or now - breaker.began < timeout:
-        return False
-    if now < breaker.recheck_at:
-        return True
-    breaker.recheck_at = now + timeout + _RECHECK
-    return False
+    breaker = link.state.breakers.get(node_of(link, key)) if link.state.breakers else None
+    return breaker is not None and breaker.is_open(timeout, now)
 
 
 def _outcome(
@@ -54,8 +42,8 @@ def _outcome(
         except CLIENT_ERRORS as error:
             return error
         if breakers:
-            breakers.pop(link.node(key), None)
+            breakers.pop(node_of(link, key), None)
         return result
     if call is not None:
-        breakers[link.node(key)] = CircuitBreaker(call, began, time.monotonic() + _RECHECK)
+        breakers[node_of(link, key)] = CircuitBreaker(call, began, time.monotonic() + RECHECK)
     return no_answer(timeout)

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from probds.remote._keys import unique_sibling
 from probds.remote._link import Argv, Link
+from probds.remote._nodes import node_of
 
 _LIFETIME_MS = 600_000  # past any client's retries; it matters only if the caller dies
 
@@ -26,7 +27,7 @@ class ResendDetector:
         """Like `Link.try_pipeline`, for commands whose first argument is their key."""
         rows_by_node: dict[str | None, list[int]] = defaultdict(list)
         for row, command in enumerate(commands):
-            rows_by_node[self._link.node(cast(bytes, command[1]))].append(row)
+            rows_by_node[node_of(self._link, cast(bytes, command[1]))].append(row)
         # A pipeline for each node, since one for all is sent again whole if any pool is full.
         sent = (self._send([commands[row] for row in rows]) for rows in rows_by_node.values())
         parts = await self._link.runtime.gather(sent)

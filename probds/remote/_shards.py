@@ -74,7 +74,7 @@ class Generation(NamedTuple):
             return self._replace(storage=storage)
 
         both_ends = "SET", "u1", self.bits, 0, "SET", "u1", 0, 1
-        return await link.first_supported(
+        return await link.state.capabilities.first_supported(
             {
                 "BF.RESERVE": lambda: make("bf", "BF.RESERVE", self.error_rate, share),
                 "BITFIELD": lambda: make("bits", "BITFIELD", *both_ends),

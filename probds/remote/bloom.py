@@ -16,17 +16,18 @@ import contextlib
 import json
 import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
 from probds._native.pieces import pieces
 from probds._types import Batch, Item
 from probds.remote import _errors
+from probds.remote._cas import delete_if, replace_if
 from probds.remote._keys import prefix_bytes
 from probds.remote._link import Link
 from probds.remote._receipts import ResendDetector
-from probds.remote._runtime import ClientT, Coro, Driven, Future, as_async, backoff, driven
+from probds.remote._runtime import ClientT, Coro, Driven, Future, T, as_async, backoff, driven
 from probds.remote._shards import Generation, Query
 from probds.storage import FormatError
 
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-T = TypeVar("T")
 
 _FORMAT = 1
 _CHUNK_ITEMS = 1024  # items in a round trip: a few milliseconds of the server's time
@@ -320,7 +320,7 @@ class RedisBloomFilter(Driven[ClientT]):
 
         async def create_under_lock() -> _Manifest:
             delays = backoff(0.005, 0.1)
-            while not await self._link.replace_if(lock, None, token, _CREATION_MS):
+            while not await replace_if(self._link, lock, None, token, _CREATION_MS):
                 await self._runtime.sleep(next(delays))
                 if any(manifest := await self._read()):
                     return manifest
@@ -387,9 +387,9 @@ class RedisBloomFilter(Driven[ClientT]):
             if (new := change(old)) == old:
                 return new
             if await (
-                self._link.replace_if(self._name, stored, new.to_bytes())
+                replace_if(self._link, self._name, stored, new.to_bytes())
                 if any(new)
-                else self._link.delete_if(self._name, stored)
+                else delete_if(self._link, self._name, stored)
             ):
                 return self._remember(new.to_bytes() if any(new) else None)
 

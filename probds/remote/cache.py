@@ -15,25 +15,25 @@ import random
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
 from probds._types import Item
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.remote._arguments import milliseconds, one_of, seconds
+from probds.remote._cas import delete_if, replace_if
 from probds.remote._entry import CacheEntry
 from probds.remote._errors import CLIENT_ERRORS, is_unavailable
 from probds.remote._hot import NearCache
 from probds.remote._keys import key_bytes
 from probds.remote._link import Link
 from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import ClientT, Coro, Driven, Future, backoff, driven
+from probds.remote._runtime import ClientT, Coro, Driven, Future, T, backoff, driven
 from probds.remote._threads import ProcessLocal
 from probds.remote.bloom import RedisBloomFilter
 from probds.sortedset import SortedSet
 
-T = TypeVar("T")
 _Outcome: TypeAlias = CacheEntry | Exception | None  # of a load; None if it has to be tried again
 
 _log = logging.getLogger("probds")
@@ -428,8 +428,8 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         if entry.leased_until:
             ttl_ms = max(ttl_ms, _CLAIM_LEASES * (entry.leased_until - now))
         if ttl_ms <= 0 and stored is not None:
-            return await self._link.delete_if(key, stored)
-        return await self._link.replace_if(key, stored, entry.to_bytes(), max(ttl_ms, 1))
+            return await delete_if(self._link, key, stored)
+        return await replace_if(self._link, key, stored, entry.to_bytes(), max(ttl_ms, 1))
 
     def _land(
         self, name: tuple[bytes, bytes | None], flight: Future[_Outcome], outcome: _Outcome

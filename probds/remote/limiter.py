@@ -24,9 +24,10 @@ from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
 from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import Argv, Link, Transaction
+from probds.remote._link import Argv, Link
 from probds.remote._outage import Outage, Supervisor
 from probds.remote._runtime import ClientT, Coro, Driven, backoff, driven
+from probds.remote._transaction import Transaction, watch
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 _LimitReply: TypeAlias = Sequence[
@@ -275,7 +276,7 @@ class RedisLimiter(Driven[ClientT]):
             needs: functools.partial(attempt, strategy)
             for needs, strategy in self._strategies.items()
         }
-        return await self._link.first_supported(strategies)
+        return await self._link.state.capabilities.first_supported(strategies)
 
     async def _by_script(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
         request = _limit_scripts.REQUEST.pack(charge, cost) + self._packed_rules
@@ -292,11 +293,13 @@ class RedisLimiter(Driven[ClientT]):
             return _decision([await link.call(*hits[0])])
         delays = backoff(0.001, 0.05)
         while True:  # time only ever makes room, so hits that fit now still fit at the commit
-            async with link.watch(*keys) as watch:
-                decision = _decision([await rule.peek(watch, key, cost) for rule, key in pairs])
+            async with watch(link, *keys) as transaction:
+                decision = _decision(
+                    [await rule.peek(transaction, key, cost) for rule, key in pairs]
+                )
                 if not decision:
                     return decision
-                if replies := await watch.commit(*hits):
+                if replies := await transaction.commit(*hits):
                     return _decision(replies)
             await link.runtime.sleep(next(delays))
 

@@ -29,12 +29,12 @@ from typing import Any, TypeVar
 
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds, wait_limit
+from probds.remote._cas import delete_if, replace_if
 from probds.remote._keys import key_bytes, sibling
 from probds.remote._link import Link
 from probds.remote._quorum import broadcast
-from probds.remote._runtime import ClientT, Coro, Driven, Future, backoff, driven, self_driven
+from probds.remote._runtime import ClientT, Coro, Driven, Future, T, backoff, driven, self_driven
 
-T = TypeVar("T")
 LockT = TypeVar("LockT", bound="_LeaseLock[Any]")
 
 _log = logging.getLogger("probds")
@@ -327,7 +327,7 @@ class _LeaseLock(Driven[ClientT]):
         self._end(lease)
         return [
             link.state.cleanup.start(
-                functools.partial(link.delete_if, self._key, lease.token),
+                functools.partial(delete_if, link, self._key, lease.token),
                 lease.longest_ttl,
                 may_be_in_flight=not has_answered,
             )
@@ -343,7 +343,7 @@ class _LeaseLock(Driven[ClientT]):
     async def _remove(self, lease: _Lease) -> list[object]:
         async def remove(link: Link) -> None:
             if (has_answered := lease.asked.get(link)) is not None:
-                has_found = await link.delete_if(self._key, lease.token)
+                has_found = await delete_if(link, self._key, lease.token)
                 if has_answered or has_found:
                     lease.asked.pop(link, None)
 
@@ -389,7 +389,7 @@ class _LeaseLock(Driven[ClientT]):
         valid_until, lease.longest_ttl = _valid_until(ttl), max(lease.longest_ttl, ttl)
         lease.valid_until = min(lease.valid_until, valid_until)  # a shorter ttl may half succeed
         answers = await self._ask(
-            lambda link: link.replace_if(self._key, lease.token, lease.token, milliseconds(ttl)),
+            lambda link: replace_if(link, self._key, lease.token, lease.token, milliseconds(ttl)),
             timeout,
         )
         self._require_majority(lease, answers)

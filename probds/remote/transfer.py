@@ -20,8 +20,9 @@ from probds.hyperloglog import HyperLogLog
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
 from probds.remote._keys import key_bytes, unique_sibling
-from probds.remote._link import Argv, Encodable, Link, Transaction
+from probds.remote._link import Argv, Encodable, Link
 from probds.remote._runtime import AnyClient, AsyncClient, Coro, SyncClient
+from probds.remote._transaction import Transaction, can_watch, watch
 from probds.sortedset import SortedSet
 from probds.storage import STRUCTURES, Stored, plurals_with
 
@@ -235,17 +236,17 @@ async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Struct
 
 
 async def _pull_members(link: Link, key: bytes) -> SortedSet | None:
-    for _ in range(_READS if link.can_watch else 0):
+    for _ in range(_READS if can_watch(link) else 0):
         pairs: list[tuple[bytes | str, float]] = []
-        async with link.watch(key) as watch:
+        async with watch(link, key) as transaction:
             while True:
                 last = len(pairs) + _CHUNK_MEMBERS - 1
                 pairs += _pairs(
-                    link, await watch.call("ZRANGE", key, len(pairs), last, "WITHSCORES")
+                    link, await transaction.call("ZRANGE", key, len(pairs), last, "WITHSCORES")
                 )
                 if len(pairs) <= last:
                     break
-            if await watch.held(key):
+            if await transaction.was_undisturbed(key):
                 break
     else:  # a key that is never left alone, or not watched, can only be read in one go
         pairs = _pairs(link, await link.call("ZRANGE", key, 0, -1, "WITHSCORES"))
@@ -264,10 +265,10 @@ async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
         raise TypeError(f"key {key!r} holds a {stored}; only {pullable} can be pulled")
     earlier: _Chunks = []
     for _ in range(_READS):
-        if link.can_watch:
-            async with link.watch(key) as watch:
-                chunks = await _scan_filter(watch, key)
-                if await watch.held(key):
+        if can_watch(link):
+            async with watch(link, key) as transaction:
+                chunks = await _scan_filter(transaction, key)
+                if await transaction.was_undisturbed(key):
                     return BloomFilter.from_redis(chunks)
         else:
             chunks = await _scan_filter(link, key)
