@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from probds.remote import _errors
+from probds.remote._fork import ProcessLocal
 from probds.remote._runtime import Coro, Future, Runtime, T
-from probds.remote._threads import ProcessLocal
 
 _FIRST_TRY_TIMEOUT = 2.0
 

@@ -16,7 +16,8 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from probds.remote import _errors
-from probds.remote._runtime import as_async, runtime_of
+from probds.remote._driven import runtime_of
+from probds.remote._runtime import as_async
 from probds.remote._script import Script
 from probds.remote._state import STATES, ClientState
 

@@ -142,7 +142,7 @@ class Monitor:
                 if not await self._report_silence(probe, task):
                     return
         finally:
-            self._runtime.cancel(task)
+            task.cancel()
         error = task.result() if task.done() else None
         # A probe that finds no room for its connection says nothing against those in use.
         is_serving = self.answered_at > time.monotonic() - probe.window

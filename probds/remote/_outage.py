@@ -137,7 +137,7 @@ class Supervisor:
         except Outage:  # the call runs on, since it may be about to get a connection
             raise
         except BaseException:
-            self._runtime.cancel(call)
+            call.cancel()
             raise
         return call.result()
 

@@ -12,42 +12,20 @@ import contextlib
 import functools
 import inspect
 import os
-import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable
 from typing import (
-    TYPE_CHECKING,
     Any,
-    Concatenate,
-    Generic,
-    ParamSpec,
-    Protocol,
     TypeAlias,
     TypeVar,
-    cast,
-    overload,
 )
 
 from probds.remote import _threads
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
-
-class SyncClient(Protocol):
-    def __enter__(self) -> Any: ...
-    def execute_command(self, *args: Any, **options: Any) -> Any: ...
-
-
-class AsyncClient(Protocol):
-    async def __aenter__(self) -> Any: ...
-    async def execute_command(self, *args: Any, **options: Any) -> Any: ...
-
-
-AnyClient: TypeAlias = SyncClient | AsyncClient
-ClientT = TypeVar("ClientT", bound=AnyClient, covariant=True)
 
 Coro: TypeAlias = Coroutine[Any, Any, T]
 Future: TypeAlias = "_threads.ThreadFuture[T] | asyncio.Future[T]"
@@ -73,10 +51,6 @@ class Runtime(ABC):
     @abstractmethod
     def start(self, coro: Coro[T]) -> Future[T]:
         """Run `coro` in the background."""
-
-    @abstractmethod
-    def cancel(self, started: Future[Any]) -> None:
-        """Stop background work, if it is a task. A thread has to run on."""
 
     @abstractmethod
     def future(self) -> Future[Any]:
@@ -145,9 +119,6 @@ class Blocking(Runtime):
     def start(self, coro: Coro[T]) -> Future[T]:
         return self._workers.start(functools.partial(self.drive, coro))
 
-    def cancel(self, started: Future[Any]) -> None:
-        pass
-
     def future(self) -> Future[Any]:
         return _threads.ThreadFuture()
 
@@ -196,9 +167,6 @@ class Asyncio(Runtime):
         if not task.cancelled():
             task.exception()  # whoever stopped waiting has already reported a timeout
 
-    def cancel(self, started: Any) -> None:
-        started.cancel()
-
     def future(self) -> Future[Any]:
         return asyncio.get_running_loop().create_future()
 
@@ -230,15 +198,6 @@ class Asyncio(Runtime):
 BLOCKING, ASYNCIO = Blocking(), Asyncio()
 
 
-def runtime_of(client: AnyClient) -> Runtime:
-    if not hasattr(client, "execute_command"):
-        raise TypeError(
-            "client must be a redis-py client, such as redis.Redis.from_url(url), "
-            f"not {type(client).__name__}"
-        )
-    return ASYNCIO if inspect.iscoroutinefunction(client.execute_command) else BLOCKING
-
-
 class BackgroundLoop:
     """Runs rounds in the background, one at a time, for as long as one is needed."""
 
@@ -261,50 +220,7 @@ class BackgroundLoop:
                 self._job = self._runtime.start(loop())
 
 
-def backoff(first: float, longest: float) -> Iterator[float]:
-    """Delays that double up to `longest`, jittered so that rivals drift apart."""
-    while True:
-        yield first * random.uniform(0.5, 1)
-        first = min(2 * first, longest)
-
-
 async def as_async(items: Iterable[T]) -> AsyncIterator[T]:
     """A plain iterable, for `async for` under either runtime."""
     for item in items:
         yield item
-
-
-class Driven(Generic[ClientT]):
-    """An object whose `@driven` methods block or are awaited, as its client's do."""
-
-    _runtime: Runtime
-
-    def _require(self, *, blocking: bool, instead: str) -> None:
-        if self._runtime.blocking != blocking:
-            kind = "a blocking" if self._runtime.blocking else "an asyncio"
-            raise TypeError(f"this {type(self).__name__} has {kind} client: use {instead}")
-
-
-if TYPE_CHECKING:
-
-    class DrivenMethod(Generic[P, T]):
-        @overload
-        def __get__(self, instance: Driven[SyncClient], owner: Any) -> Callable[P, T]: ...
-        @overload
-        def __get__(self, instance: Driven[AsyncClient], owner: Any) -> Callable[P, Coro[T]]: ...
-        @overload
-        def __get__(self, instance: Any, owner: Any) -> Callable[P, Any]: ...
-        def __get__(self, instance: Any, owner: Any) -> Any: ...
-
-
-def driven(method: Callable[Concatenate[Any, P], Coro[T]]) -> DrivenMethod[P, T]:
-    @functools.wraps(method)
-    def call(self: Driven[Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return self._runtime.drive(method(self, *args, **kwargs))
-
-    return cast("DrivenMethod[P, T]", call)
-
-
-def self_driven(method: Callable[Concatenate[Any, P], Coro[T]]) -> DrivenMethod[P, T]:
-    """The type of `driven`, for a method that hands its coroutine to the runtime itself."""
-    return cast("DrivenMethod[P, T]", method)

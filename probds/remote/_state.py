@@ -8,10 +8,10 @@ from typing import Any
 from probds.remote._breaker import CircuitBreaker
 from probds.remote._capabilities import Capabilities
 from probds.remote._cleanup import Cleanup
+from probds.remote._fork import ProcessLocal
 from probds.remote._monitor import Monitor
 from probds.remote._pool import PoolQueue
 from probds.remote._runtime import Runtime
-from probds.remote._threads import ProcessLocal
 
 
 class ClientState(ProcessLocal):

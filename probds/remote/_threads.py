@@ -8,40 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import queue
 import threading
 import time
-import weakref
 from collections.abc import Callable, Collection
 from typing import Any, Generic, TypeAlias, TypeVar, cast
+
+from probds.remote._fork import ProcessLocal
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
-
-
-class ProcessLocal:
-    """State that a forked child resets, since the threads that had a part in it are gone."""
-
-    def __init__(self) -> None:
-        self._reset_process_state()
-        _process_locals.add(self)
-
-    def _reset_process_state(self) -> None:
-        raise NotImplementedError
-
-
-_process_locals: weakref.WeakSet[ProcessLocal] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    for state in list(_process_locals):
-        state._reset_process_state()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
 
 
 class ThreadFuture(Generic[T]):
@@ -59,6 +36,9 @@ class ThreadFuture(Generic[T]):
         if error is not None:
             raise error
         return cast(T, value)
+
+    def cancel(self) -> None:
+        """Unlike a task, a thread has to run on."""
 
     def settle(self, value: T | None, error: BaseException | None = None) -> None:
         self._outcomes.append((value, error))

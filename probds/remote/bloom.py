@@ -23,11 +23,13 @@ from probds._native.items import item_bytes
 from probds._native.pieces import pieces
 from probds._types import Batch, Item
 from probds.remote import _errors
+from probds.remote._backoff import backoff
 from probds.remote._cas import delete_if, replace_if
+from probds.remote._driven import ClientT, Driven, driven
 from probds.remote._keys import prefix_bytes
 from probds.remote._link import Link
 from probds.remote._receipts import ResendDetector
-from probds.remote._runtime import ClientT, Coro, Driven, Future, T, as_async, backoff, driven
+from probds.remote._runtime import Coro, Future, T, as_async
 from probds.remote._shards import Generation, Query
 from probds.storage import FormatError
 

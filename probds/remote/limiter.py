@@ -22,11 +22,13 @@ from probds._types import Item
 from probds.rates import Deadline, Decision, Limits, Rate, parse_rates, throttled
 from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
+from probds.remote._backoff import backoff
+from probds.remote._driven import ClientT, Driven, driven
 from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
 from probds.remote._link import Argv, Link
 from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import ClientT, Coro, Driven, backoff, driven
+from probds.remote._runtime import Coro
 from probds.remote._transaction import Transaction, watch
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])

@@ -29,11 +29,13 @@ from typing import Any, TypeVar
 
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds, wait_limit
+from probds.remote._backoff import backoff
 from probds.remote._cas import delete_if, replace_if
+from probds.remote._driven import ClientT, Driven, driven, self_driven
 from probds.remote._keys import key_bytes, sibling
 from probds.remote._link import Link
 from probds.remote._quorum import broadcast
-from probds.remote._runtime import ClientT, Coro, Driven, Future, T, backoff, driven, self_driven
+from probds.remote._runtime import Coro, Future, T
 
 LockT = TypeVar("LockT", bound="_LeaseLock[Any]")
 
