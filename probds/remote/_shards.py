@@ -54,6 +54,9 @@ class Generation(NamedTuple):
             )
         return cls(secrets.token_hex(4), capacity, error_rate, shards, bits, probes)
 
+    def with_new_id(self) -> Generation:
+        return self._replace(id=secrets.token_hex(4))
+
     def key(self, name: bytes, shard: int) -> bytes:
         return b"%b:%b:%d" % (name, self.id.encode(), shard)
 

@@ -1,6 +1,6 @@
 """A Bloom filter that lives in Redis, split over several keys, and can be rebuilt while in use.
 
-Manifest  The key `name` holds JSON: the current generation, and the next one during a rebuild.
+Manifest  The key `name` lists the current generation, and the next one during a rebuild.
 Promise   An item is found once its add has returned, even across a rebuild.
 Why       A writer adds to every generation in the manifest, reads the manifest afterwards, and
           goes on until it has not changed. So an add either reached the next generation or was
@@ -13,63 +13,33 @@ Resent    An add that a client sent twice finds its own items. That is detected,
 from __future__ import annotations
 
 import contextlib
-import json
-import secrets
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
 from probds._native.pieces import pieces
 from probds._types import Batch, Item
 from probds.remote import _errors
-from probds.remote._backoff import backoff
-from probds.remote._cas import delete_if, replace_if
 from probds.remote._driven import ClientT, Driven, driven
 from probds.remote._keys import prefix_bytes
 from probds.remote._link import Link
+from probds.remote._manifest import Manifest, ManifestStore
 from probds.remote._receipts import ResendDetector
-from probds.remote._runtime import Coro, Future, T, as_async
+from probds.remote._runtime import Coro, as_async
 from probds.remote._shards import Generation, Query
-from probds.storage import FormatError
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 
-_FORMAT = 1
 _CHUNK_ITEMS = 1024  # items in a round trip: a few milliseconds of the server's time
 _HEADROOM = 1.1
-_CREATION_MS = 10_000
-_CLEANUP_SECONDS = 300  # of trying, while the server is away
 
 
 class FilterUnavailable(_errors.RedisError):
     """The server has lost part of the filter, so "no" would not be certain. Rebuild it."""
-
-
-class _Manifest(NamedTuple):
-    current: Generation | None = None
-    next: Generation | None = None
-
-    @classmethod
-    def parse(cls, data: bytes | None, name: bytes) -> _Manifest:
-        if data is None:
-            return cls()
-        try:
-            fields = json.loads(data)
-            if fields["format"] == _FORMAT:
-                return cls(*(fields[role] and Generation(**fields[role]) for role in cls._fields))
-        except (ValueError, TypeError, KeyError):
-            raise FormatError(f"key {name!r} holds something other than a filter") from None
-        raise FormatError(f"filter {name!r} was made by a newer release of probds")
-
-    def to_bytes(self) -> bytes:
-        generations = {
-            role: generation and generation._asdict() for role, generation in self._asdict().items()
-        }
-        return json.dumps({"format": _FORMAT, **generations}).encode()
 
 
 class RedisBloomFilter(Driven[ClientT]):
@@ -96,8 +66,7 @@ class RedisBloomFilter(Driven[ClientT]):
         self._name = prefix_bytes(name)
         self._shards = None if shards is None else whole(shards, "shards", 1, 65536)
         self._first = self._plan(capacity, error_rate)
-        self._manifest = _Manifest()  # as last read
-        self._has_existed = False
+        self._store = ManifestStore(self._link, self._name)
 
     @driven
     async def add(self, item: Item, /) -> bool:
@@ -132,7 +101,7 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def count(self) -> int:
         """About how many distinct items were added. It asks every shard."""
-        generation = (await self._read()).current
+        generation = (await self._store.read()).current
         return await generation.item_count(self._link, self._name) if generation else 0
 
     @driven
@@ -151,28 +120,28 @@ class RedisBloomFilter(Driven[ClientT]):
         raises, nothing changes. Without `capacity`, the filter keeps its size or grows to a tenth
         over its count. A later rebuild takes over from an unfinished one.
         """
-        source = self._chunks_of(history)
-        old = (await self._read()).current or self._first
+        store, source = self._store, self._chunks_of(history)
+        old = (await store.read()).current or self._first
         if capacity is None:
             count = await old.item_count(self._link, self._name) if old is not self._first else 0
             capacity = max(old.capacity, int(count * _HEADROOM))
-        generation = self._plan(capacity, old.error_rate if error_rate is None else error_rate)
+        plan = self._plan(capacity, old.error_rate if error_rate is None else error_rate)
 
         async def fill(seen: set[Generation]) -> bool:
-            new = await generation.allocate(self._link, self._name)
-            await self._drop_unused(await self._change(lambda m: m._replace(next=new), seen), seen)
+            new = await plan.allocate(self._link, self._name)
+            await store.drop_unused(await store.update(lambda m: m._replace(next=new), seen), seen)
             async for chunk in source:
                 query = Query(new, self._name, chunk, adding=True)
                 if query.found(await self._link.try_pipeline(*query.commands)) is None:
                     return False
-            final = await self._change(lambda m: _Manifest(new) if m.next == new else m, seen)
+            final = await store.update(lambda m: Manifest(new) if m.next == new else m, seen)
             return final.current == new
 
-        def withdrawn(manifest: _Manifest) -> _Manifest:
-            is_mine = manifest.next and manifest.next.id == generation.id
+        def withdrawn(manifest: Manifest) -> Manifest:
+            is_mine = manifest.next and manifest.next.id == plan.id
             return manifest._replace(next=None) if is_mine else manifest
 
-        if not await self._changing({generation}, fill, lambda seen: self._change(withdrawn, seen)):
+        if not await store.with_cleanup({plan}, fill, lambda seen: store.update(withdrawn, seen)):
             raise FilterUnavailable(
                 f"the rebuild of {self._name!r} was overtaken by another, or its keys were deleted"
             )
@@ -180,21 +149,11 @@ class RedisBloomFilter(Driven[ClientT]):
     @driven
     async def delete(self) -> None:
         """Remove the filter and all its keys."""
-        await self._changing(
-            set(), lambda seen: self._change(lambda _: _Manifest(), seen), lambda _: self._read()
+        store = self._store
+        await store.with_cleanup(
+            set(), lambda seen: store.update(lambda _: Manifest(), seen), lambda _: store.read()
         )
-        self._has_existed = False
-
-    async def _may_contain(self, item: bytes) -> bool:
-        """For a guard, to which a filter that is not there must rule nothing out."""
-        with contextlib.suppress(FilterUnavailable):
-            return (await self._query([item], adding=False, must_exist=True))[0]
-        return True
-
-    async def _add_if_exists(self, item: bytes) -> None:
-        """For a guard. A filter that it made with one key would rule out all the others."""
-        with contextlib.suppress(FilterUnavailable):
-            await self._query([item], adding=True, must_exist=True)
+        store.has_existed = False
 
     def _plan(self, capacity: int, error_rate: float) -> Generation:
         if not 0 < number(error_rate, "error_rate") < 1:
@@ -230,11 +189,11 @@ class RedisBloomFilter(Driven[ClientT]):
         detector: ResendDetector | None = None,
     ) -> list[bool]:
         """Whether each item was there."""
-        manifest = self._manifest if any(self._manifest) else await self._read()
-        if not (any(manifest) or must_exist or self._has_existed):
+        manifest = self._store.latest if any(self._store.latest) else await self._store.read()
+        if not (any(manifest) or must_exist or self._store.has_existed):
             if not adding:
                 return [False] * len(items)
-            manifest = await self._create()
+            manifest = await self._store.create(self._first.with_new_id())
         answers: dict[Generation, list[bool] | None] = {}
         while True:
             wanted = manifest if adding else manifest[:1]
@@ -247,9 +206,7 @@ class RedisBloomFilter(Driven[ClientT]):
             if latest is None or latest == manifest:
                 break
             manifest = latest
-        retired = {
-            generation: found for generation, found in answers.items() if generation not in manifest
-        }
+        retired = {old: found for old, found in answers.items() if old not in manifest}
         for generation, found in retired.items():
             if adding and found is None:  # this write may have made a deleted shard again
                 await generation.drop(self._link, self._name)
@@ -259,10 +216,8 @@ class RedisBloomFilter(Driven[ClientT]):
                 f"filter {self._name!r} is not whole: its keys were deleted or evicted, "
                 "or its first build has not finished; rebuild it"
             )
-        self._has_existed = True
-        for earlier in filter(
-            None, retired.values()
-        ):  # the new generation was behind when it was asked
+        self._store.has_existed = True
+        for earlier in filter(None, retired.values()):  # the new one was behind when it was asked
             found = [now or before for now, before in zip(found, earlier, strict=True)]
         return found
 
@@ -272,7 +227,7 @@ class RedisBloomFilter(Driven[ClientT]):
         answers: dict[Generation, list[bool] | None],
         adding: bool,
         detector: ResendDetector | None,
-    ) -> _Manifest | None:
+    ) -> Manifest | None:
         """Fill in `answers`, and return the manifest as it was after them, if that matters."""
         commands = [command for query in queries.values() for command in query.commands]
         ask_manifest = "GET", self._name
@@ -287,113 +242,27 @@ class RedisBloomFilter(Driven[ClientT]):
             answers[generation] = query.found(replies[: len(query.commands)])
             del replies[: len(query.commands)]
         if replies and not isinstance(replies[0], Exception):
-            return self._remember(replies[0])
-        if (
-            not adding
-            and queries
-            and all(all(answers[generation] or [False]) for generation in queries)
-        ):
+            return self._store.remember(replies[0])
+        if not adding and queries and all(all(answers[asked] or [False]) for asked in queries):
             return None
-        return await self._read()
+        return await self._store.read()
 
-    async def _read(self) -> _Manifest:
-        return self._remember(await self._link.call("GET", self._name))
 
-    def _remember(self, data: bytes | None) -> _Manifest:
-        self._manifest = manifest = _Manifest.parse(data, self._name)
-        self._has_existed |= manifest.current is not None
-        return manifest
+class KnownKeys:
+    """A filter as a CacheGuard uses it. One that is not there must rule nothing out."""
 
-    async def _create(self) -> _Manifest:
-        # A lock keeps a hundred workers that start together from allocating it 100 times.
-        lock, token = self._name + b":creating", secrets.token_hex(8).encode()
-        plan = self._plan(self._first.capacity, self._first.error_rate)
-        unpublished: list[Generation] = []
+    def __init__(self, known: RedisBloomFilter[Any]) -> None:
+        self.link, self._query = known._link, known._query
 
-        async def make(seen: set[Generation]) -> _Manifest:
-            unpublished.append(await plan.allocate(self._link, self._name))
-            return await publish(seen)
+    async def may_contain(self, item: bytes) -> bool:
+        with contextlib.suppress(FilterUnavailable):
+            return (await self._query([item], adding=False, must_exist=True))[0]
+        return True
 
-        async def publish(seen: set[Generation]) -> _Manifest:
-            """Also after an interrupt: a SET that was on its way would name dropped shards."""
-            manifest = await self._change(lambda m: m if any(m) else _Manifest(*unpublished), seen)
-            unpublished.clear()
-            return manifest
-
-        async def create_under_lock() -> _Manifest:
-            delays = backoff(0.005, 0.1)
-            while not await replace_if(self._link, lock, None, token, _CREATION_MS):
-                await self._runtime.sleep(next(delays))
-                if any(manifest := await self._read()):
-                    return manifest
-            if not any(manifest := await self._read()):
-                manifest = await self._changing({plan}, make, publish)
-            await unlock()
-            return manifest
-
-        async def unlock() -> bool:  # not atomic, so that it needs no script; a race costs little
-            is_mine = await self._link.call("GET", lock) == token
-            return bool(is_mine and await self._link.call("DEL", lock))
-
-        def undo(_: BaseException) -> list[Future[None]]:
-            cleanup = self._link.state.cleanup
-            return [cleanup.start(unlock, _CREATION_MS / 1000, may_be_in_flight=True)]
-
-        return await self._runtime.with_undo(create_under_lock, undo)
-
-    async def _changing(
-        self,
-        seen: set[Generation],
-        work: Callable[[set[Generation]], Coro[T]],
-        finalize: Callable[[set[Generation]], Coro[_Manifest]],
-    ) -> T:
-        """Do work on the manifest. However it ends, `finalize` it and drop unused generations."""
-
-        async def clean_up() -> bool:
-            await self._drop_unused(await finalize(seen), seen)
-            return False  # a late command may still bring something back
-
-        async def work_and_clean_up() -> T:
-            result = await work(seen)
-            try:
-                await clean_up()
-            except _errors.CLIENT_ERRORS as error:  # the work is done all the same
-                undo(error)
-            return result
-
-        def undo(error: BaseException) -> list[Future[None]]:
-            is_cut_off = not isinstance(error, Exception) or _errors.is_unanswered(error)
-            return [
-                self._link.state.cleanup.start(
-                    clean_up, _CLEANUP_SECONDS, may_be_in_flight=is_cut_off
-                )
-            ]
-
-        return await self._runtime.with_undo(work_and_clean_up, undo)
-
-    async def _drop_unused(self, manifest: _Manifest, seen: set[Generation]) -> None:
-        in_use = {generation.id for generation in manifest if generation}
-        for generation in {
-            generation.id: generation for generation in seen if generation.id not in in_use
-        }.values():
-            await generation.drop(self._link, self._name)
-
-    async def _change(
-        self, change: Callable[[_Manifest], _Manifest], seen: set[Generation]
-    ) -> _Manifest:
-        """Change the manifest by compare and set, and note the generations that it had."""
-        while True:
-            stored = await self._link.call("GET", self._name)
-            old = self._remember(stored)
-            seen.update(filter(None, old))
-            if (new := change(old)) == old:
-                return new
-            if await (
-                replace_if(self._link, self._name, stored, new.to_bytes())
-                if any(new)
-                else delete_if(self._link, self._name, stored)
-            ):
-                return self._remember(new.to_bytes() if any(new) else None)
+    async def add_if_exists(self, item: bytes) -> None:
+        """A filter that was made with one key would rule out all the others."""
+        with contextlib.suppress(FilterUnavailable):
+            await self._query([item], adding=True, must_exist=True)
 
 
 async def _answers(

@@ -33,7 +33,7 @@ from probds.remote._keys import key_bytes
 from probds.remote._link import Link
 from probds.remote._outage import Outage, Supervisor
 from probds.remote._runtime import Coro, Future, T
-from probds.remote.bloom import RedisBloomFilter
+from probds.remote.bloom import KnownKeys, RedisBloomFilter
 from probds.sortedset import SortedSet
 
 _Outcome: TypeAlias = CacheEntry | Exception | None  # of a load; None if it has to be tried again
@@ -130,7 +130,9 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             raise TypeError("codec must have dumps and loads, as the json module does")
         if not isinstance(known, BloomFilter | ScalableBloomFilter | RedisBloomFilter | None):
             raise TypeError(f"known must be a Bloom filter, not {type(known).__name__}")
-        if isinstance(known, RedisBloomFilter) and known._runtime is not self._runtime:
+        self._known = KnownKeys(known) if isinstance(known, RedisBloomFilter) else known
+        filter_link = self._known.link if isinstance(self._known, KnownKeys) else self._link
+        if filter_link.runtime is not self._runtime:
             raise TypeError("the guard's client and known's must be both blocking or both asyncio")
         if not 0 <= number(jitter, "jitter") < 1:
             raise ValueError(f"jitter must be at least 0 and below 1, not {jitter}")
@@ -143,12 +145,11 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         self._lease_ms = milliseconds(seconds(lease, "lease"))
         timeout = None if timeout is None else seconds(timeout, "timeout")
         self._supervisor = Supervisor(self._link, timeout)
-        shared = known._link if isinstance(known, RedisBloomFilter) else self._link
-        self._filter_supervisor = Supervisor(shared, timeout)
+        self._filter_supervisor = Supervisor(filter_link, timeout)
         self._loads_in_outage = one_of(on_outage, "on_outage", "load", "raise") == "load"
         self._serves_stale_on_error = one_of(on_error, "on_error", "stale", "raise") == "stale"
         self._prefix = key_bytes(_default_name(loader) if name is None else name, "name") + b":"
-        self._loader, self._codec, self._known = loader, codec, known
+        self._loader, self._codec = loader, codec
         self._jitter, self._clock = jitter, clock
         hot_ms = milliseconds(seconds(hot_ttl, "hot_ttl"))
         hot_keys = whole(hot_keys, "hot_keys", 0, 100_000)
@@ -200,7 +201,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             await self._redis(item, lambda key: self._link.call("DEL", key))
             await self._make_known(item)
         except Outage as outage:
-            if not isinstance(self._known, RedisBloomFilter):
+            if not isinstance(self._known, KnownKeys):
                 await self._make_known(item)
             raise outage.error from None
         finally:
@@ -322,17 +323,15 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         return stored, CacheEntry(), None
 
     async def _is_unknown(self, item: bytes) -> bool:
-        if isinstance(known := self._known, RedisBloomFilter):
+        if isinstance(known := self._known, KnownKeys):
             return not await self._supervised(
-                self._filter_supervisor, None, lambda: known._may_contain(item)
+                self._filter_supervisor, None, lambda: known.may_contain(item)
             )
         return False
 
     async def _make_known(self, item: bytes) -> None:
-        if isinstance(known := self._known, RedisBloomFilter):
-            await self._supervised(
-                self._filter_supervisor, None, lambda: known._add_if_exists(item)
-            )
+        if isinstance(known := self._known, KnownKeys):
+            await self._supervised(self._filter_supervisor, None, lambda: known.add_if_exists(item))
         elif known is not None:
             known.add(item)
 
