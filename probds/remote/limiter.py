@@ -32,9 +32,8 @@ from probds.remote._runtime import Coro
 from probds.remote._transaction import Transaction, watch
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-_LimitReply: TypeAlias = Sequence[
-    int
-]  # allowed, remaining, retry after (-1 for never), reset after
+# Allowed, remaining, retry after (-1 for never) and reset after, the last two in milliseconds.
+_LimitReply: TypeAlias = Sequence[int]
 
 _log = logging.getLogger("probds")
 
@@ -44,21 +43,36 @@ _OUTAGE_RETRY = 1.0  # seconds that a caller refused by an outage is told to wai
 
 
 class _Rule(NamedTuple):
-    """One rate, in the terms of the RL.* commands."""
+    """One rate, in the terms of the RL.* commands. Each algorithm is a subclass."""
 
-    is_gcra: bool
     limit: int
     window_ms: int
     burst: int
 
+
+class _SlidingWindow(_Rule):
+    command = "RL.HIT"
+    script = _limit_scripts.SLIDING_WINDOW
+    letter = b"w"
+    max_cost = _MOST_LOGGED
+
     def hit(self, key: bytes, cost: int) -> Argv:
-        if self.is_gcra:
-            return "RL.GCRA", key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
-        return "RL.HIT", key, self.limit, self.window_ms, "COST", cost
+        return self.command, key, self.limit, self.window_ms, "COST", cost
 
     async def peek(self, server: Link | Transaction, key: bytes, cost: int) -> _LimitReply:
-        if not self.is_gcra:
-            return list(await server.call("RL.PEEK", *self.hit(key, cost)[1:]))
+        return list(await server.call("RL.PEEK", *self.hit(key, cost)[1:]))
+
+
+class _Gcra(_Rule):
+    command = "RL.GCRA"
+    script = _limit_scripts.GCRA
+    letter = b"g"
+    max_cost = _LARGEST
+
+    def hit(self, key: bytes, cost: int) -> Argv:
+        return self.command, key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
+
+    async def peek(self, server: Link | Transaction, key: bytes, cost: int) -> _LimitReply:
         _, remaining, _, reset_after = await server.call(*self.hit(key, 0))
         if cost <= remaining:
             return 1, remaining, 0, reset_after
@@ -68,6 +82,16 @@ class _Rule(NamedTuple):
         smaller = self._replace(burst=self.burst - cost)
         _, _, retry_after, _ = await server.call(*smaller.hit(key, 0))
         return 0, remaining, max(retry_after, 1), reset_after
+
+
+_ALGORITHMS: dict[str, type[_SlidingWindow | _Gcra]] = {"sliding": _SlidingWindow, "gcra": _Gcra}
+
+
+def _rule_fields(rate: Rate, burst: int | None) -> tuple[int, int, int]:
+    window = seconds(rate.window, "window")
+    burst = rate.limit if burst is None else whole(burst, "burst", 1, _LARGEST - 1)
+    seconds(window * burst / rate.limit, "the time that a burst takes to refill", least=0)
+    return whole(rate.limit, "limit", 1, _LARGEST - 1), milliseconds(window), burst
 
 
 def _decision(replies: Sequence[_LimitReply]) -> Decision:
@@ -106,18 +130,15 @@ class RedisLimiter(Driven[ClientT]):
         self._link = Link(client)
         self._runtime = self._link.runtime
         self._rates = parse_rates(limit, window)
-        is_gcra = one_of(algorithm, "algorithm", "sliding", "gcra") == "gcra"
-        if burst is not None and (not is_gcra or len(self._rates) > 1):
+        kind = _ALGORITHMS[one_of(algorithm, "algorithm", *_ALGORITHMS)]
+        if burst is not None and (algorithm != "gcra" or len(self._rates) > 1):
             raise ValueError('burst needs algorithm="gcra" and a single rate')
-        self._rules = list(dict.fromkeys(self._rule(is_gcra, rate, burst) for rate in self._rates))
-        self._script = _limit_scripts.GCRA if is_gcra else _limit_scripts.SLIDING_WINDOW
-        self._packed_rules = b"".join(_limit_scripts.RULE.pack(*rule[1:]) for rule in self._rules)
-        prefix = b"%b:%b" % (prefix_bytes(name), b"g" if is_gcra else b"w")
-        self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[1:3]) for rule in self._rules]
-        strategies = [
-            ("RL.GCRA" if is_gcra else "RL.HIT", self._by_commands),
-            ("EVALSHA", self._by_script),
-        ]
+        self._rules = list(dict.fromkeys(kind(*_rule_fields(rate, burst)) for rate in self._rates))
+        self._script, self._max_cost = kind.script, kind.max_cost
+        self._packed_rules = b"".join(_limit_scripts.RULE.pack(*rule) for rule in self._rules)
+        prefix = b"%b:%b" % (prefix_bytes(name), kind.letter)
+        self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[:2]) for rule in self._rules]
+        strategies = [(kind.command, self._by_commands), ("EVALSHA", self._by_script)]
         # A command is faster than a script, but only a script decides several rates in one trip.
         self._strategies = dict(strategies if len(self._rules) == 1 else reversed(strategies))
         self._strategy: Callable[..., Coro[Decision]] = self._negotiate
@@ -126,15 +147,6 @@ class RedisLimiter(Driven[ClientT]):
         self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
         self._is_supervised = timeout is not None or on_outage != "raise"
         self._is_degraded = False
-
-    @staticmethod
-    def _rule(is_gcra: bool, rate: Rate, burst: int | None) -> _Rule:
-        window = seconds(rate.window, "window")
-        burst = rate.limit if burst is None else whole(burst, "burst", 1, _LARGEST - 1)
-        seconds(window * burst / rate.limit, "the time that a burst takes to refill", least=0)
-        return _Rule(
-            is_gcra, whole(rate.limit, "limit", 1, _LARGEST - 1), milliseconds(window), burst
-        )
 
     @property
     def rates(self) -> tuple[Rate, ...]:
@@ -227,7 +239,7 @@ class RedisLimiter(Driven[ClientT]):
 
     def _checked(self, cost: int) -> int:
         cost = min(whole(cost, "cost", 1, 2**63 - 1), _LARGEST)
-        if cost > _MOST_LOGGED and all(not r.is_gcra and cost <= r.limit for r in self._rules):
+        if cost > self._max_cost and all(cost <= rule.limit for rule in self._rules):
             raise ValueError(
                 f"a sliding window stores each unit of cost, so a hit can cost at most "
                 f'{_MOST_LOGGED:,}, not {cost:,}; use algorithm="gcra"'
@@ -274,11 +286,8 @@ class RedisLimiter(Driven[ClientT]):
             self._strategy = strategy
             return decision
 
-        strategies = {
-            needs: functools.partial(attempt, strategy)
-            for needs, strategy in self._strategies.items()
-        }
-        return await self._link.state.capabilities.first_supported(strategies)
+        attempts = {name: functools.partial(attempt, s) for name, s in self._strategies.items()}
+        return await self._link.state.capabilities.first_supported(attempts)
 
     async def _by_script(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
         request = _limit_scripts.REQUEST.pack(charge, cost) + self._packed_rules

@@ -20,7 +20,7 @@ flavours = pytest.mark.parametrize("flavour", ["redis", "redis7", "valkey"])
 
 def stored(client, limiter):
     """The value and the expiry of each of the limiter's keys for "key"."""
-    is_gcra = limiter._rules[0].is_gcra
+    is_gcra = limiter._rules[0].command == "RL.GCRA"
     return [
         (client.get(key) if is_gcra else client.zrange(key, 0, -1, withscores=True))
         for key in limiter._keys("key")
