@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 import logging
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import click
 
+from probds.cli.sizes import Size
 from probds.commands.table import STANDARD, CommandTable
 from probds.hosts.server import Limits, Server
 from probds.hosts.server.server import FSYNC_POLICIES, SERVER_MODULES
 
 SPARE_DESCRIPTORS = 64
-
-
-class Size(click.ParamType[int]):
-    """A number of bytes such as 4096, 64kb or 2GiB. Every unit is a power of 1024."""
-
-    name = "size"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        match = re.fullmatch(r"(\d{1,18}) ?(?:([kmgt])i?)?b?", str(value).lower())
-        if match is None or not int(match[1]):
-            self.fail(f"{value!r} is not a size such as 4096, 64kb or 2gb", param, ctx)
-        return int(match[1]) << 10 * " kmgt".index(match[2] or " ")
 
 
 def build_table(
