@@ -5,11 +5,11 @@ What it lacks is learned from its refusal, which needs no permission and no extr
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from probds.remote import _errors
 from probds.remote._fork import ProcessLocal
-from probds.remote._runtime import Coro, Future, Runtime, T
+from probds.remote._runtime import Future, Runtime, T, Work
 
 _FIRST_TRY_TIMEOUT = 2.0
 
@@ -23,7 +23,7 @@ class Capabilities(ProcessLocal):
     def _reset_process_state(self) -> None:
         self._first_tries: dict[tuple[str, ...], Future[None]] = {}
 
-    async def first_supported(self, strategies: Mapping[str, Callable[[], Coro[T]]]) -> T:
+    async def first_supported(self, strategies: Mapping[str, Work[T]]) -> T:
         """Run the first strategy that the server allows; each is named by the command it needs.
 
         Those that failed before are tried last, so a failover to another kind of server heals.
@@ -39,7 +39,7 @@ class Capabilities(ProcessLocal):
         finally:
             self._runtime.settle(mine)
 
-    async def _first_of(self, strategies: Mapping[str, Callable[[], Coro[T]]]) -> T:
+    async def _first_of(self, strategies: Mapping[str, Work[T]]) -> T:
         for command in sorted(strategies, key=self._unsupported.__contains__):
             try:
                 result = await strategies[command]()

@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 import time
 from collections import deque
-from collections.abc import Callable
 
 from probds.remote._errors import CLIENT_ERRORS, is_temporary
-from probds.remote._runtime import BackgroundLoop, Coro, Future, Runtime
+from probds.remote._runtime import BackgroundLoop, Future, Runtime, Work
 
 _RETRY_INTERVAL = 0.2
 _IN_FLIGHT = 2.0  # seconds for which a command may still arrive after its connection was closed
 
 
 class _Task:
-    def __init__(
-        self, undo: Callable[[], Coro[bool]], lifetime: float, may_be_in_flight: bool
-    ) -> None:
+    def __init__(self, undo: Work[bool], lifetime: float, may_be_in_flight: bool) -> None:
         self._undo = undo
         self.deadline = time.monotonic() + lifetime
         self._recheck_until = math.inf if may_be_in_flight else 0.0
@@ -44,7 +41,7 @@ class Cleanup:
         self._loop = BackgroundLoop(runtime)
 
     def start(
-        self, undo: Callable[[], Coro[bool]], lifetime: float, *, may_be_in_flight: bool = False
+        self, undo: Work[bool], lifetime: float, *, may_be_in_flight: bool = False
     ) -> Future[None]:
         """Repeat `undo` until it gets through, for up to `lifetime`. Returns its first try.
 

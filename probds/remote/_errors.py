@@ -8,6 +8,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from probds.remote._runtime import T
+
 PACKAGES = [name for name in ("redis", "valkey") if find_spec(name)]
 if not PACKAGES:
     raise ModuleNotFoundError(
@@ -60,6 +62,17 @@ _UNAVAILABLE = named(
 )
 _UNANSWERED = named("ConnectionError", "TimeoutError", "ClusterError", "RedisClusterException")
 _NO_CONNECTION = "Too many connections", "No connection available", os.strerror(errno.EMFILE)
+
+
+def unwrap(outcome: T | Exception) -> T:
+    """Raise an error that was passed around as a value, and return anything else."""
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def no_answer(timeout: float) -> Exception:
+    return TimeoutError(f"the server did not answer within {timeout:g} s")
 
 
 def is_auth_error(error: BaseException | None) -> bool:

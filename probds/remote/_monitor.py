@@ -22,7 +22,7 @@ from probds.remote._runtime import BackgroundLoop, Future, Runtime
 _Listeners: TypeAlias = "dict[Future[Exception | None], bool]"  # whether each wants a success too
 
 _LINGER = 20  # windows for which an overdue probe waits on, to see a recovery at once
-_IDLE_TIMEOUT = 0.5  # seconds after which it gives up sooner, if no call has asked
+_MAX_IDLE = 0.5  # seconds after which it gives up sooner, if no call has asked
 _A_DAY = 86400  # sockets refuse much longer timeouts
 _SILENT_TICK = 0.003
 _PROBE_INTERVAL = 0.05  # between two probes that pass
@@ -178,18 +178,10 @@ class Monitor:
         asked_at, waiting = began, self._listeners.copy()
         while probe.steps == steps and not task.done():
             now = time.monotonic()
-            if (
-                self.answered_at > began
-                or now - asked_at > _IDLE_TIMEOUT
-                or now - began > probe.linger
-            ):
+            if self.answered_at > began or now - asked_at > _MAX_IDLE or now - began > probe.linger:
                 return False
-            self._report(no_answer(probe.window), waiting)
+            self._report(_errors.no_answer(probe.window), waiting)
             if waiting := self._listeners.copy():
                 asked_at = now
             await self._runtime.wait([task], _SILENT_TICK)
         return True
-
-
-def no_answer(timeout: float) -> Exception:
-    return _errors.TimeoutError(f"the server did not answer within {timeout:g} s")

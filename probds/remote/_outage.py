@@ -13,15 +13,16 @@ import contextlib
 import copy
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from probds.remote import _errors, _pool
 from probds.remote._keys import unique_sibling
 from probds.remote._link import Link
-from probds.remote._monitor import Monitor, Probe, no_answer
+from probds.remote._monitor import Monitor, Probe
 from probds.remote._nodes import may_have_queued, nodes_of, pool_of
-from probds.remote._runtime import Coro, Future, T
+from probds.remote._runtime import Future, T, Work
 
 _TRIES = 3
 _SHORTEST_WINDOW = 0.1  # a healthy server on a busy machine can be silent for about this long
@@ -54,17 +55,15 @@ class Supervisor:
         self._timeout = timeout
         self._half_open_at = 0.0
 
-    async def run(self, key: bytes | None, work: Callable[[], Coro[T]]) -> T:
+    async def run(self, key: bytes | None, work: Work[T]) -> T:
         timeout, tries, failing_since = self._timeout, 0, None
         while tries < _TRIES:
             if self._state.monitors and self._is_circuit_open(key):
                 await self._check_health(key)
             try:
-                result = await (
-                    work() if timeout is None else self._with_timeout(key, work, timeout)
-                )
+                result = await (work() if timeout is None else self._timed(key, work, timeout))
             except _DeadConnection:
-                failure, is_doubtful = no_answer(timeout or 0), False
+                failure, is_doubtful = _errors.no_answer(timeout or 0), False
             except _QueueTimeout:
                 raise _errors.TimeoutError("the server is up, but no call gets through") from None
             except _errors.CLIENT_ERRORS as error:
@@ -74,10 +73,8 @@ class Supervisor:
                     raise
                 failing_since = failing_since or time.monotonic()
                 await self._check_health(key, error)
-                if (
-                    _errors.is_pool_full(error)
-                    or time.monotonic() - failing_since > _pool.POOL_TIMEOUT
-                ):
+                failing_for = time.monotonic() - failing_since
+                if _errors.is_pool_full(error) or failing_for > _pool.POOL_TIMEOUT:
                     raise
                 failure, is_doubtful = error, self._may_be_load(key, error, failing_since)
             else:
@@ -93,16 +90,15 @@ class Supervisor:
             return True
         return any(monitor.answered_at > since for monitor in self._monitors(key))
 
-    async def run_or_raise(self, key: bytes | None, work: Callable[[], Coro[T]]) -> T:
+    async def run_or_raise(self, key: bytes | None, work: Work[T]) -> T:
         try:
             return await (work() if self._timeout is None else self.run(key, work))
         except Outage as outage:
             raise outage.error from None
 
     def _monitors(self, key: bytes | None) -> list[Monitor]:
-        found = (
-            self._state.monitors.get((node, self._timeout)) for node in nodes_of(self._link, key)
-        )
+        monitors = self._state.monitors
+        found = (monitors.get((node, self._timeout)) for node in nodes_of(self._link, key))
         return [monitor for monitor in found if monitor]
 
     def _is_circuit_open(self, key: bytes | None) -> bool:
@@ -126,14 +122,12 @@ class Supervisor:
                     await self._runtime.wait(pending, _pool.POOL_TIMEOUT, first=True)
             _raise_any(statuses, seen)
 
-    async def _with_timeout(
-        self, key: bytes | None, work: Callable[[], Coro[T]], timeout: float
-    ) -> T:
+    async def _timed(self, key: bytes | None, work: Work[T], timeout: float) -> T:
         call = self._runtime.start(work())
         try:
             await self._runtime.wait([call], max(timeout, _SHORTEST_WINDOW) / 4)
             if not call.done():
-                await self._wait_while_healthy(key, call, max(timeout, _DEAD_AFTER))
+                await self._wait_probing(key, call, max(timeout, _DEAD_AFTER))
         except Outage:  # the call runs on, since it may be about to get a connection
             raise
         except BaseException:
@@ -141,9 +135,7 @@ class Supervisor:
             raise
         return call.result()
 
-    async def _wait_while_healthy(
-        self, key: bytes | None, call: Future[Any], dead_after: float
-    ) -> None:
+    async def _wait_probing(self, key: bytes | None, call: Future[Any], dead_after: float) -> None:
         """Raise _DeadConnection if probes keep passing and the call does not seem to be queued."""
         with self._statuses(key, only_failure=True) as statuses:
             monitors, since, began = self._monitors(key), -math.inf, time.monotonic()
@@ -171,7 +163,7 @@ class Supervisor:
             for node in nodes_of(self._link, key):
                 monitor = self._monitor_of(node)
                 listening[status := self._runtime.future()] = monitor
-                monitor.listen(status, self._prober(node, key), only_failure=only_failure)
+                monitor.listen(status, partial(self._probe, node, key), only_failure=only_failure)
             yield list(listening)
         finally:
             for status, monitor in listening.items():
@@ -181,15 +173,12 @@ class Supervisor:
         monitors, name = self._state.monitors, (node, self._timeout)
         return monitors.get(name) or monitors.setdefault(name, Monitor(self._runtime))
 
-    def _prober(self, node: str | None, key: bytes | None) -> Callable[[], Probe]:
-        def probe() -> Probe:
-            pool = pool_of(self._link, node)
-            socket_timeout = getattr(pool, "connection_kwargs", {}).get("socket_timeout")
-            window = self._timeout or min(socket_timeout or _LONGEST_WINDOW, _LONGEST_WINDOW)
-            absent_key = unique_sibling(key or b"probds", b"probe")
-            return Probe(self._runtime, pool, absent_key, max(window, _SHORTEST_WINDOW))
-
-        return probe
+    def _probe(self, node: str | None, key: bytes | None) -> Probe:
+        pool = pool_of(self._link, node)
+        socket_timeout = getattr(pool, "connection_kwargs", {}).get("socket_timeout")
+        window = self._timeout or min(socket_timeout or _LONGEST_WINDOW, _LONGEST_WINDOW)
+        absent_key = unique_sibling(key or b"probds", b"probe")
+        return Probe(self._runtime, pool, absent_key, max(window, _SHORTEST_WINDOW))
 
 
 def _raise_any(statuses: list[Future[Exception | None]], seen: Exception | None = None) -> None:

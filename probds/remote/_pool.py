@@ -28,10 +28,8 @@ class PoolQueue:
         return bool(self._waiters) or self._used_at >= since
 
     def should_wait(self, error: Exception, since: float) -> bool:
-        return (
-            _errors.is_pool_full(error)
-            and time.monotonic() - max(since, self.served_at) < POOL_TIMEOUT
-        )
+        stalled_for = time.monotonic() - max(since, self.served_at)
+        return _errors.is_pool_full(error) and stalled_for < POOL_TIMEOUT
 
     async def wait(self) -> None:
         """Until a call ends. The longer the queue, the less often each looks by itself."""

@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from probds.remote._breaker import RECHECK, CircuitBreaker
-from probds.remote._errors import CLIENT_ERRORS
+from probds.remote._errors import CLIENT_ERRORS, no_answer
 from probds.remote._link import Link
-from probds.remote._monitor import no_answer
 from probds.remote._nodes import node_of
 from probds.remote._runtime import Coro, Future, T
 

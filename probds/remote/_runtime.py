@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 
 Coro: TypeAlias = Coroutine[Any, Any, T]
+Work: TypeAlias = Callable[[], Coro[T]]  # it can be run again, or never
 Future: TypeAlias = "_threads.ThreadFuture[T] | asyncio.Future[T]"
 Undo: TypeAlias = "Callable[[BaseException], Collection[Future[Any]]]"
 
@@ -42,7 +43,7 @@ class Runtime(ABC):
         """What a public method returns: the result, or something to await for it."""
 
     @abstractmethod
-    def drive_with_undo(self, work: Callable[[], Coro[T]], undo: Undo) -> Coro[T]:
+    def drive_with_undo(self, work: Work[T], undo: Undo) -> Coro[T]:
         """Like driving `with_undo`, for work whose very success must be undone if it is not seen.
 
         The blocking runtime returns the result itself, as `self_driven` tells a type checker.
@@ -79,7 +80,7 @@ class Runtime(ABC):
     async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
         """Return when all are done, or the first, or the time is up. Nothing is raised."""
 
-    async def with_undo(self, work: Callable[[], Coro[T]], undo: Undo) -> T:
+    async def with_undo(self, work: Work[T], undo: Undo) -> T:
         """Do `work`. If it fails or is interrupted, at whatever step, `undo` starts a clean-up."""
         process = os.getpid()
         try:
@@ -108,7 +109,7 @@ class Blocking(Runtime):
             return finished.value
         raise AssertionError("a blocking coroutine suspended")
 
-    def drive_with_undo(self, work: Callable[[], Coro[Any]], undo: Undo) -> Any:
+    def drive_with_undo(self, work: Work[Any], undo: Undo) -> Any:
         process = os.getpid()
         try:
             return self.drive(work())
@@ -153,7 +154,7 @@ class Asyncio(Runtime):
     def drive(self, coro: Coro[Any]) -> Any:
         return coro
 
-    def drive_with_undo(self, work: Callable[[], Coro[Any]], undo: Undo) -> Any:
+    def drive_with_undo(self, work: Work[Any], undo: Undo) -> Any:
         return self.with_undo(work, undo)
 
     def start(self, coro: Coro[T]) -> Future[T]:
@@ -206,7 +207,7 @@ class BackgroundLoop:
         self._job: Future[None] | None = None
         self._starting = threading.RLock()  # an eager task runs within `start`
 
-    def ensure(self, is_needed: Callable[[], object], do_round: Callable[[], Coro[None]]) -> None:
+    def ensure(self, is_needed: Callable[[], object], do_round: Work[None]) -> None:
         async def loop() -> None:
             while True:
                 await do_round()

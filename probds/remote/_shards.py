@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 import mmh3
 
-from probds.remote._errors import REPLY_ERRORS
+from probds.remote._errors import REPLY_ERRORS, unwrap
 from probds.remote._link import Argv, Encodable, Link
 
 _SHARD_BYTES = 4_150_000  # with its margin, under 4 MiB: jemalloc would round more up to 5
 _LARGEST_SHARD_BYTES = 512 << 20  # Redis's limit for a string
-_MOST_SHARDS = 65536
-_FEWEST_SHARDS = 16  # a smaller filter is still split this far, to reach every node of a cluster
-_FEWEST_ITEMS = 1000  # of a shard; below that, uneven loads waste memory
+MAX_SHARDS = 65536
+_MIN_SHARDS = 16  # a smaller filter is still split this far, to reach every node of a cluster
+_MIN_ITEMS = 1000  # of a shard; below that, uneven loads waste memory
 _FIRST_SEED = 1000  # MurmurHash3 mixes short items badly when the seed equals their length
 
 
@@ -43,9 +43,7 @@ class Generation(NamedTuple):
         bits_per_item = -probes / math.log1p(-(error_rate ** (1 / probes)))
         if shards is None:
             by_size = math.ceil(capacity * bits_per_item / 8 / _SHARD_BYTES)
-            shards = min(
-                max(by_size, min(capacity // _FEWEST_ITEMS, _FEWEST_SHARDS), 1), _MOST_SHARDS
-            )
+            shards = min(max(by_size, min(capacity // _MIN_ITEMS, _MIN_SHARDS), 1), MAX_SHARDS)
         bits = math.ceil(_fullest(capacity, shards) * bits_per_item)
         if bits >= 8 * _LARGEST_SHARD_BYTES:
             raise ValueError(
@@ -149,8 +147,8 @@ class Query:
                 return None
             k = self._build.probes
             groups = [[all(r[i : i + k]) for i in range(1, len(r), k)] for r in replies]
-        elif self._adding:
-            groups = [[not _checked(added) for added in reply] for reply in replies]
+        elif self._adding:  # a filter that cannot grow says so inside the array
+            groups = [[not unwrap(added) for added in reply] for reply in replies]
         elif all(replies[1::2]):
             groups = [list(map(bool, reply)) for reply in replies[::2]]
         else:
@@ -160,9 +158,3 @@ class Query:
             for row, answer in zip(rows, answers, strict=True):
                 found[row] = answer
         return found
-
-
-def _checked(reply: object) -> object:
-    if isinstance(reply, Exception):  # a filter that cannot grow says so inside the array
-        raise reply
-    return reply

@@ -27,7 +27,7 @@ from probds.remote._link import Link
 from probds.remote._manifest import Manifest, ManifestStore
 from probds.remote._receipts import ResendDetector
 from probds.remote._runtime import Coro, as_async
-from probds.remote._shards import Generation, Query
+from probds.remote._shards import MAX_SHARDS, Generation, Query
 
 if TYPE_CHECKING:
     import numpy as np
@@ -64,7 +64,7 @@ class RedisBloomFilter(Driven[ClientT]):
         self._link = Link(client)
         self._runtime = self._link.runtime
         self._name = prefix_bytes(name)
-        self._shards = None if shards is None else whole(shards, "shards", 1, 65536)
+        self._shards = None if shards is None else whole(shards, "shards", 1, MAX_SHARDS)
         self._first = self._plan(capacity, error_rate)
         self._store = ManifestStore(self._link, self._name)
 

@@ -26,17 +26,18 @@ from probds.remote._backoff import backoff
 from probds.remote._cas import delete_if, replace_if
 from probds.remote._driven import ClientT, Driven, driven
 from probds.remote._entry import CacheEntry
-from probds.remote._errors import CLIENT_ERRORS, is_unavailable
+from probds.remote._errors import CLIENT_ERRORS, is_unavailable, unwrap
 from probds.remote._fork import ProcessLocal
 from probds.remote._hot import NearCache
 from probds.remote._keys import key_bytes
 from probds.remote._link import Link
 from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import Coro, Future, T
+from probds.remote._runtime import Coro, Future, T, Work
 from probds.remote.bloom import KnownKeys, RedisBloomFilter
 from probds.sortedset import SortedSet
 
-_Outcome: TypeAlias = CacheEntry | Exception | None  # of a load; None if it has to be tried again
+_Loaded: TypeAlias = CacheEntry | Exception
+_Outcome: TypeAlias = _Loaded | None  # None if the load has to be tried again
 
 _log = logging.getLogger("probds")
 
@@ -63,12 +64,6 @@ class Codec(Protocol):
 
     def dumps(self, value: Any, /) -> str | bytes: ...
     def loads(self, data: bytes, /) -> Any: ...
-
-
-def _loaded(outcome: CacheEntry | Exception) -> CacheEntry:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
 
 
 _unnamed_loaders: set[object] = set()
@@ -176,10 +171,10 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         """
         item, now = item_bytes(key), self._now()
         if self._hot and (entry := self._hot.get(item, now)):
-            self._count("hot_hits")
+            self._counts.incr("hot_hits")
             value = self._decode(entry)
         elif isinstance(self._known, BloomFilter | ScalableBloomFilter) and item not in self._known:
-            self._count("filtered")
+            self._counts.incr("filtered")
             value = None
         else:
             version = self._hot.version if self._hot else 0
@@ -196,7 +191,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         the old value may still be in Redis.
         """
         item = item_bytes(key)
-        self._count("invalidations")
+        self._counts.incr("invalidations")
         try:
             await self._redis(item, lambda key: self._link.call("DEL", key))
             await self._make_known(item)
@@ -225,7 +220,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 if self._now() >= max(entry.fresh_until, entry.leased_until) and (
                     outcome := await self._refresh(key, item, stored, entry)
                 ):
-                    entry = _loaded(outcome)
+                    entry = unwrap(outcome)
                     loaded += 1
                 if entry.payload is not None:
                     await self._make_known(item)
@@ -236,9 +231,6 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
     def _now(self) -> int:
         return int(self._clock() * 1000)
 
-    def _count(self, counter: str) -> None:
-        self._counts.incr(counter)
-
     def _decode(self, entry: CacheEntry) -> Any:
         return None if entry.payload is None else self._codec.loads(entry.payload)
 
@@ -247,13 +239,11 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         key = self._prefix + item
         return self._supervised(self._supervisor, key, functools.partial(work, key))
 
-    async def _supervised(
-        self, supervisor: Supervisor, key: bytes | None, work: Callable[[], Coro[T]]
-    ) -> T:
+    async def _supervised(self, supervisor: Supervisor, key: bytes | None, work: Work[T]) -> T:
         try:
             return await supervisor.run(key, work)
         except Outage:
-            self._count("outages")
+            self._counts.incr("outages")
             raise
 
     async def _find(self, key: Item, item: bytes) -> tuple[CacheEntry, Any]:
@@ -264,7 +254,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 raise outage.error from None
         while not (outcome := await self._load_without_redis(key, item)):
             pass
-        entry = _loaded(outcome)
+        entry = unwrap(outcome)
         return entry, self._decode(entry)
 
     async def _load_without_redis(self, key: Item, item: bytes) -> _Outcome:
@@ -292,21 +282,21 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             now = self._now()
             if now < entry.fresh_until:
                 hit = "missing_hits" if entry.payload is None else "hits"
-                self._count("shared_loads" if has_waited else hit)
+                self._counts.incr("shared_loads" if has_waited else hit)
                 return entry, value
             if now >= entry.leased_until:
                 if stored is None and await self._is_unknown(item):
-                    self._count("filtered")
+                    self._counts.incr("filtered")
                     return entry, None
                 if outcome := await self._refresh(key, item, stored, entry):
                     entry = self._loaded_or_stale(item, outcome, entry)
                     return entry, self._decode(entry)
             elif now < entry.usable_until:
-                self._count("stale_hits")
+                self._counts.incr("stale_hits")
                 return entry, value
             elif flight := self._flights.get((item, entry.claim)):
                 if outcome := await self._join(flight):
-                    entry = _loaded(outcome)
+                    entry = unwrap(outcome)
                     return entry, self._decode(entry)
             else:
                 await self._runtime.sleep(next(delays))
@@ -319,7 +309,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             if entry := CacheEntry.parse(stored):
                 with contextlib.suppress(Exception):  # codecs share no error type
                     return stored, entry, self._decode(entry)
-            self._count("unreadable")
+            self._counts.incr("unreadable")
         return stored, CacheEntry(), None
 
     async def _is_unknown(self, item: bytes) -> bool:
@@ -361,7 +351,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 return self._land(name, flight, None)
             return self._land(name, flight, await keep(await self._load(key)))
 
-        async def keep(outcome: CacheEntry | Exception) -> CacheEntry | Exception:
+        async def keep(outcome: _Loaded) -> _Loaded:
             try:
                 if isinstance(outcome, CacheEntry):
                     await self._store(item, claim, outcome)
@@ -385,23 +375,21 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
 
         return await self._runtime.with_undo(lead, undo)
 
-    def _loaded_or_stale(
-        self, item: bytes, outcome: CacheEntry | Exception, stale: CacheEntry
-    ) -> CacheEntry:
+    def _loaded_or_stale(self, item: bytes, outcome: _Loaded, stale: CacheEntry) -> CacheEntry:
         can_stand_in = self._serves_stale_on_error and self._now() < stale.usable_until
         if isinstance(outcome, CacheEntry) or not can_stand_in:
-            return _loaded(outcome)
+            return unwrap(outcome)
         _log.warning("serving a stale value for %r", self._prefix + item, exc_info=outcome)
-        self._count("stale_hits")
+        self._counts.incr("stale_hits")
         return stale
 
-    async def _load(self, key: Item) -> CacheEntry | Exception:
-        self._count("loads")
+    async def _load(self, key: Item) -> _Loaded:
+        self._counts.incr("loads")
         try:
             value = await self._runtime.resolve(self._loader(key))
             payload = None if value is None else self._codec.dumps(value)
         except Exception as error:
-            self._count("load_errors")
+            self._counts.incr("load_errors")
             return error
         lifetime, stale = (self._missing_ms, 0) if value is None else (self._ttl_ms, self._stale_ms)
         fresh_until = self._now() + round(lifetime * (1 - self._jitter * random.random()))
@@ -415,7 +403,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         ):
             stored, current, _ = await self._read(item)
             if current.load != claim.load:
-                self._count("discarded_loads")
+                self._counts.incr("discarded_loads")
                 return
 
     async def _release_lease(self, key: bytes, claim: CacheEntry) -> bool:
@@ -447,5 +435,5 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         await self._runtime.wait([flight], self._lease_ms / 1000)
         outcome = flight.result() if flight.done() else None
         if outcome is not None:
-            self._count("shared_loads")
+            self._counts.incr("shared_loads")
         return outcome

@@ -304,13 +304,11 @@ class RedisLimiter(Driven[ClientT]):
             return _decision([await link.call(*hits[0])])
         delays = backoff(0.001, 0.05)
         while True:  # time only ever makes room, so hits that fit now still fit at the commit
-            async with watch(link, *keys) as transaction:
-                decision = _decision(
-                    [await rule.peek(transaction, key, cost) for rule, key in pairs]
-                )
+            async with watch(link, *keys) as txn:
+                decision = _decision([await rule.peek(txn, key, cost) for rule, key in pairs])
                 if not decision:
                     return decision
-                if replies := await transaction.commit(*hits):
+                if replies := await txn.commit(*hits):
                     return _decision(replies)
             await link.runtime.sleep(next(delays))
 

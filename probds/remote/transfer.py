@@ -27,9 +27,7 @@ from probds.remote._transaction import Transaction, can_watch, watch
 from probds.sortedset import SortedSet
 from probds.storage import STRUCTURES, Stored, plurals_with
 
-Filter: TypeAlias = BloomFilter | ScalableBloomFilter
-Structure: TypeAlias = Stored
-StructureT = TypeVar("StructureT", bound=Structure)
+StructureT = TypeVar("StructureT", bound=Stored)
 _Chunks: TypeAlias = list[tuple[int, bytes]]
 
 _CHUNK_BYTES = 1 << 20
@@ -42,7 +40,7 @@ _READS = 3  # of a key that is being written to
 def push(
     client: SyncClient,
     key: str | bytes,
-    structure: Structure,
+    structure: Stored,
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
@@ -51,7 +49,7 @@ def push(
 def push(
     client: AsyncClient,
     key: str | bytes,
-    structure: Structure,
+    structure: Stored,
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
@@ -59,7 +57,7 @@ def push(
 def push(
     client: AnyClient,
     key: str | bytes,
-    structure: Structure,
+    structure: Stored,
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
@@ -169,9 +167,8 @@ async def _push_filter(
                     "needs none, or store the filter's to_bytes() with SET"
                 ) from error
             # A header that was sent twice is refused the second time.
-            if not isinstance(error, _errors.REPLY_ERRORS) or not await link.call(
-                "EXISTS", staging
-            ):
+            is_refused = isinstance(error, _errors.REPLY_ERRORS)
+            if not is_refused or not await link.call("EXISTS", staging):
                 raise
         for end, data in chunks:
             for start in range(0, len(data), _CHUNK_BYTES):
@@ -216,9 +213,9 @@ _PUSHES: dict[str, tuple[str, Callable[..., Coro[None]]]] = {
 """For each `redis_type`: the structure's method that gives the value, and what sends that."""
 
 
-async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Structure:
+async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Stored:
     key = key_bytes(name, "key")
-    found: Structure | None = None
+    found: Stored | None = None
     stored = (await link.call("TYPE", key)).decode()
     if stored == "string":
         value = await link.call("GET", key)
@@ -239,15 +236,13 @@ async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Struct
 async def _pull_members(link: Link, key: bytes) -> SortedSet | None:
     for _ in range(_READS if can_watch(link) else 0):
         pairs: list[tuple[bytes | str, float]] = []
-        async with watch(link, key) as transaction:
+        async with watch(link, key) as txn:
             while True:
                 last = len(pairs) + _CHUNK_MEMBERS - 1
-                pairs += _pairs(
-                    link, await transaction.call("ZRANGE", key, len(pairs), last, "WITHSCORES")
-                )
+                pairs += _pairs(link, await txn.call("ZRANGE", key, len(pairs), last, "WITHSCORES"))
                 if len(pairs) <= last:
                     break
-            if await transaction.was_undisturbed(key):
+            if await txn.was_undisturbed(key):
                 break
     else:  # a key that is never left alone, or not watched, can only be read in one go
         pairs = _pairs(link, await link.call("ZRANGE", key, 0, -1, "WITHSCORES"))
@@ -260,16 +255,16 @@ def _pairs(link: Link, reply: list[Any]) -> list[tuple[bytes | str, float]]:
     return [(link.decoded(member), float(score)) for member, score in pairs]
 
 
-async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
+async def _pull_filter(link: Link, key: bytes, stored: str) -> BloomFilter | ScalableBloomFilter:
     if stored in ("list", "set", "hash", "stream"):
         pullable = plurals_with("_redis_type")
         raise TypeError(f"key {key!r} holds a {stored}; only {pullable} can be pulled")
     earlier: _Chunks = []
     for _ in range(_READS):
         if can_watch(link):
-            async with watch(link, key) as transaction:
-                chunks = await _scan_filter(transaction, key)
-                if await transaction.was_undisturbed(key):
+            async with watch(link, key) as txn:
+                chunks = await _scan_filter(txn, key)
+                if await txn.was_undisturbed(key):
                     return BloomFilter.from_redis(chunks)
         else:
             chunks = await _scan_filter(link, key)
