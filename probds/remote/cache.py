@@ -27,7 +27,7 @@ from probds.remote._cas import delete_if, replace_if
 from probds.remote._driven import ClientT, Driven, driven
 from probds.remote._entry import CacheEntry
 from probds.remote._errors import CLIENT_ERRORS, is_unavailable, unwrap
-from probds.remote._fork import ProcessLocal
+from probds.remote._flights import Flights
 from probds.remote._hot import NearCache
 from probds.remote._keys import key_bytes
 from probds.remote._link import Link
@@ -79,7 +79,7 @@ def _default_name(loader: Callable[[Any], Any]) -> str:
     return "cache"
 
 
-class CacheGuard(Driven[ClientT], ProcessLocal):
+class CacheGuard(Driven[ClientT]):
     """Caches `loader(key)` in Redis, fresh for up to `ttl` seconds. None means "not found".
 
         users = CacheGuard(client, load_user, ttl=300, name="user")
@@ -150,12 +150,9 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         hot_keys = whole(hot_keys, "hot_keys", 0, 100_000)
         self._hot = NearCache(hot_keys, hot_ms, clock) if hot_keys else None
         self._counts = SortedSet()  # its `incr` needs no lock that an interrupt could leave held
-        super().__init__()
-
-    def _reset_process_state(self) -> None:
         # Loads under way here, by key and claim. A caller joins only the one whose claim it saw
         # in Redis, so never one that began before an invalidation, wherever that was made.
-        self._flights: dict[tuple[bytes, bytes | None], Future[_Outcome]] = {}
+        self._flights: Flights[_Outcome] = Flights(self._runtime)
 
     @property
     def stats(self) -> dict[str, int]:
@@ -200,7 +197,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 await self._make_known(item)
             raise outage.error from None
         finally:
-            self._flights.pop((item, None), None)
+            self._flights.running.pop((item, None), None)
             if self._hot:
                 self._hot.forget(item)
 
@@ -262,15 +259,15 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         name, mine = (item, None), self._runtime.future()
 
         async def lead_or_join() -> _Outcome:
-            if (flight := self._flights.setdefault(name, mine)) is mine:
-                return self._land(name, mine, await self._load(key))
+            if (flight := self._flights.running.setdefault(name, mine)) is mine:
+                return self._flights.finish(name, mine, await self._load(key))
             outcome = await self._join(flight)
             if not flight.done():  # it has outlasted its lease
-                self._unlist(name, flight)
+                self._flights.forget(name, flight)
             return outcome
 
         def undo(_: BaseException) -> list[Future[None]]:
-            self._land(name, mine, None)
+            self._flights.finish(name, mine, None)
             return []
 
         return await self._runtime.with_undo(lead_or_join, undo)
@@ -294,7 +291,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             elif now < entry.usable_until:
                 self._counts.incr("stale_hits")
                 return entry, value
-            elif flight := self._flights.get((item, entry.claim)):
+            elif flight := self._flights.running.get((item, entry.claim)):
                 if outcome := await self._join(flight):
                     entry = unwrap(outcome)
                     return entry, self._decode(entry)
@@ -346,10 +343,10 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
 
         async def lead() -> _Outcome:
             nonlocal is_claimed
-            self._flights[name] = flight
+            self._flights.running[name] = flight
             if not (is_claimed := await self._redis(item, take_lease)):
-                return self._land(name, flight, None)
-            return self._land(name, flight, await keep(await self._load(key)))
+                return self._flights.finish(name, flight, None)
+            return self._flights.finish(name, flight, await keep(await self._load(key)))
 
         async def keep(outcome: _Loaded) -> _Loaded:
             try:
@@ -367,7 +364,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             return failure if failure and isinstance(outcome, CacheEntry) else outcome
 
         def undo(error: BaseException) -> list[Future[None]]:
-            self._land(name, flight, None)
+            self._flights.finish(name, flight, None)
             if is_claimed is False or (isinstance(error, Outage) and is_unavailable(error.error)):
                 return []
             cleanup = release_later(may_be_in_flight=is_claimed is None)
@@ -419,17 +416,6 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         if ttl_ms <= 0 and stored is not None:
             return await delete_if(self._link, key, stored)
         return await replace_if(self._link, key, stored, entry.to_bytes(), max(ttl_ms, 1))
-
-    def _land(
-        self, name: tuple[bytes, bytes | None], flight: Future[_Outcome], outcome: _Outcome
-    ) -> _Outcome:
-        self._unlist(name, flight)
-        self._runtime.settle(flight, outcome)
-        return outcome
-
-    def _unlist(self, name: tuple[bytes, bytes | None], flight: Future[_Outcome]) -> None:
-        if self._flights.get(name) is flight:
-            self._flights.pop(name, None)
 
     async def _join(self, flight: Future[_Outcome]) -> _Outcome:
         await self._runtime.wait([flight], self._lease_ms / 1000)
