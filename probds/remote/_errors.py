@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from probds.remote._runtime import T
+from probds.remote._concurrency.runtime import T
 
 PACKAGES = [name for name in ("redis", "valkey") if find_spec(name)]
 if not PACKAGES:

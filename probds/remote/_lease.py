@@ -23,11 +23,11 @@ from datetime import timedelta
 
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
-from probds.remote._cas import delete_if, replace_if
+from probds.remote._client.cas import delete_if, replace_if
+from probds.remote._client.link import Link
+from probds.remote._client.quorum import broadcast
+from probds.remote._concurrency.runtime import Coro, Future, T
 from probds.remote._keys import key_bytes, sibling
-from probds.remote._link import Link
-from probds.remote._quorum import broadcast
-from probds.remote._runtime import Coro, Future, T
 
 _DRIFT = 0.01  # of the lease, for clocks that run at different speeds
 _EXPIRY_PRECISION = 0.002

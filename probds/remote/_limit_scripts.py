@@ -7,7 +7,7 @@ as strings, because converting numbers and tables is much of a short script's ti
 
 import struct
 
-from probds.remote._script import Script
+from probds.remote._client.script import Script
 
 REQUEST = struct.Struct("<?d")  # whether to charge, cost
 RULE = struct.Struct("<ddd")  # limit, window in milliseconds, burst

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from probds.remote import _errors
-from probds.remote._backoff import backoff
-from probds.remote._cas import delete_if, replace_if
-from probds.remote._link import Link
-from probds.remote._runtime import Coro, Future, T
+from probds.remote._client.cas import delete_if, replace_if
+from probds.remote._client.link import Link
+from probds.remote._concurrency.backoff import backoff
+from probds.remote._concurrency.runtime import Coro, Future, T
 from probds.remote._shards import Generation
 from probds.storage import FormatError
 

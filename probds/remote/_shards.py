@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import mmh3
 
+from probds.remote._client.link import Argv, Encodable, Link
 from probds.remote._errors import REPLY_ERRORS, unwrap
-from probds.remote._link import Argv, Encodable, Link
 
 _SHARD_BYTES = 4_150_000  # with its margin, under 4 MiB: jemalloc would round more up to 5
 _LARGEST_SHARD_BYTES = 512 << 20  # Redis's limit for a string

@@ -21,12 +21,12 @@ from probds._native.items import item_bytes
 from probds._native.pieces import pieces
 from probds._types import Batch, Item
 from probds.remote import _errors
-from probds.remote._driven import ClientT, Driven, driven
+from probds.remote._client.link import Link
+from probds.remote._client.resends import ResendDetector
+from probds.remote._concurrency.driven import ClientT, Driven, driven
+from probds.remote._concurrency.runtime import Coro, as_async
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import Link
 from probds.remote._manifest import Manifest, ManifestStore
-from probds.remote._receipts import ResendDetector
-from probds.remote._runtime import Coro, as_async
 from probds.remote._shards import MAX_SHARDS, Generation, Query
 
 if TYPE_CHECKING:

@@ -22,17 +22,17 @@ from probds._native.items import item_bytes
 from probds._types import Item
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.remote._arguments import milliseconds, one_of, seconds
-from probds.remote._backoff import backoff
-from probds.remote._cas import delete_if, replace_if
-from probds.remote._driven import ClientT, Driven, driven
+from probds.remote._client.cas import delete_if, replace_if
+from probds.remote._client.link import Link
+from probds.remote._client.outage import Outage, Supervisor
+from probds.remote._concurrency.backoff import backoff
+from probds.remote._concurrency.driven import ClientT, Driven, driven
+from probds.remote._concurrency.flights import Flights
+from probds.remote._concurrency.runtime import Coro, Future, T, Work
 from probds.remote._entry import CacheEntry
 from probds.remote._errors import CLIENT_ERRORS, is_unavailable, unwrap
-from probds.remote._flights import Flights
-from probds.remote._hot import NearCache
 from probds.remote._keys import key_bytes
-from probds.remote._link import Link
-from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import Coro, Future, T, Work
+from probds.remote._near_cache import NearCache
 from probds.remote.bloom import KnownKeys, RedisBloomFilter
 from probds.sortedset import SortedSet
 

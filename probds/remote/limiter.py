@@ -22,14 +22,14 @@ from probds._types import Item
 from probds.rates import Deadline, Decision, Limits, Rate, parse_rates, throttled
 from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
-from probds.remote._backoff import backoff
-from probds.remote._driven import ClientT, Driven, driven
+from probds.remote._client.link import Argv, Link
+from probds.remote._client.outage import Outage, Supervisor
+from probds.remote._client.transaction import Transaction, watch
+from probds.remote._concurrency.backoff import backoff
+from probds.remote._concurrency.driven import ClientT, Driven, driven
+from probds.remote._concurrency.runtime import Coro
 from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import Argv, Link
-from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import Coro
-from probds.remote._transaction import Transaction, watch
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 # Allowed, remaining, retry after (-1 for never) and reset after, the last two in milliseconds.

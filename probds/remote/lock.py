@@ -18,13 +18,13 @@ from typing import Any, TypeVar
 
 from probds.remote import _errors
 from probds.remote._arguments import seconds, wait_limit
-from probds.remote._backoff import backoff
-from probds.remote._driven import ClientT, Driven, driven, self_driven
+from probds.remote._client.link import Link
+from probds.remote._concurrency.backoff import backoff
+from probds.remote._concurrency.driven import ClientT, Driven, driven, self_driven
+from probds.remote._concurrency.runtime import Coro, Future, T
 from probds.remote._lease import Lease, LeaseManager, checked_ttl
 from probds.remote._lease import LockNotHeld as LockNotHeld
 from probds.remote._lease import NoQuorum as NoQuorum
-from probds.remote._link import Link
-from probds.remote._runtime import Coro, Future, T
 
 LockT = TypeVar("LockT", bound="_LeaseLock[Any]")
 

@@ -19,11 +19,11 @@ from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.hyperloglog import HyperLogLog
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
-from probds.remote._driven import AnyClient, AsyncClient, SyncClient
+from probds.remote._client.link import Argv, Encodable, Link
+from probds.remote._client.transaction import Transaction, can_watch, watch
+from probds.remote._concurrency.driven import AnyClient, AsyncClient, SyncClient
+from probds.remote._concurrency.runtime import Coro
 from probds.remote._keys import key_bytes, unique_sibling
-from probds.remote._link import Argv, Encodable, Link
-from probds.remote._runtime import Coro
-from probds.remote._transaction import Transaction, can_watch, watch
 from probds.sortedset import SortedSet
 from probds.storage import STRUCTURES, Stored, plurals_with
 

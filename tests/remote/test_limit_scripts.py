@@ -11,7 +11,7 @@ import redis
 from probds import GCRALimiter, SlidingWindowLimiter
 from probds.hosts.server import Server
 from probds.remote import RedisLimiter
-from probds.remote._script import Script
+from probds.remote._client.script import Script
 from tests.redis.harness import HOSTS
 from tests.remote.sites import Site, Style
 

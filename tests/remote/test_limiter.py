@@ -10,7 +10,8 @@ import pytest
 import redis
 
 from probds import RateLimitExceeded
-from probds.remote import RedisLimiter, _link
+from probds.remote import RedisLimiter
+from probds.remote._client import link
 from tests.cluster import RealCluster
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 
@@ -51,7 +52,7 @@ def test_several_rates_are_charged_together_or_not_at_all(site, algorithm, key):
 
 
 def test_clear_forgets_every_key_of_one_limiter(site, monkeypatch):
-    monkeypatch.setattr(_link, "_SCAN_PAGE", 7)
+    monkeypatch.setattr(link, "_SCAN_PAGE", 7)
     limiter, neighbour = (site.make(RedisLimiter, "1/day; 2/week", name=n) for n in ("[a]*", "ab"))
     assert neighbour.allow("ann")
     others = site.stored()

@@ -17,7 +17,8 @@ import redis.asyncio.retry
 import redis.retry
 from redis.backoff import ConstantBackoff
 
-from probds.remote import CacheGuard, RedisLimiter, _pool
+from probds.remote import CacheGuard, RedisLimiter
+from probds.remote._client import pool as pool_queue
 from tests.cluster import RealCluster
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 from tests.servers import RealServer
@@ -93,7 +94,7 @@ def test_a_pool_that_other_code_holds_admits_nothing(redis_site, kind):
 
 
 def test_a_pool_that_is_never_given_back_is_an_error(redis_site, monkeypatch):
-    monkeypatch.setattr(_pool, "POOL_TIMEOUT", 0.05)
+    monkeypatch.setattr(pool_queue, "POOL_TIMEOUT", 0.05)
     client = pooled(redis_site, "ConnectionPool", max_connections=1)
     held = redis_site.run(client.connection_pool.get_connection())
     with pytest.raises(redis.ConnectionError, match="Too many connections"):
@@ -185,7 +186,7 @@ def test_a_hit_on_a_dead_connection_is_sent_again(redis_site, network, kind):
 
 
 def test_a_hit_on_the_only_connection_raises_if_that_is_dead(redis_site, network, monkeypatch):
-    monkeypatch.setattr(_pool, "POOL_TIMEOUT", 0.05)
+    monkeypatch.setattr(pool_queue, "POOL_TIMEOUT", 0.05)
     front, _ = network.before(redis_site.server)
     client = pooled(redis_site, "BlockingConnectionPool", front.port, max_connections=1)
     limiter = redis_site.blocking(failing_open(client, 1, timeout=0.05))

@@ -6,8 +6,8 @@ import math
 import time
 from collections import deque
 
+from probds.remote._concurrency.runtime import BackgroundLoop, Future, Runtime, Work
 from probds.remote._errors import CLIENT_ERRORS, is_temporary
-from probds.remote._runtime import BackgroundLoop, Future, Runtime, Work
 
 _RETRY_INTERVAL = 0.2
 _IN_FLIGHT = 2.0  # seconds for which a command may still arrive after its connection was closed

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from probds.remote import _errors
-from probds.remote._fork import ProcessLocal
-from probds.remote._runtime import Future, Runtime, T, Work
+from probds.remote._concurrency.fork import ProcessLocal
+from probds.remote._concurrency.runtime import Future, Runtime, T, Work
 
 _FIRST_TRY_TIMEOUT = 2.0
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from probds.remote._runtime import Future
+from probds.remote._concurrency.runtime import Future
 
 RECHECK = 0.5  # seconds between calls to a server that has stopped answering
 

@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict
 
 from probds.remote import _errors
-from probds.remote._runtime import Future, Runtime
+from probds.remote._concurrency.runtime import Future, Runtime
 
 POOL_TIMEOUT = 10.0  # seconds to wait while no call gets through
 

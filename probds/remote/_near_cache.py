@@ -6,8 +6,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
+from probds.remote._concurrency.fork import ProcessLocal
 from probds.remote._entry import CacheEntry
-from probds.remote._fork import ProcessLocal
 from probds.topk import TopK
 
 _HALF_LIFE = 5  # lifetimes of a copy

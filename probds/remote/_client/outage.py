@@ -17,12 +17,13 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from probds.remote import _errors, _pool
+from probds.remote import _errors
+from probds.remote._client import pool
+from probds.remote._client.link import Link
+from probds.remote._client.monitor import Monitor, Probe
+from probds.remote._client.nodes import may_have_queued, nodes_of, pool_of
+from probds.remote._concurrency.runtime import Future, T, Work
 from probds.remote._keys import unique_sibling
-from probds.remote._link import Link
-from probds.remote._monitor import Monitor, Probe
-from probds.remote._nodes import may_have_queued, nodes_of, pool_of
-from probds.remote._runtime import Future, T, Work
 
 _TRIES = 3
 _SHORTEST_WINDOW = 0.1  # a healthy server on a busy machine can be silent for about this long
@@ -74,7 +75,7 @@ class Supervisor:
                 failing_since = failing_since or time.monotonic()
                 await self._check_health(key, error)
                 failing_for = time.monotonic() - failing_since
-                if _errors.is_pool_full(error) or failing_for > _pool.POOL_TIMEOUT:
+                if _errors.is_pool_full(error) or failing_for > pool.POOL_TIMEOUT:
                     raise
                 failure, is_doubtful = error, self._may_be_load(key, error, failing_since)
             else:
@@ -119,7 +120,7 @@ class Supervisor:
             for _ in statuses:
                 _raise_any(statuses, seen)
                 if pending := [status for status in statuses if not status.done()]:
-                    await self._runtime.wait(pending, _pool.POOL_TIMEOUT, first=True)
+                    await self._runtime.wait(pending, pool.POOL_TIMEOUT, first=True)
             _raise_any(statuses, seen)
 
     async def _timed(self, key: bytes | None, work: Work[T], timeout: float) -> T:
@@ -148,7 +149,7 @@ class Supervisor:
                 elif all(m.passes >= n for m, n in zip(monitors, enough, strict=True)):
                     raise _DeadConnection
                 waited = time.monotonic() - max(began, self._state.queue.served_at)
-                if waited > _pool.POOL_TIMEOUT + dead_after:
+                if waited > pool.POOL_TIMEOUT + dead_after:
                     raise _QueueTimeout
                 await self._runtime.wait([call, *statuses], dead_after, first=True)
             for monitor in monitors:
@@ -174,11 +175,11 @@ class Supervisor:
         return monitors.get(name) or monitors.setdefault(name, Monitor(self._runtime))
 
     def _probe(self, node: str | None, key: bytes | None) -> Probe:
-        pool = pool_of(self._link, node)
-        socket_timeout = getattr(pool, "connection_kwargs", {}).get("socket_timeout")
+        node_pool = pool_of(self._link, node)
+        socket_timeout = getattr(node_pool, "connection_kwargs", {}).get("socket_timeout")
         window = self._timeout or min(socket_timeout or _LONGEST_WINDOW, _LONGEST_WINDOW)
         absent_key = unique_sibling(key or b"probds", b"probe")
-        return Probe(self._runtime, pool, absent_key, max(window, _SHORTEST_WINDOW))
+        return Probe(self._runtime, node_pool, absent_key, max(window, _SHORTEST_WINDOW))
 
 
 def _raise_any(statuses: list[Future[Exception | None]], seen: Exception | None = None) -> None:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from probds.remote._link import Link
-from probds.remote._script import Script
+from probds.remote._client.link import Link
+from probds.remote._client.script import Script
 
 _REPLACE_IF = Script("""
 if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end

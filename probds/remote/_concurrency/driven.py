@@ -18,7 +18,7 @@ from typing import (
     overload,
 )
 
-from probds.remote._runtime import ASYNCIO, BLOCKING, Coro, Runtime, T
+from probds.remote._concurrency.runtime import ASYNCIO, BLOCKING, Coro, Runtime, T
 
 P = ParamSpec("P")
 

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from probds.remote import _errors
-from probds.remote._runtime import BackgroundLoop, Future, Runtime
+from probds.remote._concurrency.runtime import BackgroundLoop, Future, Runtime
 
 _Listeners: TypeAlias = "dict[Future[Exception | None], bool]"  # whether each wants a success too
 

@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from probds.remote import _errors
-from probds.remote._link import Link
+from probds.remote._client.link import Link
 
 
 def node_of(link: Link, key: bytes) -> str | None:

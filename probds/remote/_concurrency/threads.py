@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
-from probds.remote._fork import ProcessLocal
+from probds.remote._concurrency.fork import ProcessLocal
 
 T = TypeVar("T")
 

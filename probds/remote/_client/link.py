@@ -16,10 +16,10 @@ from importlib import import_module
 from typing import Any, TypeAlias
 
 from probds.remote import _errors
-from probds.remote._driven import runtime_of
-from probds.remote._runtime import as_async
-from probds.remote._script import Script
-from probds.remote._state import STATES, ClientState
+from probds.remote._client.script import Script
+from probds.remote._client.state import STATES, ClientState
+from probds.remote._concurrency.driven import runtime_of
+from probds.remote._concurrency.runtime import as_async
 
 Encodable: TypeAlias = bytes | memoryview | str | int | float
 Argv: TypeAlias = Sequence[Encodable]

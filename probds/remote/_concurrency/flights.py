@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Generic
 
-from probds.remote._fork import ProcessLocal
-from probds.remote._runtime import Future, Runtime, T
+from probds.remote._concurrency.fork import ProcessLocal
+from probds.remote._concurrency.runtime import Future, Runtime, T
 
 
 class Flights(ProcessLocal, Generic[T]):

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from probds.remote import _errors
-from probds.remote._link import UNDECODED, Argv, Encodable, Link
+from probds.remote._client.link import UNDECODED, Argv, Encodable, Link
 
 
 def can_watch(link: Link) -> bool:

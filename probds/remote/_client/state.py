@@ -5,13 +5,13 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from probds.remote._breaker import CircuitBreaker
-from probds.remote._capabilities import Capabilities
-from probds.remote._cleanup import Cleanup
-from probds.remote._fork import ProcessLocal
-from probds.remote._monitor import Monitor
-from probds.remote._pool import PoolQueue
-from probds.remote._runtime import Runtime
+from probds.remote._client.breaker import CircuitBreaker
+from probds.remote._client.capabilities import Capabilities
+from probds.remote._client.cleanup import Cleanup
+from probds.remote._client.monitor import Monitor
+from probds.remote._client.pool import PoolQueue
+from probds.remote._concurrency.fork import ProcessLocal
+from probds.remote._concurrency.runtime import Runtime
 
 
 class ClientState(ProcessLocal):

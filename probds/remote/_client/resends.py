@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, cast
 
+from probds.remote._client.link import Argv, Link
+from probds.remote._client.nodes import node_of
 from probds.remote._keys import unique_sibling
-from probds.remote._link import Argv, Link
-from probds.remote._nodes import node_of
 
 _LIFETIME_MS = 600_000  # past any client's retries; it matters only if the caller dies
 

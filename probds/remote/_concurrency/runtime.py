@@ -1,6 +1,6 @@
 """One copy of the logic, run for blocking and for asyncio clients.
 
-All logic in this package is written as coroutines that reach the world only through a Runtime.
+All logic in probds.remote is written as coroutines that reach the world only through a Runtime.
 The asyncio runtime awaits. The blocking runtime blocks where the other would await, so its
 coroutines never suspend, and one `send(None)` runs them to the end with no event loop.
 """
@@ -22,14 +22,14 @@ from typing import (
     TypeVar,
 )
 
-from probds.remote import _threads
+from probds.remote._concurrency import threads
 
 T = TypeVar("T")
 
 
 Coro: TypeAlias = Coroutine[Any, Any, T]
 Work: TypeAlias = Callable[[], Coro[T]]  # it can be run again, or never
-Future: TypeAlias = "_threads.ThreadFuture[T] | asyncio.Future[T]"
+Future: TypeAlias = "threads.ThreadFuture[T] | asyncio.Future[T]"
 Undo: TypeAlias = "Callable[[BaseException], Collection[Future[Any]]]"
 
 _UNDO_WAIT = 0.5  # seconds, since whoever interrupts a call may be about to exit
@@ -100,7 +100,7 @@ class Blocking(Runtime):
     blocking = True
 
     def __init__(self) -> None:
-        self._workers = _threads.Workers()
+        self._workers = threads.Workers()
 
     def drive(self, coro: Coro[Any]) -> Any:
         try:
@@ -121,7 +121,7 @@ class Blocking(Runtime):
         return self._workers.start(functools.partial(self.drive, coro))
 
     def future(self) -> Future[Any]:
-        return _threads.ThreadFuture()
+        return threads.ThreadFuture()
 
     def settle(self, future: Any, value: object = None) -> None:
         future.settle(value)
@@ -142,7 +142,7 @@ class Blocking(Runtime):
         time.sleep(seconds)
 
     async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
-        _threads.wait(futures, timeout, any if first else all)
+        threads.wait(futures, timeout, any if first else all)
 
 
 class Asyncio(Runtime):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 
-from probds.remote._breaker import RECHECK, CircuitBreaker
+from probds.remote._client.breaker import RECHECK, CircuitBreaker
+from probds.remote._client.link import Link
+from probds.remote._client.nodes import node_of
+from probds.remote._concurrency.runtime import Coro, Future, T
 from probds.remote._errors import CLIENT_ERRORS, no_answer
-from probds.remote._link import Link
-from probds.remote._nodes import node_of
-from probds.remote._runtime import Coro, Future, T
 
 
 async def broadcast(

@@ -1,0 +1,1 @@
+"""One copy of the logic for threads and for asyncio. Nothing here knows Redis."""
