@@ -29,9 +29,12 @@ class _AnyLimiter(Protocol):
 
 
 def client_address(scope: _Scope) -> str:
-    """The peer's address as the server reports it, which no request header can change.
+    """Return the peer's address as the server reports it, which no request header can change.
 
     IPv6 addresses count by their /64, since one subscriber has all of one to choose from.
+
+    >>> client_address({"client": ("2001:db8::7", 443)})
+    '2001:db8::/64'
     """
     host: str = (scope.get("client") or ["unknown"])[0]
     if ":" not in host:
@@ -49,7 +52,7 @@ class RateLimitMiddleware:
         app.add_middleware(RateLimitMiddleware, limiter=SlidingWindowLimiter("100/minute"))
 
     `key` maps the ASGI scope to whose request it is, or to None for one that is not limited.
-    It may be async.
+    It may be async. A request costs one hit: with a RedisLimiter, one round trip.
     """
 
     def __init__(
@@ -72,6 +75,7 @@ class RateLimitMiddleware:
         ]
 
     async def __call__(self, scope: _Scope, receive: _Receive, send: _Send) -> None:
+        """Pass the request on, adding RateLimit headers to its response, or refuse it."""
         key: Any = self._key(scope) if scope["type"] in ("http", "websocket") else None
         if inspect.isawaitable(key):
             key = await key

@@ -38,7 +38,11 @@ _UNITS = {
 
 
 class Rate(NamedTuple):
-    """At most `limit` in any `window` seconds."""
+    """At most `limit` in any `window` seconds.
+
+    >>> parse_rates("10/minute")
+    (Rate(limit=10, window=60.0),)
+    """
 
     limit: int
     window: float
@@ -131,7 +135,10 @@ class Waiting:
         timeout: Seconds | None = None,
         sleep: Callable[[float], object] = time.sleep,
     ) -> Decision:
-        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once."""
+        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once.
+
+        Returns the last Decision. Each try is a `hit`, and it sleeps for that one's `retry_after`.
+        """
         deadline = Deadline(timeout, self._clock)
         while (pause := deadline.pause_after(decision := self.hit(key, cost))) is not None:
             sleep(pause)
@@ -145,7 +152,7 @@ class Waiting:
         timeout: Seconds | None = None,
         sleep: Callable[[float], Awaitable[object]] | None = None,
     ) -> Decision:
-        """Like `wait`, with asyncio.sleep unless another `sleep` is given."""
+        """Return what `wait` would, sleeping in asyncio.sleep unless another `sleep` is given."""
         import asyncio
 
         deadline = Deadline(timeout, self._clock)
@@ -160,7 +167,7 @@ class Waiting:
         cost: int = 1,
         timeout: Seconds | None = 0,
     ) -> Callable[[_Function], _Function]:
-        """Decorate a function, plain or async, so that each call is a hit.
+        """Return a decorator that makes each call of a function, plain or async, a hit.
 
         `key` is fixed, or a function of the call's arguments, or by default the function's name.
         A refused call waits up to `timeout`, for ever with None, then raises RateLimitExceeded.

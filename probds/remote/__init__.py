@@ -1,6 +1,9 @@
 """State shared between processes, through your own client: redis-py's or valkey-py's.
 
 With an asyncio client, every call that reaches the server is awaited.
+
+The round trips that docstrings give are the usual ones. A first call takes a few more, to learn
+which commands the server has.
 """
 
 from probds.remote.bloom import FilterUnavailable, RedisBloomFilter

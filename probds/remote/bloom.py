@@ -50,6 +50,7 @@ class RedisBloomFilter(Driven[ClientT]):
 
     The first add creates it. The settings apply only then: a filter that exists keeps its own,
     until `rebuild`. By default there is a shard for every 4 MB, and at least 16 if it is not tiny.
+    Making the object costs no round trip; creating the filter, one for each shard and a few more.
     """
 
     def __init__(
@@ -70,37 +71,47 @@ class RedisBloomFilter(Driven[ClientT]):
 
     @driven
     async def add(self, item: Item, /) -> bool:
-        """Add an item, and return whether it was new."""
+        """Add an item, and return whether it was new. It costs two round trips."""
         return not (await self._add([item_bytes(item)]))[0]
 
     @driven
     async def contains(self, item: Item, /) -> bool:
-        """`item in self`, in a form that can be awaited."""
+        """Return `item in self`, in a form that can be awaited.
+
+        It costs one round trip, and in a cluster two for an absent item.
+        """
         return (await self._query([item_bytes(item)], adding=False))[0]
 
     def __contains__(self, item: Item, /) -> bool:
+        """Return what `contains` does, at its cost. It needs a blocking client."""
         self._require(blocking=True, instead="`await filter.contains(item)`")
         return bool(self.contains(item))
 
     @driven
     async def update(self, batch: Batch, /) -> None:
-        """Add the items, about a thousand to a round trip."""
+        """Add the items. Every 1,024 cost one round trip, or two in a cluster."""
         for chunk in pieces(batch, _CHUNK_ITEMS):
             await self._query(chunk, adding=True)
 
     @driven
     async def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:
-        """Add the items in order, and return what `add` would have for each."""
+        """Add the items in order, and return what `add` would have for each.
+
+        Every 1,024 items cost a round trip for each node, and one more.
+        """
         return ~await _answers(batch, self._add)
 
     @driven
     async def contains_many(self, batch: Batch, /) -> NDArray[np.bool_]:
-        """Return `item in self` for each item. A null is absent."""
+        """Return `item in self` for each item. A null is absent.
+
+        Every 1,024 items cost one round trip, and in a cluster up to two.
+        """
         return await _answers(batch, lambda chunk: self._query(chunk, adding=False))
 
     @driven
     async def count(self) -> int:
-        """About how many distinct items were added. It asks every shard."""
+        """Return about how many distinct items were added, at a round trip a shard and one more."""
         generation = (await self._store.read()).current
         return await generation.item_count(self._link, self._name) if generation else 0
 
@@ -119,6 +130,8 @@ class RedisBloomFilter(Driven[ClientT]):
         pass a generator that starts its query when first asked, not rows fetched earlier. If it
         raises, nothing changes. Without `capacity`, the filter keeps its size or grows to a tenth
         over its count. A later rebuild takes over from an unfinished one.
+
+        It costs a round trip for every 1,024 items, up to two for each shard, and a few more.
         """
         store, source = self._store, self._chunks_of(history)
         old = (await store.read()).current or self._first
@@ -148,7 +161,7 @@ class RedisBloomFilter(Driven[ClientT]):
 
     @driven
     async def delete(self) -> None:
-        """Remove the filter and all its keys."""
+        """Remove the filter and all its keys, in about four round trips."""
         store = self._store
         await store.with_cleanup(
             set(), lambda seen: store.update(lambda _: Manifest(), seen), lambda _: store.read()

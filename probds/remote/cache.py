@@ -86,6 +86,8 @@ class CacheGuard(Driven[ClientT]):
         users.get(42)
         users.invalidate(42)  # after every write, once it is committed
 
+    A hit costs one round trip, a miss three, and making a guard none.
+
     name         starts every key, by default "cache"; each loader needs its own
     jitter       the part of a lifetime that is cut off at random
     stale_ttl    how long after `ttl` a value may stand in while it is refreshed; default `ttl`
@@ -156,15 +158,18 @@ class CacheGuard(Driven[ClientT]):
 
     @property
     def stats(self) -> dict[str, int]:
-        """This object's counters, as they are now."""
+        """This object's counters, as they are now. Asks no server."""
         counts = dict(self._counts.range())
         return {counter: int(counts.get(counter, 0)) for counter in _COUNTERS}
 
     @driven
     async def get(self, key: Item, default: Any = None) -> Any:
-        """The value for `key`, or `default` if it does not exist.
+        """Return the value for `key`, or `default` if it does not exist.
 
         The value has always been through the codec, so a hit and a miss look alike.
+
+        A hit costs one round trip, and none for a hot key. A miss costs three and the loader's
+        time, and a look-up in `known` if that is in Redis.
         """
         item, now = item_bytes(key), self._now()
         if self._hot and (entry := self._hot.get(item, now)):
@@ -186,6 +191,8 @@ class CacheGuard(Driven[ClientT]):
 
         The key joins `known`, in case the write created it. An outage always raises here, since
         the old value may still be in Redis.
+
+        It costs one round trip, and an add to `known` if that is in Redis.
         """
         item = item_bytes(key)
         self._counts.incr("invalidations")
@@ -206,6 +213,9 @@ class CacheGuard(Driven[ClientT]):
         """Load, one after another, the keys that are not fresh. Returns how many that were.
 
         Those that exist join `known`. Errors of Redis and of the loader are raised.
+
+        A fresh key costs one round trip, and any other three. If `known` is in Redis, each key
+        that exists also costs an add to it.
         """
         if isinstance(keys, str | bytes):
             raise TypeError(f"keys must be a collection, not one {type(keys).__name__}")

@@ -107,7 +107,8 @@ class RedisLimiter(Driven[ClientT]):
         if not limiter.allow(user_id): ...
 
     Rates are written as for SlidingWindowLimiter, and windows are rounded up to milliseconds.
-    Limiters with the same `name`, algorithm and rate count together.
+    Limiters with the same `name`, algorithm and rate count together. A hit costs one round trip,
+    and making a limiter none.
 
     `on_outage` is what happens to a hit when the server fails, or is silent for `timeout`:
     "allow", "refuse", or "raise" the client's error. Without a `timeout`, the client's own
@@ -150,38 +151,50 @@ class RedisLimiter(Driven[ClientT]):
 
     @property
     def rates(self) -> tuple[Rate, ...]:
-        """The (limit, window) pairs that a hit must all fit."""
+        """The (limit, window) pairs that a hit must all fit. Asks no server."""
         return self._rates
 
     @property
     def degraded(self) -> bool:
-        """Whether the latest answer came from `on_outage` instead of the server."""
+        """Whether the latest answer came from `on_outage` instead of the server. Asks none."""
         return self._is_degraded
 
     @driven
     async def allow(self, key: Item, cost: int = 1) -> bool:
-        """Return True, and charge the key, if a hit of that cost fits. A refusal costs nothing."""
+        """Return True, and charge the key, if a hit of that cost fits.
+
+        A refusal charges nothing. It costs the round trips of `hit`: usually one.
+        """
         return (await self._decide(key, cost, charge=True)).allowed
 
     @driven
     async def hit(self, key: Item, cost: int = 1) -> Decision:
-        """Like `allow`, but return a Decision, which also says what is left and when to retry."""
+        """Like `allow`, but return a Decision, which also says what is left and when to retry.
+
+        It costs one round trip; a few for several rates on a server that runs no scripts.
+        """
         return await self._decide(key, cost, charge=True)
 
     @driven
     async def peek(self, key: Item, cost: int = 1) -> Decision:
-        """Return a Decision on whether a hit would pass, without charging the key."""
+        """Return a Decision on whether a hit would pass, without charging the key.
+
+        It costs the round trips of `hit`, and one more if RL.GCRA is used and refuses.
+        """
         return await self._decide(key, cost, charge=False)
 
     @driven
     async def reset(self, key: Item, /) -> None:
-        """Forget a key's hits. An outage always raises here."""
+        """Forget a key's hits, in one round trip. An outage always raises here."""
         keys = self._keys(key)
         await self._supervisor.run_or_raise(keys[0], lambda: self._link.call("UNLINK", *keys))
 
     @driven
     async def clear(self) -> None:
-        """Forget every key's hits. It walks the whole keyspace, so `timeout` does not apply."""
+        """Forget every key's hits. `timeout` does not apply.
+
+        It walks the whole keyspace for each rate, at a round trip for every 1,000 keys.
+        """
         for prefix in self._prefixes:
             await self._link.delete_prefixed(prefix)
 
@@ -194,7 +207,10 @@ class RedisLimiter(Driven[ClientT]):
         timeout: float | timedelta | None = None,
         sleep: Callable[[float], object] | None = None,
     ) -> Decision:
-        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once."""
+        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once.
+
+        Returns the last Decision. Each try is a `hit`, and it sleeps for that one's `retry_after`.
+        """
 
         async def pause(length: float) -> None:
             await (self._runtime.resolve(sleep(length)) if sleep else self._runtime.sleep(length))
@@ -209,7 +225,10 @@ class RedisLimiter(Driven[ClientT]):
         timeout: float | timedelta | None = None,
         sleep: Callable[[float], Awaitable[object]] | None = None,
     ) -> Decision:
-        """Like `wait`, with either kind of client. A blocking one is used from a thread."""
+        """Like `wait`, with either kind of client. A blocking one is used from a thread.
+
+        Returns the last Decision, and costs a `hit` for each try.
+        """
 
         def hit() -> Awaitable[Decision]:
             if self._runtime.blocking:
@@ -225,7 +244,11 @@ class RedisLimiter(Driven[ClientT]):
         cost: int = 1,
         timeout: float | timedelta | None = 0,
     ) -> Callable[[FunctionT], FunctionT]:
-        """Decorate a function so that each call is a hit, as the local limiters do."""
+        """Return a decorator that makes each call of a function a `hit`, with its round trip.
+
+        `key` is fixed, or a function of the call's arguments, or by default the function's name.
+        A refused call waits up to `timeout`, for ever with None, then raises RateLimitExceeded.
+        """
 
         def wait(*args: Any, **options: Any) -> Decision:
             self._require(blocking=True, instead="it to throttle async functions only")

@@ -64,20 +64,26 @@ class _LeaseLock(Driven[ClientT]):
 
     @property
     def remaining(self) -> float:
-        """Seconds for which the lease is still good; 0 if it is not held."""
+        """Seconds for which the lease is still good; 0 if it is not held. Asks no server."""
         lease = self._own_lease()
         return lease.remaining if lease else 0.0
 
     @property
     def fence(self) -> int:
-        """A number above that of every earlier holder. Send it with each protected write."""
+        """A number above that of every earlier holder. Send it with each protected write.
+
+        Asks no server. Raises LockNotHeld before `acquire` and after `release`.
+        """
         return self._acquired(self._own_lease()).fence
 
     @self_driven
     def acquire(self, timeout: float | timedelta | None = None) -> Coro[bool]:
-        """Take the lock, or return False if someone else held it for all of `timeout`.
+        """Return True with the lock taken, or False if someone else held it for all of `timeout`.
 
         0 tries once. None uses the lock's own timeout, which by default has no end.
+
+        A try costs one round trip, to all servers at once. A Redlock takes another if their fences
+        differ, or to give back a minority.
         """
         limit = self._timeout if timeout is None else wait_limit(timeout)
         return self._acquiring(lambda call: self._acquire(call, limit))
@@ -86,13 +92,13 @@ class _LeaseLock(Driven[ClientT]):
     def release(self) -> Coro[None]:
         """Give the lock up. Raises LockNotHeld, and frees nobody else's, if it was lost.
 
-        After any other error it may be called again.
+        After any other error it may be called again. It costs two round trips.
         """
         return self._releasing(self._manager.release)
 
     @driven
     def extend(self, ttl: float | timedelta | None = None) -> Coro[None]:
-        """Make the lease last `ttl` from now. Raises LockNotHeld if it was lost."""
+        """Make the lease last `ttl` from now, in one round trip. Raises LockNotHeld if lost."""
         ttl = self._manager.ttl if ttl is None else checked_ttl(ttl)
         return self._extend_own(self._own_lease(), ttl)
 
@@ -223,7 +229,8 @@ class Lock(_LeaseLock[ClientT]):
 
     `timeout` is how long `with` and `acquire()` wait; `with` then raises TimeoutError. `renew`
     extends the lease in the background until it is released. `on_lost` is called there if the
-    lease ends first. The lock is not reentrant.
+    lease ends first. The lock is not reentrant. Taking it costs one round trip, each renewal
+    one, and releasing it two.
 
     A lease cannot stop a holder that was paused past its end. Only storage that checks `fence` can.
     """
@@ -246,6 +253,7 @@ class Redlock(_LeaseLock[ClientT]):
 
     All servers are asked at once and each gets `server_timeout` seconds: by default a quarter of
     `ttl`, and 0.25 at most. If too few answer, NoQuorum is raised; False always means "held".
+    Each round trip of a Lock goes to every server, and lasts as long as the slowest takes.
     """
 
     def __init__(

@@ -66,6 +66,9 @@ def push(
 
     With `merge`, a HyperLogLog is added to the one that is there. The key expires after `ttl`;
     without one, a replaced key does not expire and a merged key keeps its expiry.
+
+    A HyperLogLog costs one round trip, or four with `merge`. Anything else costs one for each
+    chunk of 1 MB or 2,000 members, and three more.
     """
     link, target = Link(client), key_bytes(key, "key")
     ttl_ms = None if ttl is None else milliseconds(seconds(ttl, "ttl"))
@@ -94,6 +97,9 @@ def pull(client: AnyClient, key: str | bytes, kind: type[Any] | None = None) -> 
 
     `kind` is the class to expect. Redis keeps a geo index as a plain sorted set, so pass GeoIndex
     to get one. Members are bytes, or str if the client has `decode_responses`.
+
+    A HyperLogLog costs two round trips. Anything else costs one for each chunk, and a few more;
+    it is read up to three times, or four for a sorted set, if writers disturb it.
     """
     link = Link(client)
     if kind is not None and not (kind in STRUCTURES.values() and kind._redis_type):
