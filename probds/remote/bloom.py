@@ -161,7 +161,7 @@ class RedisBloomFilter(Driven[ClientT]):
 
     @driven
     async def delete(self) -> None:
-        """Remove the filter and all its keys, in about four round trips."""
+        """Remove the filter and all its keys, in five round trips."""
         store = self._store
         await store.with_cleanup(
             set(), lambda seen: store.update(lambda _: Manifest(), seen), lambda _: store.read()
