@@ -38,7 +38,11 @@ _UNITS = {
 
 
 class Rate(NamedTuple):
-    """At most `limit` in any `window` seconds."""
+    """At most `limit` in any `window` seconds.
+
+    >>> parse_rates("10/minute")
+    (Rate(limit=10, window=60.0),)
+    """
 
     limit: int
     window: float
@@ -95,19 +99,19 @@ def _parse_rate(text: str) -> Rate:
     return _rate(int(match[1]), float(match[2] or 1) * _UNITS[match[3] or "s"])
 
 
-class Patience:
-    """How long a waiting caller sleeps next. It does no I/O, so sync and async waits share it."""
+class Deadline:
+    """When a caller stops waiting for a hit. It does no I/O, so sync and async waits share it."""
 
     def __init__(self, timeout: Seconds | None, clock: Callable[[], float]) -> None:
         allowed = math.inf if timeout is None else seconds(timeout, "timeout")
         if not allowed >= 0:
             raise ValueError(f"timeout must be at least 0 seconds, not {allowed}")
-        self._clock, self._deadline = clock, clock() + allowed
+        self._clock, self._expires_at = clock, clock() + allowed
 
     def pause_after(self, decision: Decision) -> float | None:
         """Return the seconds to sleep, or None if `decision` is final."""
         pause = decision.retry_after
-        if decision or pause == math.inf or self._clock() + pause > self._deadline:
+        if decision or pause == math.inf or self._clock() + pause > self._expires_at:
             return None
         return pause
 
@@ -131,9 +135,12 @@ class Waiting:
         timeout: Seconds | None = None,
         sleep: Callable[[float], object] = time.sleep,
     ) -> Decision:
-        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once."""
-        patience = Patience(timeout, self._clock)
-        while (pause := patience.pause_after(decision := self.hit(key, cost))) is not None:
+        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once.
+
+        Returns the last Decision. Each try is a `hit`, and it sleeps for that one's `retry_after`.
+        """
+        deadline = Deadline(timeout, self._clock)
+        while (pause := deadline.pause_after(decision := self.hit(key, cost))) is not None:
             sleep(pause)
         return decision
 
@@ -145,11 +152,11 @@ class Waiting:
         timeout: Seconds | None = None,
         sleep: Callable[[float], Awaitable[object]] | None = None,
     ) -> Decision:
-        """Like `wait`, with asyncio.sleep unless another `sleep` is given."""
+        """Return what `wait` would, sleeping in asyncio.sleep unless another `sleep` is given."""
         import asyncio
 
-        patience = Patience(timeout, self._clock)
-        while (pause := patience.pause_after(decision := self.hit(key, cost))) is not None:
+        deadline = Deadline(timeout, self._clock)
+        while (pause := deadline.pause_after(decision := self.hit(key, cost))) is not None:
             await (sleep or asyncio.sleep)(pause)
         return decision
 
@@ -160,7 +167,7 @@ class Waiting:
         cost: int = 1,
         timeout: Seconds | None = 0,
     ) -> Callable[[_Function], _Function]:
-        """Decorate a function, plain or async, so that each call is a hit.
+        """Return a decorator that makes each call of a function, plain or async, a hit.
 
         `key` is fixed, or a function of the call's arguments, or by default the function's name.
         A refused call waits up to `timeout`, for ever with None, then raises RateLimitExceeded.

@@ -15,26 +15,29 @@ import random
 import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol, TypeAlias
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
 from probds._types import Item
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.remote._arguments import milliseconds, one_of, seconds
-from probds.remote._entry import Entry
-from probds.remote._errors import CLIENT_ERRORS, is_refusal
-from probds.remote._hot import HotKeys
+from probds.remote._client.cas import delete_if, replace_if
+from probds.remote._client.link import Link
+from probds.remote._client.outage import Outage, Supervisor
+from probds.remote._concurrency.backoff import backoff
+from probds.remote._concurrency.driven import ClientT, Driven, driven
+from probds.remote._concurrency.flights import Flights
+from probds.remote._concurrency.runtime import Coro, Future, T, Work
+from probds.remote._entry import CacheEntry
+from probds.remote._errors import CLIENT_ERRORS, is_unavailable, unwrap
 from probds.remote._keys import key_bytes
-from probds.remote._link import Link
-from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import ClientT, Driven, Future, Steps, driven, pauses
-from probds.remote._threads import ProcessLocal
-from probds.remote.bloom import RedisBloomFilter
+from probds.remote._near_cache import NearCache
+from probds.remote.bloom import KnownKeys, RedisBloomFilter
 from probds.sortedset import SortedSet
 
-T = TypeVar("T")
-_Outcome: TypeAlias = Entry | Exception | None  # of a load; None if it has to be tried again
+_Loaded: TypeAlias = CacheEntry | Exception
+_Outcome: TypeAlias = _Loaded | None  # None if the load has to be tried again
 
 _log = logging.getLogger("probds")
 
@@ -63,12 +66,6 @@ class Codec(Protocol):
     def loads(self, data: bytes, /) -> Any: ...
 
 
-def _loaded(outcome: Entry | Exception) -> Entry:
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
-
-
 _unnamed_loaders: set[object] = set()
 
 
@@ -82,12 +79,14 @@ def _default_name(loader: Callable[[Any], Any]) -> str:
     return "cache"
 
 
-class CacheGuard(Driven[ClientT], ProcessLocal):
+class CacheGuard(Driven[ClientT]):
     """Caches `loader(key)` in Redis, fresh for up to `ttl` seconds. None means "not found".
 
         users = CacheGuard(client, load_user, ttl=300, name="user")
         users.get(42)
         users.invalidate(42)  # after every write, once it is committed
+
+    A hit costs one round trip, a miss three, and making a guard none.
 
     name         starts every key, by default "cache"; each loader needs its own
     jitter       the part of a lifetime that is cut off at random
@@ -128,7 +127,9 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
             raise TypeError("codec must have dumps and loads, as the json module does")
         if not isinstance(known, BloomFilter | ScalableBloomFilter | RedisBloomFilter | None):
             raise TypeError(f"known must be a Bloom filter, not {type(known).__name__}")
-        if isinstance(known, RedisBloomFilter) and known._runtime is not self._runtime:
+        self._known = KnownKeys(known) if isinstance(known, RedisBloomFilter) else known
+        filter_link = self._known.link if isinstance(self._known, KnownKeys) else self._link
+        if filter_link.runtime is not self._runtime:
             raise TypeError("the guard's client and known's must be both blocking or both asyncio")
         if not 0 <= number(jitter, "jitter") < 1:
             raise ValueError(f"jitter must be at least 0 and below 1, not {jitter}")
@@ -141,42 +142,41 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         self._lease_ms = milliseconds(seconds(lease, "lease"))
         timeout = None if timeout is None else seconds(timeout, "timeout")
         self._supervisor = Supervisor(self._link, timeout)
-        shared = known._link if isinstance(known, RedisBloomFilter) else self._link
-        self._filter_supervisor = Supervisor(shared, timeout)
+        self._filter_supervisor = Supervisor(filter_link, timeout)
         self._loads_in_outage = one_of(on_outage, "on_outage", "load", "raise") == "load"
         self._serves_stale_on_error = one_of(on_error, "on_error", "stale", "raise") == "stale"
         self._prefix = key_bytes(_default_name(loader) if name is None else name, "name") + b":"
-        self._loader, self._codec, self._known = loader, codec, known
+        self._loader, self._codec = loader, codec
         self._jitter, self._clock = jitter, clock
         hot_ms = milliseconds(seconds(hot_ttl, "hot_ttl"))
         hot_keys = whole(hot_keys, "hot_keys", 0, 100_000)
-        self._hot = HotKeys(hot_keys, hot_ms, clock) if hot_keys else None
+        self._hot = NearCache(hot_keys, hot_ms, clock) if hot_keys else None
         self._counts = SortedSet()  # its `incr` needs no lock that an interrupt could leave held
-        super().__init__()
-
-    def _start_afresh(self) -> None:
         # Loads under way here, by key and claim. A caller joins only the one whose claim it saw
         # in Redis, so never one that began before an invalidation, wherever that was made.
-        self._flights: dict[tuple[bytes, bytes | None], Future[_Outcome]] = {}
+        self._flights: Flights[_Outcome] = Flights(self._runtime)
 
     @property
     def stats(self) -> dict[str, int]:
-        """This object's counters, as they are now."""
+        """This object's counters, as they are now. Asks no server."""
         counts = dict(self._counts.range())
         return {counter: int(counts.get(counter, 0)) for counter in _COUNTERS}
 
     @driven
     async def get(self, key: Item, default: Any = None) -> Any:
-        """The value for `key`, or `default` if it does not exist.
+        """Return the value for `key`, or `default` if it does not exist.
 
         The value has always been through the codec, so a hit and a miss look alike.
+
+        A hit costs one round trip, and none for a hot key. A miss costs three and the loader's
+        time, and a look-up in `known` if that is in Redis.
         """
         item, now = item_bytes(key), self._now()
         if self._hot and (entry := self._hot.get(item, now)):
-            self._count("hot_hits")
+            self._counts.incr("hot_hits")
             value = self._decode(entry)
         elif isinstance(self._known, BloomFilter | ScalableBloomFilter) and item not in self._known:
-            self._count("filtered")
+            self._counts.incr("filtered")
             value = None
         else:
             version = self._hot.version if self._hot else 0
@@ -191,18 +191,20 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
 
         The key joins `known`, in case the write created it. An outage always raises here, since
         the old value may still be in Redis.
+
+        It costs one round trip, and an add to `known` if that is in Redis.
         """
         item = item_bytes(key)
-        self._count("invalidations")
+        self._counts.incr("invalidations")
         try:
             await self._redis(item, lambda key: self._link.call("DEL", key))
             await self._make_known(item)
         except Outage as outage:
-            if not isinstance(self._known, RedisBloomFilter):
+            if not isinstance(self._known, KnownKeys):
                 await self._make_known(item)
             raise outage.error from None
         finally:
-            self._flights.pop((item, None), None)
+            self._flights.running.pop((item, None), None)
             if self._hot:
                 self._hot.forget(item)
 
@@ -211,6 +213,9 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         """Load, one after another, the keys that are not fresh. Returns how many that were.
 
         Those that exist join `known`. Errors of Redis and of the loader are raised.
+
+        A fresh key costs one round trip, and any other three. If `known` is in Redis, each key
+        that exists also costs an add to it.
         """
         if isinstance(keys, str | bytes):
             raise TypeError(f"keys must be a collection, not one {type(keys).__name__}")
@@ -222,7 +227,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 if self._now() >= max(entry.fresh_until, entry.leased_until) and (
                     outcome := await self._refresh(key, item, stored, entry)
                 ):
-                    entry = _loaded(outcome)
+                    entry = unwrap(outcome)
                     loaded += 1
                 if entry.payload is not None:
                     await self._make_known(item)
@@ -233,27 +238,22 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
     def _now(self) -> int:
         return int(self._clock() * 1000)
 
-    def _count(self, counter: str) -> None:
-        self._counts.incr(counter)
-
-    def _decode(self, entry: Entry) -> Any:
+    def _decode(self, entry: CacheEntry) -> Any:
         return None if entry.payload is None else self._codec.loads(entry.payload)
 
-    def _redis(self, item: bytes, work: Callable[[bytes], Steps[T]]) -> Steps[T]:
+    def _redis(self, item: bytes, work: Callable[[bytes], Coro[T]]) -> Coro[T]:
         """Do some work on the key of the entry for `item`."""
         key = self._prefix + item
         return self._supervised(self._supervisor, key, functools.partial(work, key))
 
-    async def _supervised(
-        self, supervisor: Supervisor, key: bytes | None, work: Callable[[], Steps[T]]
-    ) -> T:
+    async def _supervised(self, supervisor: Supervisor, key: bytes | None, work: Work[T]) -> T:
         try:
             return await supervisor.run(key, work)
         except Outage:
-            self._count("outages")
+            self._counts.incr("outages")
             raise
 
-    async def _find(self, key: Item, item: bytes) -> tuple[Entry, Any]:
+    async def _find(self, key: Item, item: bytes) -> tuple[CacheEntry, Any]:
         try:
             return await self._find_in_redis(key, item)
         except Outage as outage:
@@ -261,7 +261,7 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
                 raise outage.error from None
         while not (outcome := await self._load_without_redis(key, item)):
             pass
-        entry = _loaded(outcome)
+        entry = unwrap(outcome)
         return entry, self._decode(entry)
 
     async def _load_without_redis(self, key: Item, item: bytes) -> _Outcome:
@@ -269,180 +269,167 @@ class CacheGuard(Driven[ClientT], ProcessLocal):
         name, mine = (item, None), self._runtime.future()
 
         async def lead_or_join() -> _Outcome:
-            if (flight := self._flights.setdefault(name, mine)) is mine:
-                return self._land(name, mine, await self._load(key))
+            if (flight := self._flights.running.setdefault(name, mine)) is mine:
+                return self._flights.finish(name, mine, await self._load(key))
             outcome = await self._join(flight)
             if not flight.done():  # it has outlasted its lease
-                self._unlist(name, flight)
+                self._flights.forget(name, flight)
             return outcome
 
         def undo(_: BaseException) -> list[Future[None]]:
-            self._land(name, mine, None)
+            self._flights.finish(name, mine, None)
             return []
 
-        return await self._runtime.undoing(lead_or_join, undo)
+        return await self._runtime.with_undo(lead_or_join, undo)
 
-    async def _find_in_redis(self, key: Item, item: bytes) -> tuple[Entry, Any]:
-        waits, has_waited = pauses(0.005, 0.1), False
+    async def _find_in_redis(self, key: Item, item: bytes) -> tuple[CacheEntry, Any]:
+        delays, has_waited = backoff(0.005, 0.1), False
         while True:
             stored, entry, value = await self._read(item)
             now = self._now()
             if now < entry.fresh_until:
                 hit = "missing_hits" if entry.payload is None else "hits"
-                self._count("shared_loads" if has_waited else hit)
+                self._counts.incr("shared_loads" if has_waited else hit)
                 return entry, value
             if now >= entry.leased_until:
                 if stored is None and await self._is_unknown(item):
-                    self._count("filtered")
+                    self._counts.incr("filtered")
                     return entry, None
                 if outcome := await self._refresh(key, item, stored, entry):
                     entry = self._loaded_or_stale(item, outcome, entry)
                     return entry, self._decode(entry)
             elif now < entry.usable_until:
-                self._count("stale_hits")
+                self._counts.incr("stale_hits")
                 return entry, value
-            elif flight := self._flights.get((item, entry.claim)):
+            elif flight := self._flights.running.get((item, entry.claim)):
                 if outcome := await self._join(flight):
-                    entry = _loaded(outcome)
+                    entry = unwrap(outcome)
                     return entry, self._decode(entry)
             else:
-                await self._runtime.sleep(next(waits))
+                await self._runtime.sleep(next(delays))
             has_waited = True
 
-    async def _read(self, item: bytes) -> tuple[bytes | None, Entry, Any]:
+    async def _read(self, item: bytes) -> tuple[bytes | None, CacheEntry, Any]:
         """What is stored, what it says, and its value. Anything unreadable counts as empty."""
         stored = await self._redis(item, lambda key: self._link.call("GET", key))
         if stored is not None:
-            if entry := Entry.parse(stored):
+            if entry := CacheEntry.parse(stored):
                 with contextlib.suppress(Exception):  # codecs share no error type
                     return stored, entry, self._decode(entry)
-            self._count("unreadable")
-        return stored, Entry(), None
+            self._counts.incr("unreadable")
+        return stored, CacheEntry(), None
 
     async def _is_unknown(self, item: bytes) -> bool:
-        if isinstance(known := self._known, RedisBloomFilter):
+        if isinstance(known := self._known, KnownKeys):
             return not await self._supervised(
-                self._filter_supervisor, None, lambda: known._may_contain(item)
+                self._filter_supervisor, None, lambda: known.may_contain(item)
             )
         return False
 
     async def _make_known(self, item: bytes) -> None:
-        if isinstance(known := self._known, RedisBloomFilter):
-            await self._supervised(
-                self._filter_supervisor, None, lambda: known._add_if_exists(item)
-            )
+        if isinstance(known := self._known, KnownKeys):
+            await self._supervised(self._filter_supervisor, None, lambda: known.add_if_exists(item))
         elif known is not None:
             known.add(item)
 
     async def _refresh(
-        self, key: Item, item: bytes, stored: bytes | None, entry: Entry
+        self, key: Item, item: bytes, stored: bytes | None, entry: CacheEntry
     ) -> _Outcome:
         """Lease the key, load it and store the result. None if someone else got there first."""
         claim = entry.leased(self._now() + self._lease_ms)
         name, flight = (item, claim.claim), self._runtime.future()
         is_claimed: bool | None = None
 
-        def give_up(*, may_be_early: bool = False) -> Future[None]:
-            work = functools.partial(self._give_up, self._prefix + item, claim)
-            cleanup = self._link.known.cleanup
-            return cleanup.start(work, self._lease_ms / 1000, may_be_early=may_be_early)
+        def release_later(*, may_be_in_flight: bool = False) -> Future[None]:
+            work = functools.partial(self._release_lease, self._prefix + item, claim)
+            cleanup = self._link.state.cleanup
+            return cleanup.start(work, self._lease_ms / 1000, may_be_in_flight=may_be_in_flight)
 
         async def take_lease(cache_key: bytes) -> bool:
             is_taken = await self._replace(cache_key, stored, claim)
             if is_taken and flight.done():  # after the caller stopped waiting
-                give_up()
+                release_later()
             return is_taken
 
         async def lead() -> _Outcome:
             nonlocal is_claimed
-            self._flights[name] = flight
+            self._flights.running[name] = flight
             if not (is_claimed := await self._redis(item, take_lease)):
-                return self._land(name, flight, None)
-            return self._land(name, flight, await keep(await self._load(key)))
+                return self._flights.finish(name, flight, None)
+            return self._flights.finish(name, flight, await keep(await self._load(key)))
 
-        async def keep(outcome: Entry | Exception) -> Entry | Exception:
+        async def keep(outcome: _Loaded) -> _Loaded:
             try:
-                if isinstance(outcome, Entry):
+                if isinstance(outcome, CacheEntry):
                     await self._store(item, claim, outcome)
                 else:
-                    await self._redis(item, lambda cache_key: self._give_up(cache_key, claim))
+                    await self._redis(item, lambda cache_key: self._release_lease(cache_key, claim))
             except Outage as outage:
                 failure = None if self._loads_in_outage else outage.error
             except CLIENT_ERRORS as error:
                 failure = error
             else:
                 return outcome
-            give_up()
-            return failure if failure and isinstance(outcome, Entry) else outcome
+            release_later()
+            return failure if failure and isinstance(outcome, CacheEntry) else outcome
 
         def undo(error: BaseException) -> list[Future[None]]:
-            self._land(name, flight, None)
-            if is_claimed is False or (isinstance(error, Outage) and is_refusal(error.error)):
+            self._flights.finish(name, flight, None)
+            if is_claimed is False or (isinstance(error, Outage) and is_unavailable(error.error)):
                 return []
-            cleanup = give_up(may_be_early=is_claimed is None)
+            cleanup = release_later(may_be_in_flight=is_claimed is None)
             return [] if isinstance(error, Outage) else [cleanup]
 
-        return await self._runtime.undoing(lead, undo)
+        return await self._runtime.with_undo(lead, undo)
 
-    def _loaded_or_stale(self, item: bytes, outcome: Entry | Exception, stale: Entry) -> Entry:
+    def _loaded_or_stale(self, item: bytes, outcome: _Loaded, stale: CacheEntry) -> CacheEntry:
         can_stand_in = self._serves_stale_on_error and self._now() < stale.usable_until
-        if isinstance(outcome, Entry) or not can_stand_in:
-            return _loaded(outcome)
+        if isinstance(outcome, CacheEntry) or not can_stand_in:
+            return unwrap(outcome)
         _log.warning("serving a stale value for %r", self._prefix + item, exc_info=outcome)
-        self._count("stale_hits")
+        self._counts.incr("stale_hits")
         return stale
 
-    async def _load(self, key: Item) -> Entry | Exception:
-        self._count("loads")
+    async def _load(self, key: Item) -> _Loaded:
+        self._counts.incr("loads")
         try:
             value = await self._runtime.resolve(self._loader(key))
             payload = None if value is None else self._codec.dumps(value)
         except Exception as error:
-            self._count("load_errors")
+            self._counts.incr("load_errors")
             return error
         lifetime, stale = (self._missing_ms, 0) if value is None else (self._ttl_ms, self._stale_ms)
         fresh_until = self._now() + round(lifetime * (1 - self._jitter * random.random()))
         data = payload.encode() if isinstance(payload, str) else payload
-        return Entry(data, fresh_until, fresh_until + stale)
+        return CacheEntry(data, fresh_until, fresh_until + stale)
 
-    async def _store(self, item: bytes, claim: Entry, entry: Entry) -> None:
+    async def _store(self, item: bytes, claim: CacheEntry, entry: CacheEntry) -> None:
         stored: bytes | None = claim.to_bytes()
         while not await self._redis(
             item, functools.partial(self._replace, stored=stored, entry=entry)
         ):
             stored, current, _ = await self._read(item)
             if current.load != claim.load:
-                self._count("discarded_loads")
+                self._counts.incr("discarded_loads")
                 return
 
-    async def _give_up(self, key: bytes, claim: Entry) -> bool:
+    async def _release_lease(self, key: bytes, claim: CacheEntry) -> bool:
         """Let the next caller load: at once, or after a rest if a stale value can stand in."""
         rest_until = min(self._now() + _RETRY_MS, claim.leased_until, claim.usable_until)
         return await self._replace(key, claim.to_bytes(), claim.leased(rest_until))
 
-    async def _replace(self, key: bytes, stored: bytes | None, entry: Entry) -> bool:
+    async def _replace(self, key: bytes, stored: bytes | None, entry: CacheEntry) -> bool:
         now = self._now()
         ttl_ms = entry.usable_until - now
         if entry.leased_until:
             ttl_ms = max(ttl_ms, _CLAIM_LEASES * (entry.leased_until - now))
         if ttl_ms <= 0 and stored is not None:
-            return await self._link.delete_if(key, stored)
-        return await self._link.replace_if(key, stored, entry.to_bytes(), max(ttl_ms, 1))
-
-    def _land(
-        self, name: tuple[bytes, bytes | None], flight: Future[_Outcome], outcome: _Outcome
-    ) -> _Outcome:
-        self._unlist(name, flight)
-        self._runtime.settle(flight, outcome)
-        return outcome
-
-    def _unlist(self, name: tuple[bytes, bytes | None], flight: Future[_Outcome]) -> None:
-        if self._flights.get(name) is flight:
-            self._flights.pop(name, None)
+            return await delete_if(self._link, key, stored)
+        return await replace_if(self._link, key, stored, entry.to_bytes(), max(ttl_ms, 1))
 
     async def _join(self, flight: Future[_Outcome]) -> _Outcome:
         await self._runtime.wait([flight], self._lease_ms / 1000)
         outcome = flight.result() if flight.done() else None
         if outcome is not None:
-            self._count("shared_loads")
+            self._counts.incr("shared_loads")
         return outcome

@@ -19,17 +19,21 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
 from probds._types import Item
-from probds.rates import Decision, Limits, Patience, Rate, parse_rates, throttled
+from probds.rates import Deadline, Decision, Limits, Rate, parse_rates, throttled
 from probds.remote import _limit_scripts
 from probds.remote._arguments import milliseconds, one_of, seconds
+from probds.remote._client.link import Argv, Link
+from probds.remote._client.outage import Outage, Supervisor
+from probds.remote._client.transaction import Transaction, watch
+from probds.remote._concurrency.backoff import backoff
+from probds.remote._concurrency.driven import ClientT, Driven, driven
+from probds.remote._concurrency.runtime import Coro
 from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
-from probds.remote._link import Command, Link, Watch
-from probds.remote._outage import Outage, Supervisor
-from probds.remote._runtime import ClientT, Driven, Steps, driven, pauses
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-_Reply: TypeAlias = Sequence[int]  # allowed, remaining, retry after (-1 for never), reset after
+# Allowed, remaining, retry after (-1 for never) and reset after, the last two in milliseconds.
+_LimitReply: TypeAlias = Sequence[int]
 
 _log = logging.getLogger("probds")
 
@@ -39,21 +43,36 @@ _OUTAGE_RETRY = 1.0  # seconds that a caller refused by an outage is told to wai
 
 
 class _Rule(NamedTuple):
-    """One rate, in the terms of the RL.* commands."""
+    """One rate, in the terms of the RL.* commands. Each algorithm is a subclass."""
 
-    is_gcra: bool
     limit: int
     window_ms: int
     burst: int
 
-    def hit(self, key: bytes, cost: int) -> Command:
-        if self.is_gcra:
-            return "RL.GCRA", key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
-        return "RL.HIT", key, self.limit, self.window_ms, "COST", cost
 
-    async def peek(self, server: Link | Watch, key: bytes, cost: int) -> _Reply:
-        if not self.is_gcra:
-            return list(await server.call("RL.PEEK", *self.hit(key, cost)[1:]))
+class _SlidingWindow(_Rule):
+    command = "RL.HIT"
+    script = _limit_scripts.SLIDING_WINDOW
+    letter = b"w"
+    max_cost = _MOST_LOGGED
+
+    def hit(self, key: bytes, cost: int) -> Argv:
+        return self.command, key, self.limit, self.window_ms, "COST", cost
+
+    async def peek(self, server: Link | Transaction, key: bytes, cost: int) -> _LimitReply:
+        return list(await server.call("RL.PEEK", *self.hit(key, cost)[1:]))
+
+
+class _Gcra(_Rule):
+    command = "RL.GCRA"
+    script = _limit_scripts.GCRA
+    letter = b"g"
+    max_cost = _LARGEST
+
+    def hit(self, key: bytes, cost: int) -> Argv:
+        return self.command, key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
+
+    async def peek(self, server: Link | Transaction, key: bytes, cost: int) -> _LimitReply:
         _, remaining, _, reset_after = await server.call(*self.hit(key, 0))
         if cost <= remaining:
             return 1, remaining, 0, reset_after
@@ -65,7 +84,17 @@ class _Rule(NamedTuple):
         return 0, remaining, max(retry_after, 1), reset_after
 
 
-def _decision(replies: Sequence[_Reply]) -> Decision:
+_ALGORITHMS: dict[str, type[_SlidingWindow | _Gcra]] = {"sliding": _SlidingWindow, "gcra": _Gcra}
+
+
+def _rule_fields(rate: Rate, burst: int | None) -> tuple[int, int, int]:
+    window = seconds(rate.window, "window")
+    burst = rate.limit if burst is None else whole(burst, "burst", 1, _LARGEST - 1)
+    seconds(window * burst / rate.limit, "the time that a burst takes to refill", least=0)
+    return whole(rate.limit, "limit", 1, _LARGEST - 1), milliseconds(window), burst
+
+
+def _decision(replies: Sequence[_LimitReply]) -> Decision:
     allowed, remaining, retry_after, reset_after = zip(*replies, strict=True)
     wait = math.inf if -1 in retry_after else max(retry_after) / 1000
     return Decision(all(allowed), min(remaining), wait, max(reset_after) / 1000)
@@ -78,7 +107,8 @@ class RedisLimiter(Driven[ClientT]):
         if not limiter.allow(user_id): ...
 
     Rates are written as for SlidingWindowLimiter, and windows are rounded up to milliseconds.
-    Limiters with the same `name`, algorithm and rate count together.
+    Limiters with the same `name`, algorithm and rate count together. A hit costs one round trip,
+    and making a limiter none.
 
     `on_outage` is what happens to a hit when the server fails, or is silent for `timeout`:
     "allow", "refuse", or "raise" the client's error. Without a `timeout`, the client's own
@@ -101,70 +131,70 @@ class RedisLimiter(Driven[ClientT]):
         self._link = Link(client)
         self._runtime = self._link.runtime
         self._rates = parse_rates(limit, window)
-        is_gcra = one_of(algorithm, "algorithm", "sliding", "gcra") == "gcra"
-        if burst is not None and (not is_gcra or len(self._rates) > 1):
+        kind = _ALGORITHMS[one_of(algorithm, "algorithm", *_ALGORITHMS)]
+        if burst is not None and (algorithm != "gcra" or len(self._rates) > 1):
             raise ValueError('burst needs algorithm="gcra" and a single rate')
-        self._rules = list(dict.fromkeys(self._rule(is_gcra, rate, burst) for rate in self._rates))
-        self._script = _limit_scripts.GCRA if is_gcra else _limit_scripts.SLIDING_WINDOW
-        self._packed_rules = b"".join(_limit_scripts.RULE.pack(*rule[1:]) for rule in self._rules)
-        prefix = b"%b:%b" % (prefix_bytes(name), b"g" if is_gcra else b"w")
-        self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[1:3]) for rule in self._rules]
-        ways = [
-            ("RL.GCRA" if is_gcra else "RL.HIT", self._by_commands),
-            ("EVALSHA", self._by_script),
-        ]
+        self._rules = list(dict.fromkeys(kind(*_rule_fields(rate, burst)) for rate in self._rates))
+        self._script, self._max_cost = kind.script, kind.max_cost
+        self._packed_rules = b"".join(_limit_scripts.RULE.pack(*rule) for rule in self._rules)
+        prefix = b"%b:%b" % (prefix_bytes(name), kind.letter)
+        self._prefixes = [b"%b%d/%d:{:" % (prefix, *rule[:2]) for rule in self._rules]
+        strategies = [(kind.command, self._by_commands), ("EVALSHA", self._by_script)]
         # A command is faster than a script, but only a script decides several rates in one trip.
-        self._ways = dict(ways if len(self._rules) == 1 else reversed(ways))
-        self._way: Callable[..., Steps[Decision]] = self._by_any_way
+        self._strategies = dict(strategies if len(self._rules) == 1 else reversed(strategies))
+        self._strategy: Callable[..., Coro[Decision]] = self._negotiate
         timeout = None if timeout is None else seconds(timeout, "timeout")
         self._supervisor = Supervisor(self._link, timeout)
         self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
         self._is_supervised = timeout is not None or on_outage != "raise"
         self._is_degraded = False
 
-    @staticmethod
-    def _rule(is_gcra: bool, rate: Rate, burst: int | None) -> _Rule:
-        window = seconds(rate.window, "window")
-        burst = rate.limit if burst is None else whole(burst, "burst", 1, _LARGEST - 1)
-        seconds(window * burst / rate.limit, "the time that a burst takes to refill", least=0)
-        return _Rule(
-            is_gcra, whole(rate.limit, "limit", 1, _LARGEST - 1), milliseconds(window), burst
-        )
-
     @property
     def rates(self) -> tuple[Rate, ...]:
-        """The (limit, window) pairs that a hit must all fit."""
+        """The (limit, window) pairs that a hit must all fit. Asks no server."""
         return self._rates
 
     @property
     def degraded(self) -> bool:
-        """Whether the latest answer came from `on_outage` instead of the server."""
+        """Whether the latest answer came from `on_outage` instead of the server. Asks none."""
         return self._is_degraded
 
     @driven
     async def allow(self, key: Item, cost: int = 1) -> bool:
-        """Return True, and charge the key, if a hit of that cost fits. A refusal costs nothing."""
+        """Return True, and charge the key, if a hit of that cost fits.
+
+        A refusal charges nothing. It costs the round trips of `hit`: usually one.
+        """
         return (await self._decide(key, cost, charge=True)).allowed
 
     @driven
     async def hit(self, key: Item, cost: int = 1) -> Decision:
-        """Like `allow`, but return a Decision, which also says what is left and when to retry."""
+        """Like `allow`, but return a Decision, which also says what is left and when to retry.
+
+        It costs one round trip; a few for several rates on a server that runs no scripts.
+        """
         return await self._decide(key, cost, charge=True)
 
     @driven
     async def peek(self, key: Item, cost: int = 1) -> Decision:
-        """Return a Decision on whether a hit would pass, without charging the key."""
+        """Return a Decision on whether a hit would pass, without charging the key.
+
+        It costs the round trips of `hit`, and one more if RL.GCRA is used and refuses.
+        """
         return await self._decide(key, cost, charge=False)
 
     @driven
     async def reset(self, key: Item, /) -> None:
-        """Forget a key's hits. An outage always raises here."""
+        """Forget a key's hits, in one round trip. An outage always raises here."""
         keys = self._keys(key)
         await self._supervisor.run_or_raise(keys[0], lambda: self._link.call("UNLINK", *keys))
 
     @driven
     async def clear(self) -> None:
-        """Forget every key's hits. It walks the whole keyspace, so `timeout` does not apply."""
+        """Forget every key's hits. `timeout` does not apply.
+
+        It walks the whole keyspace for each rate, at a round trip for every 1,000 keys.
+        """
         for prefix in self._prefixes:
             await self._link.delete_prefixed(prefix)
 
@@ -177,7 +207,10 @@ class RedisLimiter(Driven[ClientT]):
         timeout: float | timedelta | None = None,
         sleep: Callable[[float], object] | None = None,
     ) -> Decision:
-        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once."""
+        """Sleep until the hit passes. If it cannot within `timeout`, return the refusal at once.
+
+        Returns the last Decision. Each try is a `hit`, and it sleeps for that one's `retry_after`.
+        """
 
         async def pause(length: float) -> None:
             await (self._runtime.resolve(sleep(length)) if sleep else self._runtime.sleep(length))
@@ -192,7 +225,10 @@ class RedisLimiter(Driven[ClientT]):
         timeout: float | timedelta | None = None,
         sleep: Callable[[float], Awaitable[object]] | None = None,
     ) -> Decision:
-        """Like `wait`, with either kind of client. A blocking one is used from a thread."""
+        """Like `wait`, with either kind of client. A blocking one is used from a thread.
+
+        Returns the last Decision, and costs a `hit` for each try.
+        """
 
         def hit() -> Awaitable[Decision]:
             if self._runtime.blocking:
@@ -208,7 +244,11 @@ class RedisLimiter(Driven[ClientT]):
         cost: int = 1,
         timeout: float | timedelta | None = 0,
     ) -> Callable[[FunctionT], FunctionT]:
-        """Decorate a function so that each call is a hit, as the local limiters do."""
+        """Return a decorator that makes each call of a function a `hit`, with its round trip.
+
+        `key` is fixed, or a function of the call's arguments, or by default the function's name.
+        A refused call waits up to `timeout`, for ever with None, then raises RateLimitExceeded.
+        """
 
         def wait(*args: Any, **options: Any) -> Decision:
             self._require(blocking=True, instead="it to throttle async functions only")
@@ -222,7 +262,7 @@ class RedisLimiter(Driven[ClientT]):
 
     def _checked(self, cost: int) -> int:
         cost = min(whole(cost, "cost", 1, 2**63 - 1), _LARGEST)
-        if cost > _MOST_LOGGED and all(not r.is_gcra and cost <= r.limit for r in self._rules):
+        if cost > self._max_cost and all(cost <= rule.limit for rule in self._rules):
             raise ValueError(
                 f"a sliding window stores each unit of cost, so a hit can cost at most "
                 f'{_MOST_LOGGED:,}, not {cost:,}; use algorithm="gcra"'
@@ -230,28 +270,28 @@ class RedisLimiter(Driven[ClientT]):
         return cost
 
     async def _decide(self, key: Item, cost: int, charge: bool) -> Decision:
-        keys, cost, way = self._keys(key), self._checked(cost), self._way
+        keys, cost, strategy = self._keys(key), self._checked(cost), self._strategy
         try:
             if self._is_supervised:
-                work = functools.partial(way, keys, cost, charge)
+                work = functools.partial(strategy, keys, cost, charge)
                 decision = await self._supervisor.run(keys[0], work)
             else:
-                decision = await way(keys, cost, charge)
+                decision = await strategy(keys, cost, charge)
         except Outage as outage:
             if self._on_outage == "raise":
                 raise outage.error from None
-            return self._improvise(cost, outage.error)
+            return self._fallback(cost, outage.error)
         except CLIENT_ERRORS as error:
-            if not is_unsupported(error) or way == self._by_any_way:
+            if not is_unsupported(error) or strategy == self._negotiate:
                 raise
-            self._way = self._by_any_way  # another kind of server has taken over
+            self._strategy = self._negotiate  # another kind of server has taken over
             return await self._decide(key, cost, charge)
         if self._is_degraded:
             self._is_degraded = False
             _log.warning("the rate limiter's server is back")
         return decision
 
-    def _improvise(self, cost: int, error: Exception) -> Decision:
+    def _fallback(self, cost: int, error: Exception) -> Decision:
         if not self._is_degraded:
             self._is_degraded = True
             _log.warning("the rate limiter will %s every hit for now: %s", self._on_outage, error)
@@ -261,16 +301,16 @@ class RedisLimiter(Driven[ClientT]):
             return Decision(True, 0, 0, 0)
         return Decision(False, 0, _OUTAGE_RETRY, _OUTAGE_RETRY)
 
-    async def _by_any_way(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
-        """Find the way that works, and take it directly from now on."""
+    async def _negotiate(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
+        """Find the strategy that works, and take it directly from now on."""
 
-        async def attempt(way: Callable[..., Steps[Decision]]) -> Decision:
-            decision = await way(keys, cost, charge)
-            self._way = way
+        async def attempt(strategy: Callable[..., Coro[Decision]]) -> Decision:
+            decision = await strategy(keys, cost, charge)
+            self._strategy = strategy
             return decision
 
-        ways = {needs: functools.partial(attempt, way) for needs, way in self._ways.items()}
-        return await self._link.first_supported(ways)
+        attempts = {name: functools.partial(attempt, s) for name, s in self._strategies.items()}
+        return await self._link.state.capabilities.first_supported(attempts)
 
     async def _by_script(self, keys: list[bytes], cost: int, charge: bool) -> Decision:
         request = _limit_scripts.REQUEST.pack(charge, cost) + self._packed_rules
@@ -285,15 +325,15 @@ class RedisLimiter(Driven[ClientT]):
         hits = [rule.hit(key, cost) for rule, key in pairs]
         if len(hits) == 1:
             return _decision([await link.call(*hits[0])])
-        waits = pauses(0.001, 0.05)
+        delays = backoff(0.001, 0.05)
         while True:  # time only ever makes room, so hits that fit now still fit at the commit
-            async with link.watch(*keys) as watch:
-                decision = _decision([await rule.peek(watch, key, cost) for rule, key in pairs])
+            async with watch(link, *keys) as txn:
+                decision = _decision([await rule.peek(txn, key, cost) for rule, key in pairs])
                 if not decision:
                     return decision
-                if replies := await watch.commit(*hits):
+                if replies := await txn.commit(*hits):
                     return _decision(replies)
-            await link.runtime.sleep(next(waits))
+            await link.runtime.sleep(next(delays))
 
 
 async def _wait(
@@ -301,7 +341,7 @@ async def _wait(
     sleep: Callable[[float], Awaitable[object]],
     timeout: float | timedelta | None,
 ) -> Decision:
-    patience = Patience(timeout, time.monotonic)
-    while (pause := patience.pause_after(decision := await hit())) is not None:
+    deadline = Deadline(timeout, time.monotonic)
+    while (pause := deadline.pause_after(decision := await hit())) is not None:
         await sleep(pause)
     return decision

@@ -19,15 +19,15 @@ from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.hyperloglog import HyperLogLog
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
+from probds.remote._client.link import Argv, Encodable, Link
+from probds.remote._client.transaction import Transaction, can_watch, watch
+from probds.remote._concurrency.driven import AnyClient, AsyncClient, SyncClient
+from probds.remote._concurrency.runtime import Coro
 from probds.remote._keys import key_bytes, unique_sibling
-from probds.remote._link import Argument, Command, Link, Watch
-from probds.remote._runtime import AsyncClient, Client, Steps, SyncClient
 from probds.sortedset import SortedSet
 from probds.storage import STRUCTURES, Stored, plurals_with
 
-Filter: TypeAlias = BloomFilter | ScalableBloomFilter
-Structure: TypeAlias = Stored
-StructureT = TypeVar("StructureT", bound=Structure)
+StructureT = TypeVar("StructureT", bound=Stored)
 _Chunks: TypeAlias = list[tuple[int, bytes]]
 
 _CHUNK_BYTES = 1 << 20
@@ -40,7 +40,7 @@ _READS = 3  # of a key that is being written to
 def push(
     client: SyncClient,
     key: str | bytes,
-    structure: Structure,
+    structure: Stored,
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
@@ -49,15 +49,15 @@ def push(
 def push(
     client: AsyncClient,
     key: str | bytes,
-    structure: Structure,
+    structure: Stored,
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
-) -> Steps[None]: ...
+) -> Coro[None]: ...
 def push(
-    client: Client,
+    client: AnyClient,
     key: str | bytes,
-    structure: Structure,
+    structure: Stored,
     *,
     merge: bool = False,
     ttl: float | timedelta | None = None,
@@ -66,6 +66,9 @@ def push(
 
     With `merge`, a HyperLogLog is added to the one that is there. The key expires after `ttl`;
     without one, a replaced key does not expire and a merged key keeps its expiry.
+
+    A HyperLogLog costs one round trip, or four with `merge`. Anything else costs one for each
+    chunk of 1 MB or 2,000 members, and three more.
     """
     link, target = Link(client), key_bytes(key, "key")
     ttl_ms = None if ttl is None else milliseconds(seconds(ttl, "ttl"))
@@ -86,14 +89,17 @@ def pull(client: SyncClient, key: str | bytes, kind: type[StructureT]) -> Struct
 @overload
 def pull(client: SyncClient, key: str | bytes) -> Any: ...
 @overload
-def pull(client: AsyncClient, key: str | bytes, kind: type[StructureT]) -> Steps[StructureT]: ...
+def pull(client: AsyncClient, key: str | bytes, kind: type[StructureT]) -> Coro[StructureT]: ...
 @overload
-def pull(client: AsyncClient, key: str | bytes) -> Steps[Any]: ...
-def pull(client: Client, key: str | bytes, kind: type[Any] | None = None) -> Any:
+def pull(client: AsyncClient, key: str | bytes) -> Coro[Any]: ...
+def pull(client: AnyClient, key: str | bytes, kind: type[Any] | None = None) -> Any:
     """Return a local copy of the HyperLogLog, filter or sorted set at `key`, or raise KeyError.
 
     `kind` is the class to expect. Redis keeps a geo index as a plain sorted set, so pass GeoIndex
     to get one. Members are bytes, or str if the client has `decode_responses`.
+
+    A HyperLogLog costs two round trips. Anything else costs one for each chunk, and a few more;
+    it is read up to three times, or four for a sorted set, if writers disturb it.
     """
     link = Link(client)
     if kind is not None and not (kind in STRUCTURES.values() and kind._redis_type):
@@ -118,7 +124,7 @@ def _staging_lost(key: bytes) -> Exception:
     )
 
 
-async def _stage(link: Link, staging: bytes, command: Command) -> None:
+async def _stage(link: Link, staging: bytes, command: Argv) -> None:
     await link.pipeline(command, ("PEXPIRE", staging, _STAGING_MS))
 
 
@@ -132,7 +138,7 @@ async def _publish(link: Link, staging: bytes, key: bytes, ttl_ms: int | None) -
     expiry = ("PERSIST", staging) if ttl_ms is None else ("PEXPIRE", staging, ttl_ms)
     try:
         await link.pipeline(expiry, ("RENAME", staging, key))
-    except _errors.REPLIES as error:
+    except _errors.REPLY_ERRORS as error:
         if "no such key" not in str(error):
             raise
         raise _errors.ConnectionError(  # most likely it was renamed, and the reply was lost
@@ -167,7 +173,8 @@ async def _push_filter(
                     "needs none, or store the filter's to_bytes() with SET"
                 ) from error
             # A header that was sent twice is refused the second time.
-            if not isinstance(error, _errors.REPLIES) or not await link.call("EXISTS", staging):
+            is_refused = isinstance(error, _errors.REPLY_ERRORS)
+            if not is_refused or not await link.call("EXISTS", staging):
                 raise
         for end, data in chunks:
             for start in range(0, len(data), _CHUNK_BYTES):
@@ -191,8 +198,8 @@ async def _push_members(link: Link, key: bytes, members: SortedSet, ttl_ms: int 
             await _publish(link, staging, key, ttl_ms)
 
 
-def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Argument]]:
-    chunk: list[Argument] = []
+def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Encodable]]:
+    chunk: list[Encodable] = []
     size = 0
     for member, score in pairs:
         chunk += score, (data := item_bytes(member))
@@ -204,7 +211,7 @@ def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Argument]]
         yield chunk
 
 
-_PUSHES: dict[str, tuple[str, Callable[..., Steps[None]]]] = {
+_PUSHES: dict[str, tuple[str, Callable[..., Coro[None]]]] = {
     "hll": ("to_redis", _push_sketch),
     "bloom": ("to_redis", _push_filter),
     "zset": ("_to_zset", _push_members),
@@ -212,9 +219,9 @@ _PUSHES: dict[str, tuple[str, Callable[..., Steps[None]]]] = {
 """For each `redis_type`: the structure's method that gives the value, and what sends that."""
 
 
-async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Structure:
+async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Stored:
     key = key_bytes(name, "key")
-    found: Structure | None = None
+    found: Stored | None = None
     stored = (await link.call("TYPE", key)).decode()
     if stored == "string":
         value = await link.call("GET", key)
@@ -233,17 +240,15 @@ async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Struct
 
 
 async def _pull_members(link: Link, key: bytes) -> SortedSet | None:
-    for _ in range(_READS if link.can_watch else 0):
+    for _ in range(_READS if can_watch(link) else 0):
         pairs: list[tuple[bytes | str, float]] = []
-        async with link.watch(key) as watch:
+        async with watch(link, key) as txn:
             while True:
                 last = len(pairs) + _CHUNK_MEMBERS - 1
-                pairs += _pairs(
-                    link, await watch.call("ZRANGE", key, len(pairs), last, "WITHSCORES")
-                )
+                pairs += _pairs(link, await txn.call("ZRANGE", key, len(pairs), last, "WITHSCORES"))
                 if len(pairs) <= last:
                     break
-            if await watch.held(key):
+            if await txn.was_undisturbed(key):
                 break
     else:  # a key that is never left alone, or not watched, can only be read in one go
         pairs = _pairs(link, await link.call("ZRANGE", key, 0, -1, "WITHSCORES"))
@@ -256,16 +261,16 @@ def _pairs(link: Link, reply: list[Any]) -> list[tuple[bytes | str, float]]:
     return [(link.decoded(member), float(score)) for member, score in pairs]
 
 
-async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
+async def _pull_filter(link: Link, key: bytes, stored: str) -> BloomFilter | ScalableBloomFilter:
     if stored in ("list", "set", "hash", "stream"):
         pullable = plurals_with("_redis_type")
         raise TypeError(f"key {key!r} holds a {stored}; only {pullable} can be pulled")
     earlier: _Chunks = []
     for _ in range(_READS):
-        if link.can_watch:
-            async with link.watch(key) as watch:
-                chunks = await _scan_filter(watch, key)
-                if await watch.held(key):
+        if can_watch(link):
+            async with watch(link, key) as txn:
+                chunks = await _scan_filter(txn, key)
+                if await txn.was_undisturbed(key):
                     return BloomFilter.from_redis(chunks)
         else:
             chunks = await _scan_filter(link, key)
@@ -275,7 +280,7 @@ async def _pull_filter(link: Link, key: bytes, stored: str) -> Filter:
     raise _errors.WatchError(f"the filter at {key!r} kept being replaced while it was read")
 
 
-async def _scan_filter(server: Link | Watch, key: bytes) -> _Chunks:
+async def _scan_filter(server: Link | Transaction, key: bytes) -> _Chunks:
     chunks: _Chunks = []
     cursor, data = await server.call("BF.SCANDUMP", key, 0)
     while cursor:

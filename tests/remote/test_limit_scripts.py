@@ -11,7 +11,7 @@ import redis
 from probds import GCRALimiter, SlidingWindowLimiter
 from probds.hosts.server import Server
 from probds.remote import RedisLimiter
-from probds.remote._link import Script
+from probds.remote._client.script import Script
 from tests.redis.harness import HOSTS
 from tests.remote.sites import Site, Style
 
@@ -20,7 +20,7 @@ flavours = pytest.mark.parametrize("flavour", ["redis", "redis7", "valkey"])
 
 def stored(client, limiter):
     """The value and the expiry of each of the limiter's keys for "key"."""
-    is_gcra = limiter._rules[0].is_gcra
+    is_gcra = limiter._rules[0].command == "RL.GCRA"
     return [
         (client.get(key) if is_gcra else client.zrange(key, 0, -1, withscores=True))
         for key in limiter._keys("key")
@@ -118,4 +118,4 @@ def test_a_script_and_the_module_share_one_key(server_named, flavour, algorithm,
         answers = site.together(racers)
         assert (answers.count(True), answers.count(False)) == (12, 28)
         assert site.stored() == limiters[0]._keys("key")
-        assert [each._way.__name__ for each in limiters] == ["_by_commands", "_by_script"]
+        assert [each._strategy.__name__ for each in limiters] == ["_by_commands", "_by_script"]

@@ -1,6 +1,6 @@
 """One copy of the logic, run for blocking and for asyncio clients.
 
-All logic in this package is written as coroutines that reach the world only through a Runtime.
+All logic in probds.remote is written as coroutines that reach the world only through a Runtime.
 The asyncio runtime awaits. The blocking runtime blocks where the other would await, so its
 coroutines never suspend, and one `send(None)` runs them to the end with no event loop.
 """
@@ -12,45 +12,24 @@ import contextlib
 import functools
 import inspect
 import os
-import random
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable
 from typing import (
-    TYPE_CHECKING,
     Any,
-    Concatenate,
-    Generic,
-    ParamSpec,
-    Protocol,
     TypeAlias,
     TypeVar,
-    cast,
-    overload,
 )
 
-from probds.remote import _threads
+from probds.remote._concurrency import threads
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 
-class SyncClient(Protocol):
-    def __enter__(self) -> Any: ...
-    def execute_command(self, *args: Any, **options: Any) -> Any: ...
-
-
-class AsyncClient(Protocol):
-    async def __aenter__(self) -> Any: ...
-    async def execute_command(self, *args: Any, **options: Any) -> Any: ...
-
-
-Client: TypeAlias = SyncClient | AsyncClient
-ClientT = TypeVar("ClientT", bound=Client, covariant=True)
-
-Steps: TypeAlias = Coroutine[Any, Any, T]
-Future: TypeAlias = "_threads.Promise[T] | asyncio.Future[T]"
+Coro: TypeAlias = Coroutine[Any, Any, T]
+Work: TypeAlias = Callable[[], Coro[T]]  # it can be run again, or never
+Future: TypeAlias = "threads.ThreadFuture[T] | asyncio.Future[T]"
 Undo: TypeAlias = "Callable[[BaseException], Collection[Future[Any]]]"
 
 _UNDO_WAIT = 0.5  # seconds, since whoever interrupts a call may be about to exit
@@ -60,23 +39,19 @@ class Runtime(ABC):
     blocking: bool
 
     @abstractmethod
-    def drive(self, steps: Steps[Any]) -> Any:
+    def drive(self, coro: Coro[Any]) -> Any:
         """What a public method returns: the result, or something to await for it."""
 
     @abstractmethod
-    def drive_undoing(self, work: Callable[[], Steps[T]], undo: Undo) -> Steps[T]:
-        """Like driving `undoing`, for work whose very success must be undone if it is not seen.
+    def drive_with_undo(self, work: Work[T], undo: Undo) -> Coro[T]:
+        """Like driving `with_undo`, for work whose very success must be undone if it is not seen.
 
         The blocking runtime returns the result itself, as `self_driven` tells a type checker.
         """
 
     @abstractmethod
-    def start(self, steps: Steps[T]) -> Future[T]:
-        """Run `steps` in the background."""
-
-    @abstractmethod
-    def cancel(self, started: Future[Any]) -> None:
-        """Stop background work, if it is a task. A thread has to run on."""
+    def start(self, coro: Coro[T]) -> Future[T]:
+        """Run `coro` in the background."""
 
     @abstractmethod
     def future(self) -> Future[Any]:
@@ -95,7 +70,7 @@ class Runtime(ABC):
         """The value behind what a client or a user's function returned."""
 
     @abstractmethod
-    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
+    async def gather(self, coros: Iterable[Coro[T]]) -> list[T]:
         """The results, from tasks that run at once or from calls in turn."""
 
     @abstractmethod
@@ -105,7 +80,7 @@ class Runtime(ABC):
     async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
         """Return when all are done, or the first, or the time is up. Nothing is raised."""
 
-    async def undoing(self, work: Callable[[], Steps[T]], undo: Undo) -> T:
+    async def with_undo(self, work: Work[T], undo: Undo) -> T:
         """Do `work`. If it fails or is interrupted, at whatever step, `undo` starts a clean-up."""
         process = os.getpid()
         try:
@@ -125,16 +100,16 @@ class Blocking(Runtime):
     blocking = True
 
     def __init__(self) -> None:
-        self._workers = _threads.Workers()
+        self._workers = threads.Workers()
 
-    def drive(self, steps: Steps[Any]) -> Any:
+    def drive(self, coro: Coro[Any]) -> Any:
         try:
-            steps.send(None)
+            coro.send(None)
         except StopIteration as finished:
             return finished.value
         raise AssertionError("a blocking coroutine suspended")
 
-    def drive_undoing(self, work: Callable[[], Steps[Any]], undo: Undo) -> Any:
+    def drive_with_undo(self, work: Work[Any], undo: Undo) -> Any:
         process = os.getpid()
         try:
             return self.drive(work())
@@ -142,14 +117,11 @@ class Blocking(Runtime):
             self.drive(self._clean_up(undo, error, process))
             raise
 
-    def start(self, steps: Steps[T]) -> Future[T]:
-        return self._workers.start(functools.partial(self.drive, steps))
-
-    def cancel(self, started: Future[Any]) -> None:
-        pass
+    def start(self, coro: Coro[T]) -> Future[T]:
+        return self._workers.start(functools.partial(self.drive, coro))
 
     def future(self) -> Future[Any]:
-        return _threads.Promise()
+        return threads.ThreadFuture()
 
     def settle(self, future: Any, value: object = None) -> None:
         future.settle(value)
@@ -163,14 +135,14 @@ class Blocking(Runtime):
             raise TypeError(f"{result.__qualname__} is async, so it needs a redis.asyncio client")
         return result
 
-    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
-        return [await work for work in works]
+    async def gather(self, coros: Iterable[Coro[T]]) -> list[T]:
+        return [await coro for coro in coros]
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
     async def wait(self, futures: Collection[Any], timeout: float, *, first: bool = False) -> None:
-        _threads.wait(futures, timeout, any if first else all)
+        threads.wait(futures, timeout, any if first else all)
 
 
 class Asyncio(Runtime):
@@ -179,14 +151,14 @@ class Asyncio(Runtime):
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()  # a loop holds its tasks only weakly
 
-    def drive(self, steps: Steps[Any]) -> Any:
-        return steps
+    def drive(self, coro: Coro[Any]) -> Any:
+        return coro
 
-    def drive_undoing(self, work: Callable[[], Steps[Any]], undo: Undo) -> Any:
-        return self.undoing(work, undo)
+    def drive_with_undo(self, work: Work[Any], undo: Undo) -> Any:
+        return self.with_undo(work, undo)
 
-    def start(self, steps: Steps[T]) -> Future[T]:
-        task = asyncio.create_task(steps)
+    def start(self, coro: Coro[T]) -> Future[T]:
+        task = asyncio.create_task(coro)
         self._tasks.add(task)
         task.add_done_callback(self._retire)
         return task
@@ -195,9 +167,6 @@ class Asyncio(Runtime):
         self._tasks.discard(task)
         if not task.cancelled():
             task.exception()  # whoever stopped waiting has already reported a timeout
-
-    def cancel(self, started: Any) -> None:
-        started.cancel()
 
     def future(self) -> Future[Any]:
         return asyncio.get_running_loop().create_future()
@@ -215,8 +184,8 @@ class Asyncio(Runtime):
     async def resolve(self, result: Any) -> Any:
         return await result if inspect.isawaitable(result) else result
 
-    async def together(self, works: Iterable[Steps[T]]) -> list[T]:
-        return await asyncio.gather(*works)
+    async def gather(self, coros: Iterable[Coro[T]]) -> list[T]:
+        return await asyncio.gather(*coros)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -230,15 +199,6 @@ class Asyncio(Runtime):
 BLOCKING, ASYNCIO = Blocking(), Asyncio()
 
 
-def runtime_of(client: Client) -> Runtime:
-    if not hasattr(client, "execute_command"):
-        raise TypeError(
-            "client must be a redis-py client, such as redis.Redis.from_url(url), "
-            f"not {type(client).__name__}"
-        )
-    return ASYNCIO if inspect.iscoroutinefunction(client.execute_command) else BLOCKING
-
-
 class BackgroundLoop:
     """Runs rounds in the background, one at a time, for as long as one is needed."""
 
@@ -247,7 +207,7 @@ class BackgroundLoop:
         self._job: Future[None] | None = None
         self._starting = threading.RLock()  # an eager task runs within `start`
 
-    def ensure(self, is_needed: Callable[[], object], do_round: Callable[[], Steps[None]]) -> None:
+    def ensure(self, is_needed: Callable[[], object], do_round: Work[None]) -> None:
         async def loop() -> None:
             while True:
                 await do_round()
@@ -261,50 +221,7 @@ class BackgroundLoop:
                 self._job = self._runtime.start(loop())
 
 
-def pauses(first: float, longest: float) -> Iterator[float]:
-    """Waits that double up to `longest`, jittered so that rivals drift apart."""
-    while True:
-        yield first * random.uniform(0.5, 1)
-        first = min(2 * first, longest)
-
-
-async def each(items: Iterable[T]) -> AsyncIterator[T]:
+async def as_async(items: Iterable[T]) -> AsyncIterator[T]:
     """A plain iterable, for `async for` under either runtime."""
     for item in items:
         yield item
-
-
-class Driven(Generic[ClientT]):
-    """An object whose `@driven` methods block or are awaited, as its client's do."""
-
-    _runtime: Runtime
-
-    def _require(self, *, blocking: bool, instead: str) -> None:
-        if self._runtime.blocking != blocking:
-            kind = "a blocking" if self._runtime.blocking else "an asyncio"
-            raise TypeError(f"this {type(self).__name__} has {kind} client: use {instead}")
-
-
-if TYPE_CHECKING:
-
-    class DrivenMethod(Generic[P, T]):
-        @overload
-        def __get__(self, instance: Driven[SyncClient], owner: Any) -> Callable[P, T]: ...
-        @overload
-        def __get__(self, instance: Driven[AsyncClient], owner: Any) -> Callable[P, Steps[T]]: ...
-        @overload
-        def __get__(self, instance: Any, owner: Any) -> Callable[P, Any]: ...
-        def __get__(self, instance: Any, owner: Any) -> Any: ...
-
-
-def driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T]:
-    @functools.wraps(method)
-    def call(self: Driven[Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return self._runtime.drive(method(self, *args, **kwargs))
-
-    return cast("DrivenMethod[P, T]", call)
-
-
-def self_driven(method: Callable[Concatenate[Any, P], Steps[T]]) -> DrivenMethod[P, T]:
-    """The type of `driven`, for a method that hands its steps to the runtime itself."""
-    return cast("DrivenMethod[P, T]", method)
