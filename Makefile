@@ -1,7 +1,7 @@
 # Each target sets up what it needs in .venv. It takes Python 3.10 or newer and a C compiler.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-SOURCES := pyproject.toml setup.py $(shell find _ext -type f)
+SOURCES := pyproject.toml setup.py $(shell find _ext -type f) $(wildcard probds/_native/*.pyi)
 CHECKED := build/checked/tree
 
 .PHONY: demo test lint stubs sanitize oldest fuzz bench clean

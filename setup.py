@@ -3,9 +3,11 @@
 PROBDS_CHECKED=1 builds with bounds checks, assertions and signatures that stubtest can read.
 """
 
+import ast
 import os
-import shutil
+import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -14,7 +16,8 @@ from setuptools import Extension, setup
 CHECKED = os.environ.get("PROBDS_CHECKED") == "1"
 SOURCES = Path("_ext")
 BUILD = Path("build", "checked" if CHECKED else "release")
-STAGED = BUILD / "probds" / "_native"
+STUBS = Path("probds", "_native")
+STAGED = BUILD / STUBS
 
 DIRECTIVES = {
     "language_level": 3,
@@ -37,6 +40,50 @@ OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
 QUIET = ["-Wno-sign-compare", "-Wno-unused-function"]  # both are about what Cython generates
 FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, *QUIET]
 
+DEFINITION = re.compile(
+    r'^\n?((?: *@.*\n)*( *)(?:cdef class|class|def) (\w+)[^:]*:\n)( *""")?', re.MULTILINE
+)
+
+
+def help_texts(parent: ast.Module | ast.ClassDef, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The docstrings of a stub by qualified name. A class's starts with its signature."""
+    for node in parent.body:
+        if isinstance(node, ast.ClassDef):
+            yield from help_texts(node, f"{node.name}.")
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and (text := ast.get_docstring(node)):
+            yield prefix + node.name, signature(node) + text
+
+
+def signature(node: ast.ClassDef | ast.FunctionDef) -> str:
+    """CPython's convention, by which `inspect.signature` reads a compiled class."""
+    if isinstance(node, ast.FunctionDef):
+        return ""  # Cython writes these
+    parameters = ""
+    for method in node.body:
+        if isinstance(method, ast.FunctionDef) and method.name in ("__init__", "__new__"):
+            for part in ast.walk(method.args):
+                if isinstance(part, ast.arg):
+                    part.annotation = None
+            parameters = ast.unparse(method.args).partition(", ")[2]
+    return f"{node.name}({parameters})\n--\n\n"
+
+
+def with_help(source: str, stub: Path) -> str:
+    """Give a kernel its stub's docstrings. Editors read only stubs, and `help` only modules."""
+    texts, owner = dict(help_texts(ast.parse(stub.read_text("utf-8")))), ""
+
+    def documented(definition: re.Match[str]) -> str:
+        nonlocal owner
+        head, indent, name, own_text = definition.groups()
+        owner = owner if indent else name
+        if (text := texts.get(f"{owner}.{name}" if indent else name)) is None:
+            return definition[0]
+        if own_text:
+            raise SystemExit(f"{name} has a docstring in {stub}, so its kernel must have none")
+        return f"{head}{indent}    {text!r}\n"  # for the blank line above, to keep line numbers
+
+    return DEFINITION.sub(documented, source)
+
 
 def stage_sources() -> None:
     """Copy the folders' files into one package, which is where `cimport` and `#include` look."""
@@ -49,7 +96,11 @@ def stage_sources() -> None:
         if staged.suffix != ".c" and staged.name not in sources:
             staged.unlink()
     for source in sources.values():
-        shutil.copy2(source, STAGED)
+        text, staged = source.read_text("utf-8"), STAGED / source.name
+        if source.suffix == ".pyx":
+            text = with_help(text, STUBS / f"{source.stem}.pyi")
+        if not staged.exists() or staged.read_text("utf-8") != text:  # or all would compile again
+            staged.write_text(text, "utf-8")
     for directory in (STAGED, STAGED.parent):
         (directory / "__init__.py").touch()
 

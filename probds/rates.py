@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from probds._native.arguments import number, whole
-from probds._native.limiter import Decision
+from probds._native.limiter import MAX_COUNT, Decision
 
 if TYPE_CHECKING:
     from datetime import timedelta
@@ -84,7 +84,7 @@ def parse_rates(limit: Limits, window: Seconds | None = None) -> tuple[Rate, ...
 
 
 def _rate(limit: int, window: Seconds) -> Rate:
-    limit, window = whole(limit, "limit", 1, 2**53), seconds(window, "window")
+    limit, window = whole(limit, "limit", 1, MAX_COUNT), seconds(window, "window")
     if not 0 < window < math.inf:
         raise ValueError(f"window must be above 0 seconds and finite, not {window}")
     return Rate(limit, window)

@@ -41,6 +41,9 @@ STRUCTURES: dict[int, type[Stored]] = {}
 class FormatError(ValueError):
     """Stored data is damaged, cut short, of another kind, or from a newer probds."""
 
+    def __init__(self, *args: object) -> None:  # so that `inspect.signature` can read it
+        super().__init__(*args)
+
 
 class Stored:
     """A structure: it declares itself in its class statement, and has `_dump` and `_restore`.

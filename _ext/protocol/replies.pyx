@@ -4,28 +4,20 @@ cimport cython
 
 
 class CommandError(Exception):
-    """An error reply. Raise it, or return it inside an array. Its first word is the code."""
-
     __module__ = "probds.commands"
 
 
 class Status(str):
-    """A short fixed text such as OK, sent as a simple string."""
-
     __module__ = "probds.commands"
     __slots__ = ()
 
 
 class Pairs(list):
-    """(member, score) pairs: nested in RESP3, one flat array in RESP2."""
-
     __module__ = "probds.commands"
     __slots__ = ()
 
 
 class Fields(dict):
-    """A map in RESP3, and an array of its values alone in RESP2."""
-
     __module__ = "probds.commands"
     __slots__ = ()
 
@@ -39,3 +31,7 @@ cdef class NullArray:
 
 
 NULL_ARRAY = NullArray()
+
+# CPython hides the signature that starts a docstring only for a class written in C.
+for reply_type in (CommandError, Status, Pairs, Fields):
+    reply_type.__doc__ = reply_type.__doc__.rpartition("--\n\n")[2]

@@ -11,18 +11,26 @@ from probds.sortedset import SortedSet
 
 @final
 class Hit(structseq[Any], tuple[Member, float, float, float]):
+    """A member that a search found."""
+
     __match_args__: Final = ("member", "distance", "lon", "lat")
     @property
-    def member(self) -> Member: ...
+    def member(self) -> Member:
+        """The member, as the type that it was first added as."""
     @property
-    def distance(self) -> float: ...
+    def distance(self) -> float:
+        """From the centre of the search, in its unit."""
     @property
-    def lon(self) -> float: ...
+    def lon(self) -> float:
+        """The stored longitude, in degrees."""
     @property
-    def lat(self) -> float: ...
+    def lat(self) -> float:
+        """The stored latitude, in degrees."""
 
 @final
 class Hits:
+    """What a search found, nearest first: a sequence of Hit that also gives whole columns."""
+
     def __len__(self) -> int: ...
     @overload
     def __getitem__(self, index: int, /) -> Hit: ...
@@ -31,19 +39,30 @@ class Hits:
     def __iter__(self) -> Iterator[Hit]: ...
     def __eq__(self, other: object, /) -> bool: ...
     @property
-    def members(self) -> list[Member]: ...
+    def members(self) -> list[Member]:
+        """The members, as a new list. O(k), and faster than reading each Hit."""
     @property
-    def distances(self) -> NDArray[np.float64]: ...
+    def distances(self) -> NDArray[np.float64]:
+        """The distances, as a new numpy array. O(k)."""
     @property
-    def lons(self) -> NDArray[np.float64]: ...
+    def lons(self) -> NDArray[np.float64]:
+        """The longitudes, as a new numpy array. O(k)."""
     @property
-    def lats(self) -> NDArray[np.float64]: ...
+    def lats(self) -> NDArray[np.float64]:
+        """The latitudes, as a new numpy array. O(k)."""
 
 @disjoint_base
 class GeoIndexBase:
     @property
-    def sorted_set(self) -> SortedSet: ...
-    def add(self, member: Item, *, lon: float, lat: float) -> bool: ...
+    def sorted_set(self) -> SortedSet:
+        """The sorted set of 52-bit scores that is the whole index, not a copy of it. O(1)."""
+    def add(self, member: Item, *, lon: float, lat: float) -> bool:
+        """Add a member or move it, and return True if it is new. O(log n).
+
+        >>> vans = GeoIndex()
+        >>> vans.add("van", lon=2.29, lat=48.86), vans.add("van", lon=2.35, lat=48.85)
+        (True, False)
+        """
     def search(
         self,
         *,
@@ -55,7 +74,19 @@ class GeoIndexBase:
         member: Item | None = None,
         width: float | None = None,
         height: float | None = None,
-    ) -> Hits: ...
+    ) -> Hits:
+        """Return the members within a circle or a box, edge included, nearest first.
+
+        The centre is `lon` and `lat`, or a `member`. The shape is a `radius`, or a `width` and a
+        `height`. Lengths and distances are in `unit`: m, km, ft or mi. `count` keeps the nearest.
+        O(log n + m), for the m members in the cells that cover the shape.
+
+        >>> cities = GeoIndex()
+        >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
+        2
+        >>> cities.search(lon=2.29, lat=48.86, radius=50, unit="km").members
+        ['Paris']
+        """
     def _attach(self, places: SortedSet, /) -> None: ...
     def _search_many(
         self,

@@ -6,18 +6,42 @@ from probds._types import Batch, Item, Member
 
 @disjoint_base
 class TopKBase:
-    def add(self, item: Item, count: int = 1) -> int: ...
-    def decay(self, factor: float = 0.5) -> None: ...
+    def add(self, item: Item, count: int = 1) -> int:
+        """Count an item, and return the count that it has at least.
+
+        O(1) on average: once the counters are full, a pass over them frees at least half.
+
+        >>> hot = TopK(10)
+        >>> hot.add("/home"), hot.add("/home", 5)
+        (1, 6)
+        """
+    def decay(self, factor: float = 0.5) -> None:
+        """Multiply every count by a factor from 0 to 1, so that what comes later weighs more.
+
+        O(counters).
+
+        >>> hot = TopK(10)
+        >>> hot.add("/home", 80)
+        80
+        >>> hot.decay(0.25)
+        >>> hot.top()
+        [('/home', 20)]
+        """
     @property
-    def k(self) -> int: ...
+    def k(self) -> int:
+        """How many items `top` returns, unless it is asked for another number. O(1)."""
     @property
-    def counters(self) -> int: ...
+    def counters(self) -> int:
+        """The most items that are counted at one time. O(1)."""
     @property
-    def total(self) -> int: ...
+    def total(self) -> int:
+        """How many items were counted, less ageing. O(1)."""
     @property
-    def max_error(self) -> int: ...
+    def max_error(self) -> int:
+        """The most by which any count can be too low, itself at most 2 * total / counters. O(1)."""
     @property
-    def nbytes(self) -> int: ...
+    def nbytes(self) -> int:
+        """The bytes that the counters and their items take. O(1)."""
     @property
     def _half_life(self) -> float: ...
     @property

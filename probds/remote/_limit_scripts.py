@@ -1,5 +1,7 @@
 """RL.HIT and RL.GCRA as scripts, on the same keys, for servers that load no modules.
 
+This is the one copy of the kernels' decisions, and the tests hold it to them.
+
 KEYS holds a key for each rate, and either all are charged or none is. The one argument is REQUEST
 followed by a RULE for each key, and the reply is REPLY. They are packed, and constants are spelt
 as strings, because converting numbers and tables is much of a short script's time.
@@ -7,6 +9,7 @@ as strings, because converting numbers and tables is much of a short script's ti
 
 import struct
 
+from probds._native.limiter import TOLERANCE
 from probds.remote._client.script import Script
 
 REQUEST = struct.Struct("<?d")  # whether to charge, cost
@@ -69,23 +72,24 @@ SLIDING_WINDOW = Script(
 # A string "<ms> <level>": how much of the burst was in use at that time.
 GCRA = Script(
     _FRAME.format(
-        look="""
+        look=f"""
   local level, state = 0, call('GET', key)
   if state then
     local stamp, stored = string.match(state, '^(%d+) (%S+)$')
-    level = tonumber(stored) or error({err = 'WRONGTYPE The value at this key is not a limit'})
+    level = tonumber(stored) or error({{err = 'WRONGTYPE The value at this key is not a limit'}})
     now = max(clock, stamp + 0)
     level = max(level - (now - stamp) * limit / window, 0)
-    remaining = math.floor(burst - level + 1e-9)
-    reset_after = max(math.ceil((level - 1e-9) * window / limit), 0)
-    if level + cost > burst + 1e-9 then
-      retry_after = max(retry_after, math.ceil((level + cost - burst - 1e-9) * window / limit), 1)
+    remaining = math.floor(burst - level + {TOLERANCE})
+    reset_after = max(math.ceil((level - {TOLERANCE}) * window / limit), 0)
+    if level + cost > burst + {TOLERANCE} then
+      local excess = level + cost - burst - {TOLERANCE}
+      retry_after = max(retry_after, math.ceil(excess * window / limit), 1)
     end
   end""",
-        charge="""
+        charge=f"""
     level = level + cost
-    remaining = math.floor(burst - level + 1e-9)
-    reset_after = math.ceil((level - 1e-9) * window / limit)
+    remaining = math.floor(burst - level + {TOLERANCE})
+    reset_after = math.ceil((level - {TOLERANCE}) * window / limit)
     local drained_at = string.format('%d', now + reset_after)
     call('SET', key, string.format('%d %.17g', now, level), 'PXAT', drained_at)""",
     )

@@ -18,6 +18,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
+from probds._native.limiter import MAX_COST_IN_REDIS, MAX_IN_REDIS, NEVER
 from probds._types import Item
 from probds.rates import Deadline, Decision, Limits, Rate, parse_rates, throttled
 from probds.remote import _limit_scripts
@@ -32,13 +33,11 @@ from probds.remote._errors import CLIENT_ERRORS, is_unsupported
 from probds.remote._keys import prefix_bytes
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-# Allowed, remaining, retry after (-1 for never) and reset after, the last two in milliseconds.
+# Allowed, remaining, retry after (or NEVER) and reset after, the last two in milliseconds.
 _LimitReply: TypeAlias = Sequence[int]
 
 _log = logging.getLogger("probds")
 
-_LARGEST = 2**52  # that RL.* take, so that sums stay exact as doubles
-_MOST_LOGGED = 1_000_000
 _OUTAGE_RETRY = 1.0  # seconds that a caller refused by an outage is told to wait
 
 
@@ -54,7 +53,7 @@ class _SlidingWindow(_Rule):
     command = "RL.HIT"
     script = _limit_scripts.SLIDING_WINDOW
     letter = b"w"
-    max_cost = _MOST_LOGGED
+    max_cost = MAX_COST_IN_REDIS
 
     def hit(self, key: bytes, cost: int) -> Argv:
         return self.command, key, self.limit, self.window_ms, "COST", cost
@@ -67,7 +66,7 @@ class _Gcra(_Rule):
     command = "RL.GCRA"
     script = _limit_scripts.GCRA
     letter = b"g"
-    max_cost = _LARGEST
+    max_cost = MAX_IN_REDIS
 
     def hit(self, key: bytes, cost: int) -> Argv:
         return self.command, key, self.limit, self.window_ms, "BURST", self.burst, "COST", cost
@@ -77,7 +76,7 @@ class _Gcra(_Rule):
         if cost <= remaining:
             return 1, remaining, 0, reset_after
         if cost >= self.burst:
-            return 0, remaining, reset_after if cost == self.burst else -1, reset_after
+            return 0, remaining, reset_after if cost == self.burst else NEVER, reset_after
         # The hit fits once what is in use would fit a burst that is smaller by its cost.
         smaller = self._replace(burst=self.burst - cost)
         _, _, retry_after, _ = await server.call(*smaller.hit(key, 0))
@@ -89,14 +88,14 @@ _ALGORITHMS: dict[str, type[_SlidingWindow | _Gcra]] = {"sliding": _SlidingWindo
 
 def _rule_fields(rate: Rate, burst: int | None) -> tuple[int, int, int]:
     window = seconds(rate.window, "window")
-    burst = rate.limit if burst is None else whole(burst, "burst", 1, _LARGEST - 1)
+    burst = rate.limit if burst is None else whole(burst, "burst", 1, MAX_IN_REDIS - 1)
     seconds(window * burst / rate.limit, "the time that a burst takes to refill", least=0)
-    return whole(rate.limit, "limit", 1, _LARGEST - 1), milliseconds(window), burst
+    return whole(rate.limit, "limit", 1, MAX_IN_REDIS - 1), milliseconds(window), burst
 
 
 def _decision(replies: Sequence[_LimitReply]) -> Decision:
     allowed, remaining, retry_after, reset_after = zip(*replies, strict=True)
-    wait = math.inf if -1 in retry_after else max(retry_after) / 1000
+    wait = math.inf if NEVER in retry_after else max(retry_after) / 1000
     return Decision(all(allowed), min(remaining), wait, max(reset_after) / 1000)
 
 
@@ -261,11 +260,11 @@ class RedisLimiter(Driven[ClientT]):
         return [prefix + ending for prefix in self._prefixes]
 
     def _checked(self, cost: int) -> int:
-        cost = min(whole(cost, "cost", 1, 2**63 - 1), _LARGEST)
+        cost = min(whole(cost, "cost", 1, 2**63 - 1), MAX_IN_REDIS)
         if cost > self._max_cost and all(cost <= rule.limit for rule in self._rules):
             raise ValueError(
                 f"a sliding window stores each unit of cost, so a hit can cost at most "
-                f'{_MOST_LOGGED:,}, not {cost:,}; use algorithm="gcra"'
+                f'{MAX_COST_IN_REDIS:,}, not {cost:,}; use algorithm="gcra"'
             )
         return cost
 

@@ -300,7 +300,6 @@ cdef class BloomFilterBase:
         return append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
 
     def add(self, item, /):
-        """Add an item. Return True if it was new, and False if it was, or seemed, present."""
         cdef Item read
         item = read_item(item, &read)
         cdef int answer
@@ -433,7 +432,6 @@ cdef class BloomFilterBase:
         return self.warn_overfull() if overfull else 0
 
     def update(self, batch, /):
-        """Add every item of an iterable, a numpy array or an Arrow column."""
         self.probe_batch(batch, True, None)
 
     def _answers(self, batch, bint add, /):
@@ -567,27 +565,22 @@ cdef class BloomFilterBase:
         return total
 
     def count(self):
-        """Return how many added items were new. After a union or intersection it is an estimate."""
         return self.totals().count
 
     @property
     def capacity(self):
-        """How many items fit before the filter has to grow or, if it is fixed, gets worse."""
         return self.totals().capacity
 
     @property
     def nbytes(self):
-        """The memory that the bits take."""
         return self.totals().size
 
     @property
     def layout(self):
-        """Either "blocked" or "redis"."""
         return "blocked" if self.chain.is_blocked else "redis"
 
     @property
     def estimated_error_rate(self):
-        """The chance that an absent item is found now, measured from the bits."""
         cdef double rate = 0
         cdef size_t i
         lock_acquire(&self.lock)

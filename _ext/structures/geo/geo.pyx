@@ -67,8 +67,6 @@ cdef inline void set_field(hit, Py_ssize_t index, value) noexcept:
 @cython.final
 @cython.collection_type("sequence")
 cdef class Hits:
-    """What a search found, nearest first: a sequence of Hit that also gives whole columns."""
-
     cdef Entry* entries  # followed by the bytes of the long members
     cdef size_t size
     cdef size_t count
@@ -153,7 +151,6 @@ cdef class Hits:
 
     @property
     def members(self):
-        """The members, as a list."""
         cdef size_t index
         return [self.member(index) for index in range(self.count)]
 
@@ -173,17 +170,14 @@ cdef class Hits:
 
     @property
     def distances(self):
-        """The distances, as a numpy array."""
         return self.column(1)
 
     @property
     def lons(self):
-        """The longitudes, as a numpy array."""
         return self.column(2)
 
     @property
     def lats(self):
-        """The latitudes, as a numpy array."""
         return self.column(3)
 
 
@@ -229,11 +223,9 @@ cdef class GeoIndexBase:
 
     @property
     def sorted_set(self):
-        """The sorted set of 52-bit scores that is the whole index. Changes to it show at once."""
         return self.attached()
 
     def add(self, member, *, lon, lat):
-        """Add a member or move it, and return True if it is new."""
         cdef double x = real(lon, "lon"), y = real(lat, "lat")
         check_position(x, y, MAX_LATITUDE)
         return put(self.attached(), member, score_of_position(x, y))
@@ -258,11 +250,6 @@ cdef class GeoIndexBase:
         self, *, lon=None, lat=None, radius=None, unit="m", count=None, member=None, width=None,
         height=None,
     ):
-        """Return the members within a circle or a box, edge included, nearest first.
-
-        The centre is `lon` and `lat`, or a `member`. The shape is a `radius`, or a `width` and a
-        `height`. Lengths and distances are in `unit`: m, km, ft or mi. `count` keeps the nearest.
-        """
         cdef double metres = metres_in(unit)
         cdef Shape shape = shape_of(radius, width, height, metres)
         cdef uint64_t score

@@ -33,7 +33,6 @@ cpdef double metres_in(object unit) except -1:
 
 
 def encode(*, lon, lat):
-    """Return the score that GEOADD gives a position. Its cell is at most 0.6 m wide."""
     cdef double x = real(lon, "lon"), y = real(lat, "lat")
     if not in_range(x, y):
         check_position(x, y, MAX_LATITUDE)
@@ -102,7 +101,6 @@ cdef uint32_t exact_cell(double degrees, double limit) noexcept:
 
 
 def encode_base32(*, lon, lat, length=11):
-    """Return the standard geohash string, of 1 to 12 characters. It reaches the poles."""
     cdef double x = real(lon, "lon"), y = real(lat, "lat")
     cdef int count = whole(length, "length", 1, 12)
     check_position(x, y, 90)

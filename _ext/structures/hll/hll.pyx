@@ -167,7 +167,6 @@ cdef class HyperLogLogBase:
         return True
 
     def add(self, item, /):
-        """Add an item. Return True if that changed the sketch, and so perhaps its count."""
         cdef Item read
         item = read_item(item, &read)
         cdef uint64_t hash = digest_of(HASH_HLL, read.span.data, read.span.size).a
@@ -226,7 +225,6 @@ cdef class HyperLogLogBase:
         return 0
 
     def update(self, batch, /):
-        """Add every item of an iterable, a numpy array or an Arrow column."""
         cdef Batch reader = open_batch(batch)
         cdef const Column* column
         cdef size_t start, stop
@@ -260,7 +258,6 @@ cdef class HyperLogLogBase:
         return count
 
     def count(self):
-        """Return the estimated number of distinct items. It is cached until the next change."""
         return self.counted(False)
 
     def _redis_count(self):
@@ -311,7 +308,6 @@ cdef class HyperLogLogBase:
         return 0
 
     def merge(self, *others):
-        """Add everything that the others have seen. Mixed precisions fold to the lowest."""
         cdef HyperLogLogBase other
         cdef int precision = self.sketch.precision
         cdef bint dense = False
@@ -343,22 +339,18 @@ cdef class HyperLogLogBase:
 
     @property
     def precision(self):
-        """The number of hash bits that pick a register."""
         return self.sketch.precision
 
     @property
     def is_sparse(self):
-        """Whether the sketch is still in its small form."""
         return not is_dense(&self.sketch)
 
     @property
     def nbytes(self):
-        """The memory that the registers take."""
         return self.room
 
     @property
     def registers(self):
-        """A copy of the registers, one byte each."""
         lock_acquire(&self.lock)
         try:
             registers = PyBytes_FromStringAndSize(NULL, register_count(&self.sketch))

@@ -55,13 +55,6 @@ cdef object ONE = 1
 @cython.final
 @cython.freelist(8)
 cdef class Decision:
-    """What a limiter said to a hit. It is true if the hit is allowed.
-
-    `remaining` is the cost that would still pass now. `retry_after` is the seconds until this hit
-    would pass: 0 if it does, inf if it never can. `reset_after` is the seconds until the key has
-    its whole allowance again.
-    """
-
     cdef readonly bint allowed
     cdef readonly int64_t remaining
     cdef readonly double retry_after
@@ -240,19 +233,15 @@ cdef class LimiterBase:
                 buffer_release(&old)
 
     def allow(self, key, cost=1):
-        """Return True, and charge the key, if a hit of that cost fits. A refusal costs nothing."""
         return decide(self, key, cost, True, False).allowed
 
     def hit(self, key, cost=1):
-        """Like `allow`, but return a Decision, which also says what is left and when to retry."""
         return decision_of(decide(self, key, cost, True, True))
 
     def peek(self, key, cost=1):
-        """Return a Decision on whether a hit would pass, without charging the key."""
         return decision_of(decide(self, key, cost, False, True))
 
     def reset(self, key, /):
-        """Forget a key's hits."""
         cdef Item item
         key = read_item(key, &item)
         lock_acquire(&self.lock)
@@ -264,19 +253,16 @@ cdef class LimiterBase:
         lock_release(&self.lock)
 
     def clear(self):
-        """Forget every key."""
         lock_acquire(&self.lock)
         self.forget_all()
         lock_release(&self.lock)
 
     @property
     def key_count(self):
-        """How many keys are held. An idle one goes within about two windows, given calls."""
         return self.keys.count
 
     @property
     def nbytes(self):
-        """The memory that the keys and their hits take."""
         return members_size(&self.keys) + self.extra_bytes
 
     @property

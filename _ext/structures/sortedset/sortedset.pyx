@@ -245,7 +245,6 @@ cdef class SortedSetBase:
         return score
 
     def get(self, member, default=None, /):
-        """Return the member's score, or `default`."""
         cdef double score
         return score if look_up(self, member, &score) else default
 
@@ -258,17 +257,11 @@ cdef class SortedSetBase:
             raise KeyError(member)
 
     def add(self, member, score, *, bint nx=False, bint xx=False, bint gt=False, bint lt=False):
-        """Set a member's score, and return True if the member is new. O(log n).
-
-        As in ZADD: `nx` only adds, `xx` only updates, and `gt` or `lt` updates only to a greater
-        or a lesser score.
-        """
         if (nx and (xx or gt or lt)) or (gt and lt):
             raise ValueError("nx excludes xx, gt and lt, and gt excludes lt")
         return put(self, member, score_from(score, "score"), NX * nx | XX * xx | GT * gt | LT * lt)
 
     def incr(self, member, by=1):
-        """Add `by` to a member's score, which starts at 0, and return the new score. O(log n)."""
         cdef double score = score_from(by, "by")
         cdef Item item
         cdef Slot* slot
@@ -288,7 +281,6 @@ cdef class SortedSetBase:
         return score
 
     def discard(self, member, /):
-        """Remove a member, and return True if it was there. O(log n)."""
         cdef double score
         return take(self, member, &score)
 
@@ -297,16 +289,11 @@ cdef class SortedSetBase:
         return score if take(self, member, &score) else None
 
     def clear(self):
-        """Remove every member."""
         lock_acquire(&self.lock)
         scored_clear(&self.scored)
         lock_release(&self.lock)
 
     def rank(self, member, *, bint reverse=False, bint ties=False):
-        """Return how many members come before this one, or raise KeyError. O(log n).
-
-        `reverse` counts from the highest score. With `ties`, equal scores share the best rank.
-        """
         cdef Item item
         cdef Path path
         cdef size_t rank = 0
@@ -326,14 +313,9 @@ cdef class SortedSetBase:
         return rank
 
     def range(self, start=0, stop=None, *, bint reverse=False):
-        """Return (member, score) for the ranks [start:stop], as a slice takes them. O(log n + k).
-
-        With `reverse`, rank 0 is the highest score.
-        """
         return use_slice(self, start, stop, READ | REVERSE * reverse)
 
     def remove_range(self, start=0, stop=None, *, bint reverse=False):
-        """Remove what `range` would return, and return how many members that was."""
         return use_slice(self, start, stop, REMOVE | REVERSE * reverse)
 
     def _pop(self, count, bint reverse, /):
@@ -426,7 +408,6 @@ cdef class SortedSetBase:
 
     @property
     def nbytes(self):
-        """The memory that members, scores and both indexes take."""
         return members_size(&self.scored.members) + self.scored.entries.size
 
     def _check(self):

@@ -179,7 +179,6 @@ cdef class TopKBase:
         return counter.count
 
     def add(self, item, count=1):
-        """Count an item, and return the count that it has at least."""
         cdef double amount = 1 if count is ONE else whole(count, "count", 1, 2**53)
         cdef Item read
         item = read_item(item, &read)
@@ -217,7 +216,6 @@ cdef class TopKBase:
             raise ValueError(f"there are {done:,} items but {given.length:,} counts")
 
     def decay(self, factor=0.5):
-        """Multiply every count by a factor from 0 to 1, so that what comes later weighs more."""
         cdef double by = real(factor, "factor")
         if not 0 <= by <= 1:
             raise ValueError(f"factor must be from 0 to 1, not {by}")
@@ -300,7 +298,6 @@ cdef class TopKBase:
 
     @property
     def total(self):
-        """How many items were counted, less ageing."""
         self.acquire(self.now())
         cdef double seen = self.seen
         lock_release(&self.lock)
@@ -308,7 +305,6 @@ cdef class TopKBase:
 
     @property
     def max_error(self):
-        """The most by which any count can be too low. It is at most 2 * total / counters."""
         self.acquire(self.now())
         cdef double floor = self.floor
         lock_release(&self.lock)
@@ -316,5 +312,4 @@ cdef class TopKBase:
 
     @property
     def nbytes(self):
-        """The memory that the counters and their items take."""
         return members_size(&self.table)
