@@ -40,7 +40,7 @@ def printable(word: bytes) -> str:
 
 
 def log_in(client: Client, user: bytes, password: bytes) -> None:
-    expected = client.server._password
+    expected = client.server.password
     if user != b"default" or not (expected is None or hmac.compare_digest(password, expected)):
         raise CommandError("WRONGPASS invalid username-password pair or user is disabled.")
     client.authenticate()
@@ -54,7 +54,7 @@ def log_in(client: Client, user: bytes, password: bytes) -> None:
 )
 def auth(client: Client, first: bytes, second: bytes | None) -> Reply:
     """Authenticate. The only user is `default`."""
-    if second is None and client.server._password is None:
+    if second is None and client.server.password is None:
         raise CommandError(
             "ERR AUTH <password> called without any password configured for the default user. "
             "Are you sure your configuration is correct?"
@@ -183,7 +183,7 @@ def describe_client(client: Client) -> Reply:
 @module.command("CLIENT LIST", flags=SESSION, reply="a line each", complexity="O(clients)")
 def list_clients(client: Client) -> Reply:
     """Describe all connections."""
-    clients = sorted(client.server._clients, key=lambda other: other.number)
+    clients = sorted(client.server.clients, key=lambda other: other.number)
     return "".join(str(describe_client(other)) for other in clients)
 
 
@@ -200,8 +200,8 @@ def get_settings(client: Client, patterns: list[Matcher]) -> Reply:
     """Return those settings that have a counterpart in Redis."""
     server = client.server
     settings = {
-        "appendfsync": server._fsync,
-        "appendonly": "yes" if server._directory else "no",
+        "appendfsync": server.fsync,
+        "appendonly": "yes" if server.directory else "no",
         "databases": 1,
         "maxclients": server.limits.connections,
         "maxmemory": server.limits.memory,
@@ -245,10 +245,10 @@ def info(client: Client, names: list[bytes]) -> Reply:
             "redis_mode": "standalone",
             "process_id": os.getpid(),
             "tcp_port": server.port,
-            "uptime_in_seconds": int(time.monotonic() - server._started_at),
+            "uptime_in_seconds": int(time.monotonic() - server.started_at),
         },
         "Clients": {
-            "connected_clients": len(server._clients),
+            "connected_clients": len(server.clients),
             "maxclients": server.limits.connections,
         },
         "Memory": {
@@ -256,10 +256,10 @@ def info(client: Client, names: list[bytes]) -> Reply:
             "maxmemory": server.limits.memory,
             "maxmemory_policy": "noeviction",
         },
-        "Persistence": persistence(server._directory),
+        "Persistence": persistence(server.directory),
         "Stats": {
-            "total_connections_received": server._clients_seen,
-            "total_commands_processed": server._commands_run,
+            "total_connections_received": server.connections_received,
+            "total_commands_processed": server.commands_processed,
             "expired_keys": keyspace.expired,
         },
         "Replication": {"role": "master", "connected_slaves": 0},
@@ -283,13 +283,13 @@ def info(client: Client, names: list[bytes]) -> Reply:
 )
 def hottest(client: Client, *, count: int = 10) -> Reply:
     """List the 10, or COUNT, keys that commands have named most lately."""
-    return dict(client.server._hot_keys.sketch.top(count))
+    return dict(client.server.hot_keys.sketch.top(count))
 
 
 def directory_of(client: Client) -> Directory:
-    if client.server._directory is None:
+    if client.server.directory is None:
         raise CommandError("ERR this server is memory only; start it with --dir to save")
-    return client.server._directory
+    return client.server.directory
 
 
 @module.command("SAVE", flags=ALONE, reply="OK", complexity="O(all data)")
@@ -325,5 +325,5 @@ def shutdown(client: Client, **options: bool) -> Reply:
         save(client)
     client.end()
     client.settle()  # closes the connection, so this reply is never sent
-    client.server._stopping.set()
+    client.server.stopping.set()
     return OK

@@ -6,14 +6,12 @@ import asyncio
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from probds._native.resp import ProtocolError, ReplyWriter, RequestReader
 from probds.commands.engine import Session
 from probds.commands.replies import CommandError, Reply
-
-if TYPE_CHECKING:
-    from probds.hosts.server.server import Server
+from probds.hosts.server.state import ServerState
 
 TURN_SIZE = 256 * 1024
 """Bytes of replies after which other clients get a turn."""
@@ -25,11 +23,12 @@ STRANGER_WORDS = 10
 class Client(Session, asyncio.Protocol):
     """Requests run as they arrive. Their replies wait until the journal has their writes."""
 
-    def __init__(self, server: Server, number: int) -> None:
+    def __init__(self, server: ServerState[Client]) -> None:
         limits = server.limits
-        super().__init__(server._engine, limits.request_size)
+        super().__init__(server.engine, limits.request_size)
         self.server = server
-        self.number = number
+        server.connections_received += 1
+        self.number = server.connections_received
         self.details = {"name": "", "lib-name": "", "lib-ver": ""}
         self.connected_at = time.monotonic()
         self.replies = ReplyWriter(limits.reply_size)
@@ -39,7 +38,7 @@ class Client(Session, asyncio.Protocol):
         self._backlog = False  # complete requests may be waiting in the reader
         self._clogged = False  # the client is not reading its replies
         self._ending = False
-        if server._password is None:
+        if server.password is None:
             self.authenticate()
 
     def authenticate(self) -> None:
@@ -66,20 +65,20 @@ class Client(Session, asyncio.Protocol):
 
     def settle(self) -> None:
         """Commit now and send the replies so far, before a snapshot or the end."""
-        self.server._deliver(self)
-        self.server._commit()
+        self.server.deliver(self)
+        self.server.commit()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(self.server.limits.unread_output)
-        if len(self.server._clients) < self.server.limits.connections:
-            self.server._clients.add(self)
+        if len(self.server.clients) < self.server.limits.connections:
+            self.server.clients.add(self)
         else:
             self.fail("ERR max number of clients reached")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._ending = True
-        self.server._clients.discard(self)
+        self.server.clients.discard(self)
         self.end_transaction()
 
     def data_received(self, data: bytes) -> None:
@@ -89,7 +88,7 @@ class Client(Session, asyncio.Protocol):
 
     def eof_received(self) -> bool:
         self.end()
-        self.server._deliver(self)
+        self.server.deliver(self)
         return True
 
     def pause_writing(self) -> None:
@@ -143,5 +142,5 @@ class Client(Session, asyncio.Protocol):
         except ProtocolError as error:
             add(CommandError(f"ERR Protocol error: {error}"))
             self.end()
-        self.server._commands_run += count
-        self.server._deliver(self)
+        self.server.commands_processed += count
+        self.server.deliver(self)

@@ -1,4 +1,4 @@
-"""The server's life: start-up, the event loop, group commits, background steps, shutdown."""
+"""The server's life: start-up, the event loop, background tasks, shutdown."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from probds.commands.engine import Engine
 from probds.commands.table import CommandTable
@@ -22,9 +23,7 @@ from probds.hosts.server import admin, introspection
 from probds.hosts.server.connection import Client
 from probds.hosts.server.hotkeys import HotKeys
 from probds.hosts.server.limits import MIB, Limits
-
-if TYPE_CHECKING:
-    from probds.hosts.server.directory import Directory
+from probds.hosts.server.state import ServerState
 
 log = logging.getLogger("probds")
 
@@ -106,7 +105,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         with suppress(RuntimeError):  # a client's SHUTDOWN has closed the loop
-            self._loop.call_soon_threadsafe(self._stopping.set)
+            self._state.loop.call_soon_threadsafe(self._state.stopping.set)
         if self._thread is not None:
             self._thread.join()
         self._thread = None
@@ -117,35 +116,28 @@ class Server:
         def handle_signals() -> None:
             if threading.current_thread() is threading.main_thread() and os.name == "posix":
                 for number in (signal.SIGINT, signal.SIGTERM):
-                    self._loop.add_signal_handler(number, self._stopping.set)
+                    self._state.loop.add_signal_handler(number, self._state.stopping.set)
 
         self._run(handle_signals)
 
     def _run(self, on_ready: Callable[[], None]) -> None:
-        self._engine = Engine(self._table, clock=self._clock)
-        self._directory: Directory | None = None
-        self._clients: set[Client] = set()
-        self._awaiting_commit: dict[Client, None] = {}
-        self._clients_seen = self._commands_run = 0
-        self._started_at = time.monotonic()
-        self._stopping = asyncio.Event()
+        engine = Engine(self._table, clock=self._clock)
+        self._state = state = ServerState[Client](engine, self.limits, self._password, self._fsync)
         with ExitStack() as cleanup:
             family, address = self._resolve()
             if self._path is not None:
                 from probds.hosts.server.directory import Directory  # needs a POSIX system
 
-                self._directory = Directory(
-                    self._path, self._engine, self._fsync, self._compact_after
-                )
-                cleanup.callback(self._directory.close)
-            self._engine.keyspace.max_memory = self.limits.memory
-            self._hot_keys = HotKeys(self._engine, self._clock)  # not before: replay is no traffic
+                state.directory = Directory(self._path, engine, self._fsync, self._compact_after)
+                cleanup.callback(state.directory.close)
+            engine.keyspace.max_memory = self.limits.memory
+            state.hot_keys = HotKeys(engine, self._clock)  # not before: replay is no traffic
             listener = cleanup.enter_context(socket.create_server(address, family=family))
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # clients inherit it
-            self.port = listener.getsockname()[1]
-            self._loop = new_loop()
-            cleanup.callback(self._loop.close)
-            self._loop.run_until_complete(self._serve(listener, on_ready))
+            self.port = state.port = listener.getsockname()[1]
+            state.loop = new_loop()
+            cleanup.callback(state.loop.close)
+            state.loop.run_until_complete(self._serve(listener, on_ready))
 
     def _resolve(self) -> tuple[socket.AddressFamily, tuple[str, int]]:
         found = socket.getaddrinfo(
@@ -157,53 +149,32 @@ class Server:
         return family, (str(host), self.port)
 
     async def _serve(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
-        accepting = await self._loop.create_server(self._accept, sock=listener, backlog=1024)
+        state = self._state
+        accepting = await state.loop.create_server(
+            partial(Client, state), sock=listener, backlog=1024
+        )
         self._do_chores()
         on_ready()
         where = f"keys are kept in {self._path}, fsync {self._fsync}"
         where = where if self._path else "memory only: keys are lost on exit"
         log.info("ready to accept connections on %s:%d; %s", self.host, self.port, where)
-        await self._stopping.wait()
+        await state.stopping.wait()
         accepting.close()
         self._chores.cancel()
         await asyncio.sleep(0)  # connections that were just accepted become clients
-        self._commit()
-        for client in list(self._clients):
+        state.commit()
+        for client in list(state.clients):
             client.abort()
         await asyncio.sleep(0)
 
-    def _accept(self) -> Client:
-        self._clients_seen += 1
-        return Client(self, self._clients_seen)
-
-    def _deliver(self, client: Client) -> None:
-        """Send a client's replies, but not ahead of any write that they may have seen."""
-        journal = self._directory and self._directory.journal
-        if self._awaiting_commit:
-            self._awaiting_commit[client] = None
-        elif journal and journal.pending and journal.failure is None:
-            self._awaiting_commit[client] = None
-            self._loop.call_soon(self._commit)
-        else:
-            client.flush()
-
-    def _commit(self) -> None:
-        """Journal the writes of all clients in this turn of the loop with one system call."""
-        clients, self._awaiting_commit = self._awaiting_commit, {}
-        committed = self._directory is None or self._directory.commit()
-        for client in clients:
-            if committed:
-                client.flush()
-            else:
-                client.fail("MISCONF the journal failed; unanswered writes may or may not be kept")
-
     def _do_chores(self) -> None:
         """Take one small step of expiry and of compaction, and come back when there is more."""
-        self._engine.tick()
-        self._hot_keys.pace()
-        busy = self._engine.keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
-        if self._directory is not None:
-            self._commit()
-            self._directory.maintain()
-            busy |= self._directory.step()
-        self._chores = self._loop.call_later(0 if busy else CHORE_INTERVAL, self._do_chores)
+        state = self._state
+        state.engine.tick()
+        state.hot_keys.pace()
+        busy = state.engine.keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
+        if state.directory is not None:
+            state.commit()
+            state.directory.maintain()
+            busy |= state.directory.step()
+        self._chores = state.loop.call_later(0 if busy else CHORE_INTERVAL, self._do_chores)
