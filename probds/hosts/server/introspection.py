@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 from probds.commands.command import Command, Module, Trait
 from probds.commands.engine import Session
@@ -11,6 +12,7 @@ from probds.commands.replies import CommandError, Reply, Status
 from probds.commands.table import CommandTable
 
 module = Module("introspection", "The command table. Only the embedded server has these.")
+session_command = partial(module.command, flags=Trait.SESSION)
 
 Step = tuple[str, Mapping[str, object]]
 """One half of a key specification: its type and its settings."""
@@ -120,15 +122,14 @@ def entries(
     return [(label, described.get(label)) for label in wanted]
 
 
-@module.command("COMMAND", flags=Trait.SESSION, reply="as COMMAND INFO", complexity="O(commands)")
+@session_command("COMMAND", reply="as COMMAND INFO", complexity="O(commands)")
 def describe_all(session: Session) -> Reply:
     """Describe every command."""
     return info(session, [])
 
 
-@module.command(
+@session_command(
     "COMMAND INFO",
-    flags=Trait.SESSION,
     args=[NAMES],
     reply="for each: name, arity, flags, first key, last key, step, and more",
     complexity="O(commands)",
@@ -138,9 +139,8 @@ def info(session: Session, names: list[bytes]) -> Reply:
     return [entry for _, entry in entries(session, names, info_entry)]
 
 
-@module.command(
+@session_command(
     "COMMAND DOCS",
-    flags=Trait.SESSION,
     args=[NAMES],
     reply="summaries and arguments by name",
     complexity="O(commands)",
@@ -150,24 +150,20 @@ def docs(session: Session, names: list[bytes]) -> Reply:
     return {label: entry for label, entry in entries(session, names, docs_entry) if entry}
 
 
-@module.command("COMMAND COUNT", flags=Trait.SESSION, reply="a count")
+@session_command("COMMAND COUNT", reply="a count")
 def count(session: Session) -> Reply:
     """Count the commands."""
     return len(labels(session.engine.table))
 
 
-@module.command("COMMAND LIST", flags=Trait.SESSION, reply="their names", complexity="O(commands)")
+@session_command("COMMAND LIST", reply="their names", complexity="O(commands)")
 def list_names(session: Session) -> Reply:
     """Name the commands."""
     return [name.lower().replace(" ", "|") for name in session.engine.table]
 
 
-@module.command(
-    "COMMAND GETKEYS",
-    flags=Trait.SESSION,
-    args=[Many(Text("word"))],
-    reply="the keys",
-    complexity="O(words)",
+@session_command(
+    "COMMAND GETKEYS", args=[Many(Text("word"))], reply="the keys", complexity="O(words)"
 )
 def get_keys(session: Session, request: list[bytes]) -> Reply:
     """Find the keys in a request."""
