@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
@@ -53,6 +53,9 @@ def _string_size(value: String) -> int:
 
 STRING: ValueType[String] = ValueType("string", _string_bytes, bytes, _string_size)
 ZSET: ValueType[SortedSet] = ValueType.of("zset", SortedSet)
+
+make_zset: Callable[[Iterable[tuple[bytes, float]]], object] = SortedSet
+"""Builds a `ZSET` value from members and scores, for a host that keeps them in its own form."""
 
 
 class ZsetAccess(Protocol):

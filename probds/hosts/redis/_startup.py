@@ -7,10 +7,11 @@ import os
 import platform
 import sys
 
-from probds import SortedSet, __version__
+from probds import __version__
 from probds._native import module_api, module_commands, module_keys, module_values
 from probds._native.memory import allocated
 from probds.commands import STRING, WRONG_TYPE, ZSET, CommandError, CommandTable
+from probds.commands.context import make_zset
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
 from probds.commands.table import find_module
@@ -45,7 +46,7 @@ def start(context: object, words: list[str]) -> None:
     settings = Settings.parse(words)
     table = load_modules(settings)
     module_keys.configure(
-        string=STRING, zset=ZSET, sorted_set=SortedSet, wrong_type=WRONG_TYPE, reserve=require_room
+        string=STRING, zset=ZSET, sorted_set=make_zset, wrong_type=WRONG_TYPE, reserve=require_room
     )
     module_commands.register_commands(
         context,
