@@ -21,8 +21,13 @@ from probds.commands.replies import Reply
 Call = Callable[[Any, list[bytes]], Reply]
 
 
+def is_raw(argument: Argument) -> bool:
+    """Say whether a handler gets this argument as the one word that the client sent."""
+    return type(argument) is Key or (type(argument) is Text and argument.parse is None)
+
+
 def converter(word: Word) -> Converter:
-    if type(word) is Key or (type(word) is Text and word.parse is None):
+    if is_raw(word):
         return Converter()
     if type(word) is Int:
         return IntConverter(word.least, word.most)

@@ -127,6 +127,7 @@ class Session(Dispatcher):
 
     engine: Engine
     keyspace: Keyspace
+    _failure_reply = staticmethod(failure_reply)
 
     def __init__(self, engine: Engine, max_held: int = sys.maxsize) -> None:
         super().__init__(engine, engine.table.by_word)
@@ -165,9 +166,6 @@ class Session(Dispatcher):
             return command, None
         self._enqueue(self.queue, command, request)
         return command, QUEUED
-
-    def _failure_reply(self, command: Command, error: Exception) -> CommandError:
-        return failure_reply(command, error)
 
     def _enqueue(
         self, queue: list[tuple[Command, list[bytes]]], command: Command, request: list[bytes]

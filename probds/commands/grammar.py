@@ -270,7 +270,16 @@ class Many(Argument):
         return entry if self.fewest else flagged(entry, "optional")
 
 
-class Counted(Many):
+class PerCounted(Many):
+    """One item for each that an earlier `Counted` took, as the weights of ZUNION."""
+
+    def repeats(self, words: Words) -> int:
+        if words.counted > words.left:
+            raise words.error(errors.SYNTAX)
+        return words.counted
+
+
+class Counted(PerCounted):
     """A number and then that many items, as a list. `none` is the error for a number under 1."""
 
     def __init__(self, count: Int, item: Word, *, none: str = errors.SYNTAX) -> None:
@@ -283,9 +292,7 @@ class Counted(Many):
         words.counted = self.count.convert(words.take())
         if words.counted < 1:
             raise words.error(self.none)
-        if words.counted > words.left:
-            raise words.error(errors.SYNTAX)
-        return words.counted
+        return super().repeats(words)
 
     def syntax(self) -> str:
         return f"{self.count.name} {super().syntax()}"
@@ -293,15 +300,6 @@ class Counted(Many):
     def describe(self) -> dict[str, object]:
         arguments = [self.count.describe(), super().describe()]
         return {"name": self.name, "type": "block", "arguments": arguments}
-
-
-class PerCounted(Many):
-    """One item for each that an earlier `Counted` took, as the weights of ZUNION."""
-
-    def repeats(self, words: Words) -> int:
-        if words.counted > words.left:
-            raise words.error(errors.SYNTAX)
-        return words.counted
 
 
 class Switches(Argument):

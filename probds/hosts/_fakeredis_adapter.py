@@ -14,6 +14,7 @@ from typing import Any
 
 from probds._native.resp import ReplyWriter
 from probds.commands import WRONG_TYPE, Command, CommandError, Context, ValueType, ZsetAccess
+from probds.commands.binding import Call
 
 try:
     from fakeredis import _msgs
@@ -33,9 +34,7 @@ def has_command(name: str) -> bool:
     return name in SUPPORTED_COMMANDS or name.split()[0] in SUPPORTED_COMMANDS
 
 
-def add_command(
-    name: str, command: Command, run: Callable[[Any, list[bytes]], object], undo: ExitStack
-) -> None:
+def add_command(name: str, command: Command, run: Call, undo: ExitStack) -> None:
     """Answer a lower-case name with `run(database, request)`, until `undo` is closed."""
 
     def method(socket: Any, *arguments: bytes) -> object:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from probds.commands import FAST, Command, Key, Text, ValueType
+from probds.commands import FAST, Command, Key, ValueType
+from probds.commands.binding import is_raw
 from probds.commands.command import Trait
 
 SHARED_TYPE = "probds-py"
@@ -60,10 +61,6 @@ def describe(name: str, command: Command) -> Description:
         command.arity == len(command.grammar.args) + 1 and all(map(is_raw, command.grammar.args)),
         command.writes or caches,
     )
-
-
-def is_raw(argument: object) -> bool:
-    return type(argument) is Key or (type(argument) is Text and argument.parse is None)
 
 
 def fixed_keys(command: Command) -> Iterator[Keys]:

@@ -47,7 +47,7 @@ class Client(Session, asyncio.Protocol):
         self._requests.max_words = self.server.limits.arguments
 
     def address(self, end: str = "peername") -> str:
-        host, port, *_ = self._transport.get_extra_info(end) or ("?", 0)
+        host, port, *_ = self.transport.get_extra_info(end) or ("?", 0)
         return f"{host}:{port}"
 
     def collect(self, replies: Iterator[Reply]) -> Reply:
@@ -69,8 +69,8 @@ class Client(Session, asyncio.Protocol):
         self.server.commit()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(self.server.limits.unread_output)
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.set_write_buffer_limits(self.server.limits.unread_output)
         if len(self.server.clients) < self.server.limits.connections:
             self.server.clients.add(self)
         else:
@@ -93,7 +93,7 @@ class Client(Session, asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self._clogged = True
-        self._transport.pause_reading()
+        self.transport.pause_reading()
 
     def resume_writing(self) -> None:
         self._clogged = False
@@ -110,23 +110,20 @@ class Client(Session, asyncio.Protocol):
         self.end()
         self.flush()
 
-    def abort(self) -> None:
-        self._transport.abort()
-
     def flush(self) -> None:
-        if self._transport.is_closing():
+        if self.transport.is_closing():
             return
         if self.replies:
-            self._transport.write(self.replies.take())
+            self.transport.write(self.replies.take())
         if self._ending:
-            self._transport.close()
+            self.transport.close()
         elif self._backlog and not self._clogged:
             asyncio.get_running_loop().call_soon(self._resume)
 
     def _resume(self) -> None:
-        if not self._ending and not self._clogged and not self._transport.is_closing():
+        if not self._ending and not self._clogged and not self.transport.is_closing():
             self._backlog = False
-            self._transport.resume_reading()
+            self.transport.resume_reading()
             self._take_turn()
 
     def _take_turn(self) -> None:
@@ -137,7 +134,7 @@ class Client(Session, asyncio.Protocol):
                 count += 1
                 if add(dispatch(request)) > self._turn_size:
                     self._backlog = True
-                    self._transport.pause_reading()
+                    self.transport.pause_reading()
                     break
         except ProtocolError as error:
             add(CommandError(f"ERR Protocol error: {error}"))

@@ -17,16 +17,13 @@ LONGEST_KEY = 256
 COUNTED_PER_SECOND = 2000
 SHORTEST_PERIOD = 0.04
 
+Clock = Callable[[], float]
+
 
 class HotKeys:
     """Counts age by `clock`. Sampling is about real work, so it goes by `timer`."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        clock: Callable[[], float],
-        timer: Callable[[], float] = time.monotonic,
-    ) -> None:
+    def __init__(self, engine: Engine, clock: Clock, timer: Clock = time.monotonic) -> None:
         self.sketch = TopK(MOST_LISTED, half_life=HALF_LIFE, clock=clock)
         self._engine = engine
         self._named = 0

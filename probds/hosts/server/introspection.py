@@ -12,7 +12,7 @@ from probds.commands.replies import CommandError, Reply, Status
 from probds.commands.table import CommandTable
 
 module = Module("introspection", "The command table. Only the embedded server has these.")
-session_command = partial(module.command, flags=Trait.SESSION)
+table_command = partial(module.command, flags=Trait.SESSION, complexity="O(commands)")
 
 Step = tuple[str, Mapping[str, object]]
 """One half of a key specification: its type and its settings."""
@@ -59,23 +59,19 @@ def key_searches(command: Command) -> Iterator[tuple[Argument, Step, Step]]:
             yield option.parts()[0], ("keyword", start_after), just_one
 
 
-def key_specs(command: Command) -> list[Reply]:
+def key_specs(command: Command) -> Iterator[Reply]:
     found = [search for search in key_searches(command) if isinstance(search[0], Key)]
     if len(found) < command.grammar.key_count:
         unknown: Step = "unknown", {}
         found.append((Key(""), unknown, unknown))
-    specs: list[Reply] = []
     for key, (begin, begin_spec), (find, find_spec) in found:
         is_written = command.writes and isinstance(key, Key) and not key.read_only
         flags = ("RW", "access", "update") if is_written else ("RO", "access")
-        specs.append(
-            {
-                "flags": set(map(Status, flags)),
-                "begin_search": {"type": begin, "spec": begin_spec},
-                "find_keys": {"type": find, "spec": find_spec},
-            }
-        )
-    return specs
+        yield {
+            "flags": set(map(Status, flags)),
+            "begin_search": {"type": begin, "spec": begin_spec},
+            "find_keys": {"type": find, "spec": find_spec},
+        }
 
 
 def info_entry(table: CommandTable, label: str) -> Reply:
@@ -94,7 +90,7 @@ def info_entry(table: CommandTable, label: str) -> Reply:
         flags.add("movablekeys")
     arity = -abs(command.arity) if below else command.arity
     head = [label, arity, set(map(Status, flags)), *command.key_range]
-    return [*head, set(map(Status, categories)), set(), key_specs(command), subcommands]
+    return [*head, set(map(Status, categories)), set(), list(key_specs(command)), subcommands]
 
 
 def docs_entry(table: CommandTable, label: str) -> Reply:
@@ -122,47 +118,41 @@ def entries(
     return [(label, described.get(label)) for label in wanted]
 
 
-@session_command("COMMAND", reply="as COMMAND INFO", complexity="O(commands)")
+@table_command("COMMAND", reply="as COMMAND INFO")
 def describe_all(session: Session) -> Reply:
     """Describe every command."""
     return info(session, [])
 
 
-@session_command(
+@table_command(
     "COMMAND INFO",
     args=[NAMES],
     reply="for each: name, arity, flags, first key, last key, step, and more",
-    complexity="O(commands)",
 )
 def info(session: Session, names: list[bytes]) -> Reply:
     """Describe commands for programs."""
     return [entry for _, entry in entries(session, names, info_entry)]
 
 
-@session_command(
-    "COMMAND DOCS",
-    args=[NAMES],
-    reply="summaries and arguments by name",
-    complexity="O(commands)",
-)
+@table_command("COMMAND DOCS", args=[NAMES], reply="summaries and arguments by name")
 def docs(session: Session, names: list[bytes]) -> Reply:
     """Describe commands for people."""
     return {label: entry for label, entry in entries(session, names, docs_entry) if entry}
 
 
-@session_command("COMMAND COUNT", reply="a count")
+@table_command("COMMAND COUNT", reply="a count", complexity="O(1)")
 def count(session: Session) -> Reply:
     """Count the commands."""
     return len(labels(session.engine.table))
 
 
-@session_command("COMMAND LIST", reply="their names", complexity="O(commands)")
+@table_command("COMMAND LIST", reply="their names")
 def list_names(session: Session) -> Reply:
     """Name the commands."""
     return [name.lower().replace(" ", "|") for name in session.engine.table]
 
 
-@session_command(
+@table_command(
     "COMMAND GETKEYS", args=[Many(Text("word"))], reply="the keys", complexity="O(words)"
 )
 def get_keys(session: Session, request: list[bytes]) -> Reply:

@@ -164,7 +164,7 @@ class Server:
         await asyncio.sleep(0)  # connections that were just accepted become clients
         state.commit()
         for client in list(state.clients):
-            client.abort()
+            client.transport.abort()
         await asyncio.sleep(0)
 
     def _do_chores(self) -> None:

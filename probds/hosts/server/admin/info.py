@@ -40,11 +40,10 @@ def get_settings(client: Client, patterns: list[Matcher]) -> Reply:
     }
 
 
-def persistence(client: Client) -> dict[str, object]:
+def aof_fields(client: Client) -> dict[str, object]:
     if (directory := client.server.directory) is None:
-        return {"loading": 0, "aof_enabled": 0}
+        return {"aof_enabled": 0}
     return {
-        "loading": 0,
         "aof_enabled": 1,
         "aof_current_size": directory.journal_size,
         "aof_rewrites": directory.compactions,
@@ -77,7 +76,7 @@ def info(client: Client, names: list[bytes]) -> Reply:
             "maxmemory": server.limits.memory,
             "maxmemory_policy": "noeviction",
         },
-        "Persistence": persistence(client),
+        "Persistence": {"loading": 0, **aof_fields(client)},
         "Stats": {
             "total_connections_received": server.connections_received,
             "total_commands_processed": server.commands_processed,
