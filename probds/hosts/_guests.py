@@ -1,21 +1,3 @@
-"""What the hosts inside other servers share: those have keys and sessions of their own."""
+"""The name under which the command line imports `_external`."""
 
-from collections.abc import Iterable
-
-from probds.commands import CommandTable, Module
-
-NEED_AN_ENGINE = ("session", "keys", "strings")
-
-
-def guest_table(modules: Iterable[Module | str], prefix: str) -> CommandTable:
-    table = CommandTable([])
-    for source in modules:
-        module = table.load(source, prefix=prefix)
-        if source in NEED_AN_ENGINE or any(command.takes_session for command in module.commands):
-            raise ValueError(
-                f"module {module.name} runs only in an Engine; this server has commands of its "
-                "own for keys, strings and sessions"
-            )
-    if not table:
-        raise ValueError("there is no command to load; name at least one module")
-    return table
+from probds.hosts._external import guest_table as guest_table

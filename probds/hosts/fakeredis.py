@@ -10,7 +10,7 @@ from probds.commands import STRING, WRONG_TYPE, ZSET, Command, CommandError, Mod
 from probds.commands.context import ValueType, make_zset
 from probds.commands.engine import failure_reply
 from probds.hosts import _fakeredis_adapter as adapter
-from probds.hosts._guests import guest_table
+from probds.hosts._external import guest_table
 
 __all__ = ["mount"]
 

@@ -15,7 +15,7 @@ from probds.commands.context import make_zset
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
 from probds.commands.table import find_module
-from probds.hosts._guests import guest_table
+from probds.hosts._external import guest_table
 from probds.hosts.redis._descriptions import data_types, describe, internal
 from probds.hosts.redis._settings import Settings
 
