@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from probds._native.resp import ReplyWriter
 from probds.commands import ZSET, CommandError, CommandTable, Engine
-from probds.commands.keyspace import KEY_OVERHEAD, Dumped
+from probds.commands.keyspace import KEY_OVERHEAD, KeyDump
 
 TABLE = CommandTable()
 START = 1_700_000_000.0
@@ -63,12 +63,12 @@ def attempt(db: Engine, request: list[bytes]) -> object:
     return reply
 
 
-def dump(db: Engine) -> dict[bytes, Dumped]:
+def dump(db: Engine) -> dict[bytes, KeyDump]:
     db.keyspace.sweep(len(db.keyspace))
     try:
-        return {dumped.key: dumped for dumped in db.keyspace.freeze()}
+        return {dumped.key: dumped for dumped in db.keyspace.start_snapshot()}
     finally:
-        db.keyspace.thaw()
+        db.keyspace.end_snapshot()
 
 
 def check(db: Engine) -> None:

@@ -13,7 +13,7 @@ from probds.commands import Choice, Command, Engine, Float, Key, Maybe, OneOf, O
 from probds.commands.engine import Session
 from probds.commands.grammar import Argument, Counted, Switches, Word
 
-MOST_REQUESTS = 24
+MAX_REQUESTS = 24
 COMMANDS = list(keys.TABLE.values())
 AWKWARD = [
     *(line.split()[1].encode() for line in keys.FILL),
@@ -82,7 +82,7 @@ def run(data: bytes) -> None:
     now = keys.START
     db = keys.new_engine(lambda: now)
     db.recorder = recording = Recording()
-    requests = [parse(line) for line in data.split(b"\n")[:MOST_REQUESTS]]
+    requests = [parse(line) for line in data.split(b"\n")[:MAX_REQUESTS]]
     named = {word for request in requests for word in request}
     for setup in map(str.split, keys.FILL):
         if setup[1].encode() in named:  # checking all keys would take most of the time

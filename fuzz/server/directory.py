@@ -16,7 +16,7 @@ from probds.hosts.server import frames, journal, snapshot
 from probds.hosts.server.directory import Directory
 
 
-def sealed(magic: bytes, payloads: list[bytes]) -> bytes:
+def framed(magic: bytes, payloads: list[bytes]) -> bytes:
     parts = [part for payload in payloads for part in frames.frame(payload)]
     return frames.file_header(magic, 1) + b"".join(parts)
 
@@ -29,8 +29,8 @@ def run(data: bytes) -> None:
     first, *rest = data[1:].split(CUT)
     files = {"snapshot": first, "journal.1": b"".join(rest)}
     if data and data[0] & 1:
-        files["snapshot"] = sealed(snapshot.MAGIC, [first, b""])
-        files["journal.1"] = sealed(journal.MAGIC, rest)
+        files["snapshot"] = framed(snapshot.MAGIC, [first, b""])
+        files["journal.1"] = framed(journal.MAGIC, rest)
     with tempfile.TemporaryDirectory() as name, keys.no_failures():
         path, db = Path(name), keys.new_engine()
         for file, content in files.items():

@@ -85,7 +85,7 @@ class Context(Protocol):
     """The keys, the time and replication, as one command sees them.
 
     Subclass it to inherit the methods that are not abstract. A host journals or replicates a
-    command, and trips WATCH, exactly when the handler reports a change through one of `put`,
+    command, and invalidates WATCH, exactly when the handler reports a change through one of `put`,
     `changed`, `delete`, `expire` or the writes of `zset`.
     """
 
@@ -132,10 +132,10 @@ class Context(Protocol):
 
     def zset(self, key: bytes) -> ZsetAccess:
         """Open the sorted set at a key; raise CommandError(WRONG_TYPE) for another kind."""
-        return HeldZset(self, key)
+        return SortedSetAccess(self, key)
 
 
-class HeldZset:
+class SortedSetAccess:
     """`ZsetAccess` for hosts whose sorted sets are `SortedSet` objects."""
 
     __slots__ = ("_context", "_key", "_zset")

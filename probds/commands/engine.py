@@ -129,17 +129,17 @@ class Session(Dispatcher):
     keyspace: Keyspace
     _failure_reply = staticmethod(failure_reply)
 
-    def __init__(self, engine: Engine, max_held: int = sys.maxsize) -> None:
+    def __init__(self, engine: Engine, max_buffered: int = sys.maxsize) -> None:
         super().__init__(engine, engine.table.by_word)
         self.watch = Watch()
-        self._held = 0
-        self._max_held = max_held
+        self._buffered = 0
+        self._max_buffered = max_buffered
 
-    def hold(self, size: int) -> None:
+    def charge(self, size: int) -> None:
         """Count bytes that the server keeps for this client until its transaction ends."""
-        if self._held + size > self._max_held:
-            raise CommandError(f"ERR a transaction is limited to {self._max_held} bytes")
-        self._held += size
+        if self._buffered + size > self._max_buffered:
+            raise CommandError(f"ERR a transaction is limited to {self._max_buffered} bytes")
+        self._buffered += size
 
     def collect(self, replies: Iterator[Reply]) -> Reply:
         """Gather the replies of a transaction. Its commands run as they are drawn."""
@@ -147,7 +147,7 @@ class Session(Dispatcher):
 
     def end_transaction(self) -> bool:
         """Forget the queue and the watched keys, and say whether one of those changed."""
-        self.queue, self.doomed, self._held = None, False, 0
+        self.queue, self.doomed, self._buffered = None, False, 0
         return self.keyspace.unwatch(self.watch)
 
     def _screen(self, request: list[bytes]) -> tuple[Command, Status | None]:
@@ -175,7 +175,7 @@ class Session(Dispatcher):
         size = request_size(request)
         if command.writes:
             self.admit(command.grows, size)
-        self.hold(size)
+        self.charge(size)
         queue.append((command, request))
 
     def _record_instead(self, command: Command) -> None:

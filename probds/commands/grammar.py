@@ -351,9 +351,9 @@ class Option(Argument):
 
     def hidden(self) -> Option:
         """Return the same option, left out of the manual."""
-        twin = copy.copy(self)
-        twin.documented = False
-        return twin
+        option = copy.copy(self)
+        option.documented = False
+        return option
 
     def parts(self) -> Sequence[Argument]:
         return self.group.items
@@ -454,8 +454,8 @@ class Grammar:
             option, group = found
             parameter = group.name if group else option.parameter
             if parameter in named:
-                rival = group and not group.last_wins and chosen[parameter] is not option
-                if rival or option.once:
+                conflicts = group and not group.last_wins and chosen[parameter] is not option
+                if conflicts or option.once:
                     raise words.error(errors.SYNTAX)
             value = option.read(words)
             chosen[parameter] = option

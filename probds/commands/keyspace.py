@@ -3,8 +3,8 @@
 SCAN      A key keeps one slot of a list for as long as it exists, and a cursor is an index into
           that list. So a key that is there for a whole scan is returned exactly once.
 Expiry    A key goes when it is next touched, or when `sweep` reaches it in deadline order.
-Snapshot  `freeze` copies only the index. Any key that is touched before the snapshot has reached
-          it is dumped first, so the snapshot shows one instant while commands carry on.
+Snapshot  Copy on write: `start_snapshot` copies only the index. Any key that is touched before the
+          snapshot has reached it is dumped first, so it shows one instant while commands carry on.
 """
 
 from __future__ import annotations
@@ -24,11 +24,11 @@ from probds.sortedset import SortedSet
 KEY_OVERHEAD = 256
 """Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
 
-HOLES_PER_KEY = 10
+EMPTY_SLOTS_PER_KEY = 10
 """Empty slots that one SCAN may pass for each key that it was asked for."""
 
 
-class Dumped(NamedTuple):
+class KeyDump(NamedTuple):
     key: bytes
     kind: str
     expiry: int | None
@@ -40,36 +40,36 @@ class Watch:
 
     def __init__(self) -> None:
         self.keys: set[bytes] = set()
-        self.tripped = False
+        self.dirty = False
 
 
-class Frozen(Iterator[Dumped]):
+class Snapshot(Iterator[KeyDump]):
     """The keyspace as it was at one instant, to be read a key at a time."""
 
     def __init__(self, entries: dict[bytes, Entry]) -> None:
         self.unread = entries
-        self._rescued: deque[Dumped | Exception] = deque()
+        self._dumped_early: deque[KeyDump | Exception] = deque()
 
     def rescue(self, key: bytes) -> None:
         """Dump a key that may be about to change. A failure is the snapshot's, not the caller's."""
         if (entry := self.unread.pop(key, None)) is not None:
             try:
-                self._rescued.append(self._dump(key, entry))
+                self._dumped_early.append(self._dump(key, entry))
             except Exception as error:
-                self._rescued.append(error)
+                self._dumped_early.append(error)
 
-    def __next__(self) -> Dumped:
-        if self._rescued:
-            if isinstance(rescued := self._rescued.popleft(), Exception):
-                raise rescued
-            return rescued
+    def __next__(self) -> KeyDump:
+        if self._dumped_early:
+            if isinstance(dump := self._dumped_early.popleft(), Exception):
+                raise dump
+            return dump
         if not self.unread:
             raise StopIteration
         return self._dump(*self.unread.popitem())
 
     @staticmethod
-    def _dump(key: bytes, entry: Entry) -> Dumped:
-        return Dumped(key, entry.kind.name, entry.expiry, entry.kind.dump(entry.value))
+    def _dump(key: bytes, entry: Entry) -> KeyDump:
+        return KeyDump(key, entry.kind.name, entry.expiry, entry.kind.dump(entry.value))
 
 
 @direct_calls
@@ -124,7 +124,7 @@ class Keyspace(KeyIndex, Context):
     def scan(self, cursor: int, count: int) -> tuple[int, list[tuple[bytes, Entry]]]:
         """Return the next cursor, 0 at the end, and up to `count` live keys with their entries."""
         found: list[tuple[bytes, Entry]] = []
-        stop = min(len(self._slots), cursor + count * HOLES_PER_KEY)
+        stop = min(len(self._slots), cursor + count * EMPTY_SLOTS_PER_KEY)
         while cursor < stop and len(found) < count:
             key = self._slots[cursor]
             cursor += 1
@@ -153,15 +153,15 @@ class Keyspace(KeyIndex, Context):
             self._watches[key].remove(watch)
             if not self._watches[key]:
                 del self._watches[key]
-        tripped, watch.tripped, watch.keys = watch.tripped, False, set()
-        return tripped
+        dirty, watch.dirty, watch.keys = watch.dirty, False, set()
+        return dirty
 
-    def freeze(self) -> Frozen:
-        """Start a snapshot. There is one at a time, and `thaw` ends it."""
-        self._frozen = frozen = Frozen(self._entries.copy())
-        return frozen
+    def start_snapshot(self) -> Snapshot:
+        """Start a snapshot. There is one at a time, and `end_snapshot` ends it."""
+        self._frozen = snapshot = Snapshot(self._entries.copy())
+        return snapshot
 
-    def thaw(self) -> None:
+    def end_snapshot(self) -> None:
         self._frozen = None
 
     def _create(self, key: bytes) -> Entry:
@@ -199,4 +199,4 @@ class Keyspace(KeyIndex, Context):
 
     def _trip(self, key: bytes) -> None:
         for watch in self._watches.get(key, ()):
-            watch.tripped = True
+            watch.dirty = True

@@ -9,7 +9,7 @@ from probds.commands import errors
 from probds.commands.grammar import Int, Option, Text
 from probds.commands.replies import CommandError
 
-LONGEST_PATTERN = 4096
+MAX_PATTERN_SIZE = 4096
 NUMERAL = re.compile(rb"([+-]?)([0-9]+)")
 
 Matcher = Callable[[bytes], bool]
@@ -26,8 +26,8 @@ def parse_cursor(word: bytes) -> int:
 
 
 def parse_pattern(word: bytes) -> Matcher:
-    if len(word) > LONGEST_PATTERN:
-        raise CommandError(f"ERR a pattern is limited to {LONGEST_PATTERN} bytes")
+    if len(word) > MAX_PATTERN_SIZE:
+        raise CommandError(f"ERR a pattern is limited to {MAX_PATTERN_SIZE} bytes")
     return partial(glob_match, word)
 
 

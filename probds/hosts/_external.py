@@ -1,17 +1,17 @@
-"""What the hosts inside other servers share: those have keys and sessions of their own."""
+"""What the hosts inside external servers share: those have keys and sessions of their own."""
 
 from collections.abc import Iterable
 
 from probds.commands import CommandTable, Module
 
-NEED_AN_ENGINE = ("session", "keys", "strings")
+ENGINE_ONLY = ("session", "keys", "strings")
 
 
-def guest_table(modules: Iterable[Module | str], prefix: str) -> CommandTable:
+def external_table(modules: Iterable[Module | str], prefix: str) -> CommandTable:
     table = CommandTable([])
     for source in modules:
         module = table.load(source, prefix=prefix)
-        if source in NEED_AN_ENGINE or any(command.takes_session for command in module.commands):
+        if source in ENGINE_ONLY or any(command.takes_session for command in module.commands):
             raise ValueError(
                 f"module {module.name} runs only in an Engine; this server has commands of its "
                 "own for keys, strings and sessions"

@@ -10,7 +10,7 @@ from probds.commands import STRING, WRONG_TYPE, ZSET, Command, CommandError, Mod
 from probds.commands.context import ValueType, make_zset
 from probds.commands.engine import failure_reply
 from probds.hosts import _fakeredis_adapter as adapter
-from probds.hosts._external import guest_table
+from probds.hosts._external import external_table
 
 __all__ = ["mount"]
 
@@ -30,7 +30,7 @@ def mount(*modules: Module | str, prefix: str = "", replace: bool = False) -> Ex
     ...     fakeredis.FakeRedis().execute_command("RL.HIT", "api:ann", 10, 60_000)
     [1, 9, 0, 60000]
     """
-    table = guest_table(modules, prefix)
+    table = external_table(modules, prefix)
     for name in table:
         if not replace and adapter.has_command(name.lower()):
             raise ValueError(

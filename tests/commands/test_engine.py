@@ -211,4 +211,4 @@ def test_no_request_makes_a_handler_fail_or_changes_keys_unreported(caplog):
             replica.execute(*request)
     assert caplog.text == ""
     assert len(db.keyspace) > 10
-    assert sorted(db.keyspace.freeze()) == sorted(replica.keyspace.freeze())
+    assert sorted(db.keyspace.start_snapshot()) == sorted(replica.keyspace.start_snapshot())

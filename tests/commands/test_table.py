@@ -140,7 +140,7 @@ def test_the_reference_in_the_docs_is_current():
     )
 
 
-def test_our_modules_run_in_a_strangers_dispatcher():
+def test_our_modules_run_in_a_third_party_dispatcher():
     script = ROOT / "examples/own_dispatcher.py"
     assert subprocess.check_output([sys.executable, script], text=True).splitlines() == [
         "visitors: 2",

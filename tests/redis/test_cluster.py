@@ -100,5 +100,5 @@ def test_keys_decide_where_a_command_runs(cluster):
             with pytest.raises(redis.exceptions.ClusterCrossSlotError):
                 owner(*request.split())
     other = next(server for server in cluster.servers if server is not owner.server)
-    with Client(other) as stranger, pytest.raises(redis.exceptions.MovedError):
-        stranger("RL.HIT", "{a}log", 1, HOUR)
+    with Client(other) as other_node, pytest.raises(redis.exceptions.MovedError):
+        other_node("RL.HIT", "{a}log", 1, HOUR)

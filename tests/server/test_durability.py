@@ -265,7 +265,7 @@ def test_damage_to_any_byte_before_the_last_commit_stops_start_up(three_commits)
 
 def newer(data):
     header = frames.FILE_HEADER.pack(data[:8], frames.VERSION + 1, 1)
-    return frames.sealed(header) + data[frames.FILE_START :]
+    return frames.with_checksum(header) + data[frames.FILE_START :]
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,12 @@ def test_a_busy_engine_is_sampled_and_a_quiet_one_is_not():
     keys = random.Random(1).choices([b"a", b"b", b"c"], [6, 3, 1], k=50_000)
     for number, key in enumerate(keys):
         now = number / 20_000
-        hot.pace()
+        hot.adjust_sampling()
         db.execute("GET", key)
     assert 5 < db.observe_one_in < 15
     truth = Counter(keys)
     assert [key for key, _ in hot.sketch.top()] == [b"a", b"b", b"c"]
     assert all(abs(count / truth[key] - 1) < 0.15 for key, count in hot.sketch.top())
     now += 1
-    hot.pace()
+    hot.adjust_sampling()
     assert db.observe_one_in == 1

@@ -120,9 +120,9 @@ def test_a_password_guards_every_command():
         for protocol in (2, 3):
             with client(server, password="sesame", protocol=protocol) as db:
                 assert db.append("k", "v" * 100_000) == 100_000 * (protocol - 1)
-        stranger = client(server, username="ann", password="sesame")
-        with stranger, pytest.raises(redis.AuthenticationError):
-            stranger.ping()
+        unknown_user = client(server, username="ann", password="sesame")
+        with unknown_user, pytest.raises(redis.AuthenticationError):
+            unknown_user.ping()
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", ""])

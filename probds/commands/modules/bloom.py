@@ -21,8 +21,8 @@ Filter: TypeAlias = BloomFilter | ScalableBloomFilter
 DEFAULT_CAPACITY = 100
 DEFAULT_ERROR_RATE = 0.01
 DEFAULT_EXPANSION = 2
-MOST_EXPANSION = 32768
-HIGHEST_ERROR_RATE = 0.25
+MAX_EXPANSION = 32768
+MAX_ERROR_RATE = 0.25
 FILTER_OVERHEAD = 32  # these two make BF.INFO's Size what RedisBloom reports
 LAYER_OVERHEAD = 64
 
@@ -80,7 +80,7 @@ module = Module("bloom", "Bloom filters, with RedisBloom's bits.", types=[BLOOM]
 
 def reserve_layer(db: Context, grows: bool, capacity: int, error_rate: float) -> None:
     try:
-        db.reserve(planned_size(False, grows, capacity, min(error_rate, HIGHEST_ERROR_RATE)))
+        db.reserve(planned_size(False, grows, capacity, min(error_rate, MAX_ERROR_RATE)))
     except OverflowError:
         raise CommandError("ERR could not create filter") from None
 
@@ -174,8 +174,8 @@ def reserve(
         raise CommandError("Nonscaling filters cannot expand")
     if expansion is None:
         expansion = DEFAULT_EXPANSION
-    if not 0 <= expansion <= MOST_EXPANSION:
-        raise CommandError(f"ERR expansion must be in the range [0, {MOST_EXPANSION}]")
+    if not 0 <= expansion <= MAX_EXPANSION:
+        raise CommandError(f"ERR expansion must be in the range [0, {MAX_EXPANSION}]")
     if db.get(key, BLOOM) is not None:
         raise CommandError("ERR item exists")
     create(db, key, new_filter(db, capacity, error_rate, expansion, nonscaling))
@@ -220,7 +220,7 @@ def add_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
         ),
         Option(
             "EXPANSION",
-            Int("expansion", least=0, most=MOST_EXPANSION, error="Bad expansion"),
+            Int("expansion", least=0, most=MAX_EXPANSION, error="Bad expansion"),
             incomplete=errors.ARITY,
         ),
         Flag("NOCREATE"),

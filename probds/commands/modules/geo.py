@@ -57,7 +57,7 @@ AREA = (
     OneOf("centre", Option("FROMMEMBER", MEMBER), Option("FROMLONLAT", *POINT)),
     OneOf("shape", Option("BYRADIUS", *RADIUS), Option("BYBOX", *BOX)),
 )
-CHOOSING: tuple[OneOf | Option | Word, ...] = (
+ORDER_AND_COUNT: tuple[OneOf | Option | Word, ...] = (
     OneOf("order", Flag("ASC"), Flag("DESC"), last_wins=True),
     Int("COUNT", least=1, range_error="ERR COUNT must be > 0"),
     Flag("ANY"),
@@ -159,15 +159,15 @@ def area_of(centre: Centre, shape: Shape) -> dict[str, Any]:
 
 
 def find_hits(
-    zset: SortedSet, area: dict[str, Any], descending: bool, count: int | None, any_will_do: bool
+    zset: SortedSet, area: dict[str, Any], descending: bool, count: int | None, any_match: bool
 ) -> list[Hit]:
-    if any_will_do and count is None:
+    if any_match and count is None:
         raise CommandError("ERR the ANY argument requires COUNT argument")
     if not zset:
         return []
     if "member" in area and score_of(zset, area["member"]) is None:
         raise CommandError("ERR could not decode requested zset member")
-    hits = GeoIndex(zset).search(**area, count=None if descending and not any_will_do else count)
+    hits = GeoIndex(zset).search(**area, count=None if descending and not any_match else count)
     return hits[-(count or len(hits)) :][::-1] if descending else list(hits)
 
 
@@ -216,7 +216,7 @@ def take_area(options: dict[str, Any], command: str) -> tuple[Centre, Shape]:
 @module.command(
     "GEOSEARCH",
     args=[CHECKED_SOURCE],
-    options=[*AREA, *CHOOSING, *EXTRAS],
+    options=[*AREA, *ORDER_AND_COUNT, *EXTRAS],
     fewest=6,
     reply=FOUND,
     complexity=SEARCH_TIME,
@@ -231,7 +231,7 @@ def search_area(db: Context, key: bytes, **options: Any) -> Reply:
     "GEOSEARCHSTORE",
     flags=GROWS,
     args=[DESTINATION, CHECKED_SOURCE],
-    options=[*AREA, *CHOOSING, Flag("STOREDIST"), *(extra.hidden() for extra in EXTRAS)],
+    options=[*AREA, *ORDER_AND_COUNT, Flag("STOREDIST"), *(extra.hidden() for extra in EXTRAS)],
     fewest=7,
     reply="members stored",
     complexity=SEARCH_TIME,
@@ -268,14 +268,14 @@ def declare_radius(name: str, handler: Callable[..., Reply], circle: Sequence[Wo
         name,
         flags=GROWS,
         args=[CHECKED_SOURCE, *circle],
-        options=[*CHOOSING, *EXTRAS, STORING],
+        options=[*ORDER_AND_COUNT, *EXTRAS, STORING],
         reply="as GEOSEARCH, or members stored",
         complexity=SEARCH_TIME,
     )(handler)
     module.command(
         f"{name}_RO",
         args=[CHECKED_SOURCE, *circle],
-        options=[*CHOOSING, *EXTRAS],
+        options=[*ORDER_AND_COUNT, *EXTRAS],
         reply="as GEOSEARCH",
         complexity=SEARCH_TIME,
     )(handler)

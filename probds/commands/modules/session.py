@@ -56,10 +56,10 @@ def execute(session: Session) -> Reply:
     queue, doomed = session.queue, session.doomed
     if queue is None:
         raise CommandError("ERR EXEC without MULTI")
-    tripped = session.end_transaction()
+    dirty = session.end_transaction()
     if doomed:
         raise CommandError("EXECABORT Transaction discarded because of previous errors.")
-    if tripped:
+    if dirty:
         return NULL_ARRAY
     if size := sum(request_size(request) for command, request in queue if command.writes):
         try:
@@ -86,7 +86,7 @@ def watch(session: Session, keys: list[bytes]) -> Reply:
     if session.queue is not None:
         raise CommandError("ERR WATCH inside MULTI is not allowed")
     fresh = set(keys) - session.watch.keys
-    session.hold(sum(len(key) + KEY_OVERHEAD for key in fresh))
+    session.charge(sum(len(key) + KEY_OVERHEAD for key in fresh))
     for key in fresh:
         session.keyspace.watch(key, session.watch)
     return OK

@@ -12,7 +12,7 @@ from probds.hyperloglog import HyperLogLog
 
 module = Module("strings", "Strings and counters.")
 
-LONGEST_STRING = 512 * 2**20
+MAX_STRING_SIZE = 512 * 2**20
 NO_DIGESTS = "ERR IFDEQ and IFDNE are not supported; compare values with IFEQ or IFNE"
 
 KEY = Key("key")
@@ -28,7 +28,7 @@ def read(db: Context, key: bytes) -> bytes | bytearray | None:
 
 
 def check_length(length: int) -> None:
-    if length > LONGEST_STRING:
+    if length > MAX_STRING_SIZE:
         raise CommandError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
 
 

@@ -14,9 +14,9 @@ from probds.storage import FormatError
 from probds.topk import TopK
 
 DEFAULT_K = 10
-MOST_K = 2**16
-MOST_COUNTERS = 2**22
-MOST_TOTAL = 2**53
+MAX_K = 2**16
+MAX_COUNTERS = 2**22
+MAX_TOTAL = 2**53
 """Counts are doubles, which are exact up to here."""
 
 KEY = Key("key")
@@ -25,8 +25,8 @@ ITEM = Text("item")
 
 def load_sketch(data: bytes) -> TopK:
     sketch = TopK.from_bytes(data)
-    if sketch._half_life or sketch.total > MOST_TOTAL:
-        raise FormatError(f"a key's TopK has no half-life, and a total of at most {MOST_TOTAL}")
+    if sketch._half_life or sketch.total > MAX_TOTAL:
+        raise FormatError(f"a key's TopK has no half-life, and a total of at most {MAX_TOTAL}")
     return sketch
 
 
@@ -41,19 +41,19 @@ def existing(db: Context, key: bytes) -> TopK:
     return sketch
 
 
-def with_room(db: Context, key: bytes, more: int) -> TopK:
+def find_for_increase(db: Context, key: bytes, more: int) -> TopK:
     """Return the key's sketch, or a new one, if its total can rise by that much."""
     sketch = db.get(key, TOP) or TopK(DEFAULT_K)
-    if sketch.total + more > MOST_TOTAL:
-        raise CommandError(f"ERR the total count would exceed {MOST_TOTAL}")
+    if sketch.total + more > MAX_TOTAL:
+        raise CommandError(f"ERR the total count would exceed {MAX_TOTAL}")
     return sketch
 
 
 @module.command(
     "TOP.RESERVE",
     flags=GROWS | FAST,
-    args=[KEY, Int("k", least=1, most=MOST_K)],
-    options=[Int("COUNTERS", least=2, most=MOST_COUNTERS)],
+    args=[KEY, Int("k", least=1, most=MAX_K)],
+    options=[Int("COUNTERS", least=2, most=MAX_COUNTERS)],
     reply="OK",
 )
 def reserve(db: Context, key: bytes, k: int, *, counters: int | None = None) -> Reply:
@@ -85,13 +85,13 @@ def add(db: Context, key: bytes, items: list[bytes]) -> Reply:
 @module.command(
     "TOP.INCRBY",
     flags=GROWS,
-    args=[KEY, Many(ITEM, Int("count", least=1, most=MOST_TOTAL))],
+    args=[KEY, Many(ITEM, Int("count", least=1, most=MAX_TOTAL))],
     reply="as TOP.ADD",
     complexity="O(1) an item, amortised",
 )
 def increase(db: Context, key: bytes, pairs: list[tuple[bytes, int]]) -> Reply:
     """Count each item that many times."""
-    sketch = with_room(db, key, sum(count for _, count in pairs))
+    sketch = find_for_increase(db, key, sum(count for _, count in pairs))
     counts = [sketch.add(item, count) for item, count in pairs]
     db.put(key, TOP, sketch, keep_expiry=True)
     return counts
@@ -154,7 +154,7 @@ def merge(db: Context, destination: bytes, sources: list[bytes]) -> Reply:
     """Add the counts of other sketches, each once. Their errors add up too."""
     found = [db.get(key, TOP) for key in dict.fromkeys(sources) if key != destination]
     others = [other for other in found if other is not None]
-    sketch = with_room(db, destination, sum(other.total for other in others))
+    sketch = find_for_increase(db, destination, sum(other.total for other in others))
     db.reserve(sum(other.nbytes for other in others))
     sketch.merge(*others)
     db.put(destination, TOP, sketch, keep_expiry=True)

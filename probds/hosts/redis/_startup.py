@@ -15,7 +15,7 @@ from probds.commands.context import make_zset
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
 from probds.commands.table import find_module
-from probds.hosts._external import guest_table
+from probds.hosts._external import external_table
 from probds.hosts.redis._descriptions import data_types, describe, internal
 from probds.hosts.redis._settings import Settings
 
@@ -37,7 +37,7 @@ SERVER_LOG = ServerLog()
 
 def start(context: object, words: list[str]) -> None:
     """Register the modules that the arguments name. The loader logs an exception as a refusal."""
-    module_api.move_in(context, figures)
+    module_api.move_in(context, info_fields)
     logging.getLogger().addHandler(SERVER_LOG)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
@@ -75,7 +75,7 @@ def load_modules(settings: Settings) -> CommandTable:
         except BaseException as error:
             log.exception("importing %s raised", source)
             raise ImportError(f"module {source} failed as it was imported: {error!r}") from error
-    return guest_table(settings.modules, settings.prefix)
+    return external_table(settings.modules, settings.prefix)
 
 
 def require_room(size: int) -> None:
@@ -96,7 +96,7 @@ def require_room(size: int) -> None:
         raise CommandError(OUT_OF_MEMORY)
 
 
-def figures() -> dict[str, object]:
+def info_fields() -> dict[str, object]:
     return {
         "version": __version__,
         "python": platform.python_version(),

@@ -13,10 +13,10 @@ from probds.commands.engine import Session
 from probds.commands.replies import CommandError, Reply
 from probds.hosts.server.state import ServerState
 
-TURN_SIZE = 256 * 1024
-"""Bytes of replies after which other clients get a turn."""
-STRANGER_BYTES = 16 * 1024
-STRANGER_WORDS = 10
+REPLY_BATCH_SIZE = 256 * 1024
+"""Bytes of replies after which a client yields to the others."""
+MAX_UNAUTHENTICATED_BYTES = 16 * 1024
+MAX_UNAUTHENTICATED_WORDS = 10
 """What a request may hold before its client has authenticated."""
 
 
@@ -33,11 +33,11 @@ class Client(Session, asyncio.Protocol):
         self.connected_at = time.monotonic()
         self.replies = ReplyWriter(limits.reply_size)
         self.authenticated = False
-        self._requests = RequestReader(STRANGER_BYTES, STRANGER_WORDS)
-        self._turn_size = min(TURN_SIZE, limits.unread_output)
+        self._requests = RequestReader(MAX_UNAUTHENTICATED_BYTES, MAX_UNAUTHENTICATED_WORDS)
+        self._batch_size = min(REPLY_BATCH_SIZE, limits.unread_output)
         self._backlog = False  # complete requests may be waiting in the reader
-        self._clogged = False  # the client is not reading its replies
-        self._ending = False
+        self._write_paused = False  # the client is not reading its replies
+        self._closing = False
         if server.password is None:
             self.authenticate()
 
@@ -53,17 +53,17 @@ class Client(Session, asyncio.Protocol):
     def collect(self, replies: Iterator[Reply]) -> Reply:
         """Keep no more than can be sent: a short transaction can read a large value many times."""
         limit = self.server.limits.reply_size
-        scale, kept, size = ReplyWriter(sys.maxsize), [], 0
+        encoder, kept, size = ReplyWriter(sys.maxsize), [], 0
         for reply in replies:
             if size <= limit:
                 kept.append(reply)
-                size += scale.add(reply)
-                scale.take()
+                size += encoder.add(reply)
+                encoder.take()
         if size > limit:
             return CommandError(f"ERR the transaction ran, but its replies exceed {limit} bytes")
         return kept
 
-    def settle(self) -> None:
+    def commit_and_flush(self) -> None:
         """Commit now and send the replies so far, before a snapshot or the end."""
         self.server.deliver(self)
         self.server.commit()
@@ -77,37 +77,37 @@ class Client(Session, asyncio.Protocol):
             self.fail("ERR max number of clients reached")
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._ending = True
+        self._closing = True
         self.server.clients.discard(self)
         self.end_transaction()
 
     def data_received(self, data: bytes) -> None:
-        if not self._ending:
+        if not self._closing:
             self._requests.feed(data)
-            self._take_turn()
+            self._run_requests()
 
     def eof_received(self) -> bool:
-        self.end()
+        self.close_after_reply()
         self.server.deliver(self)
         return True
 
     def pause_writing(self) -> None:
-        self._clogged = True
+        self._write_paused = True
         self.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self._clogged = False
+        self._write_paused = False
         asyncio.get_running_loop().call_soon(self._resume)
 
-    def end(self) -> None:
+    def close_after_reply(self) -> None:
         """Run no further request, and close once the replies so far are sent."""
-        self._ending, self._turn_size = True, -1
+        self._closing, self._batch_size = True, -1
 
     def fail(self, message: str) -> None:
         """Close, with this error in place of any replies that were not sent yet."""
         self.replies.take()
         self.replies.add(CommandError(message))
-        self.end()
+        self.close_after_reply()
         self.flush()
 
     def flush(self) -> None:
@@ -115,29 +115,29 @@ class Client(Session, asyncio.Protocol):
             return
         if self.replies:
             self.transport.write(self.replies.take())
-        if self._ending:
+        if self._closing:
             self.transport.close()
-        elif self._backlog and not self._clogged:
+        elif self._backlog and not self._write_paused:
             asyncio.get_running_loop().call_soon(self._resume)
 
     def _resume(self) -> None:
-        if not self._ending and not self._clogged and not self.transport.is_closing():
+        if not self._closing and not self._write_paused and not self.transport.is_closing():
             self._backlog = False
             self.transport.resume_reading()
-            self._take_turn()
+            self._run_requests()
 
-    def _take_turn(self) -> None:
+    def _run_requests(self) -> None:
         dispatch, add = self.dispatch, self.replies.add
         count = 0
         try:
             for request in self._requests:
                 count += 1
-                if add(dispatch(request)) > self._turn_size:
+                if add(dispatch(request)) > self._batch_size:
                     self._backlog = True
                     self.transport.pause_reading()
                     break
         except ProtocolError as error:
             add(CommandError(f"ERR Protocol error: {error}"))
-            self.end()
+            self.close_after_reply()
         self.server.commands_processed += count
         self.server.deliver(self)

@@ -28,7 +28,7 @@ from probds.storage import FormatError, replacing
 log = logging.getLogger("probds")
 
 SYNC_INTERVAL = 1.0
-LONGEST_RETRY = 60.0
+MAX_RETRY_DELAY = 60.0
 
 
 class Directory:
@@ -101,7 +101,7 @@ class Directory:
             log.error("cannot save a snapshot in %s: %r", self.path, error)
             self.compaction_error = error
             self._retry_at = time.monotonic() + self._retry_delay
-            self._retry_delay = min(2 * self._retry_delay, LONGEST_RETRY)
+            self._retry_delay = min(2 * self._retry_delay, MAX_RETRY_DELAY)
         self._compaction = None
         return False
 
@@ -140,7 +140,7 @@ class Directory:
                 lost = f"journal.{number}" if number or 1 in journals else "snapshot"
                 raise FormatError(f"{self.path / lost} is missing; restore it from a backup")
             self._replay(number, journals)
-        self._tidy(first)
+        self._remove_obsolete(first)
         self._older_size = sum(journals[number].stat().st_size for number in range(first, last))
         return last
 
@@ -158,7 +158,7 @@ class Directory:
             log.warning("%s has a torn tail, as after a crash: dropped %d bytes", path, lost)
             os.truncate(path, torn.offset)
 
-    def _tidy(self, first: int) -> None:
+    def _remove_obsolete(self, first: int) -> None:
         """Remove what the snapshot of generation `first` made needless, and note its size."""
         covered = [path for number, path in self._journals().items() if number < first]
         for path in (*covered, *self.path.glob(".probds-*.tmp")):
@@ -185,7 +185,7 @@ class Directory:
     def _compact(self) -> Generator[bool, None, None]:
         self._rotate()
         generation, failure = self.journal.file.generation, self.journal.failure
-        keys = self._engine.keyspace.freeze()
+        keys = self._engine.keyspace.start_snapshot()
         try:
             with replacing(self._snapshot) as stream:
                 for chunk in snapshot.chunks(keys, generation):
@@ -199,8 +199,8 @@ class Directory:
                 finally:
                     synced.result()
         finally:
-            self._engine.keyspace.thaw()
-        self._tidy(generation)
+            self._engine.keyspace.end_snapshot()
+        self._remove_obsolete(generation)
         if failure is not None:
             log.warning("a snapshot was saved, so writes are accepted again")
             self.journal.failure = None

@@ -34,16 +34,16 @@ class TornTailError(FormatError):
         self.offset = offset
 
 
-def sealed(fields: bytes) -> bytes:
+def with_checksum(fields: bytes) -> bytes:
     return fields + zlib.crc32(fields).to_bytes(CHECKSUM_SIZE, "little")
 
 
-def is_sealed(data: bytes, size: int) -> bool:
-    return len(data) == size and sealed(data[:-CHECKSUM_SIZE]) == data
+def has_checksum(data: bytes, size: int) -> bool:
+    return len(data) == size and with_checksum(data[:-CHECKSUM_SIZE]) == data
 
 
 def file_header(magic: bytes, generation: int) -> bytes:
-    return sealed(FILE_HEADER.pack(magic, VERSION, generation))
+    return with_checksum(FILE_HEADER.pack(magic, VERSION, generation))
 
 
 def frame(*parts: bytes) -> list[bytes]:
@@ -51,13 +51,13 @@ def frame(*parts: bytes) -> list[bytes]:
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
-    return [sealed(FRAME_HEADER.pack(MARKER, sum(map(len, parts)), checksum)), *parts]
+    return [with_checksum(FRAME_HEADER.pack(MARKER, sum(map(len, parts)), checksum)), *parts]
 
 
 def read_generation(path: Path, magic: bytes) -> int:
     with path.open("rb") as stream:
         header = stream.read(FILE_START)
-    if not header.startswith(magic) or not is_sealed(header, FILE_START):
+    if not header.startswith(magic) or not has_checksum(header, FILE_START):
         raise FormatError(f"{path} is damaged at its start, or is not a probds server's")
     _, version, generation = FILE_HEADER.unpack_from(header)
     if version > VERSION:
@@ -71,7 +71,7 @@ def read_frames(path: Path) -> Iterator[bytes]:
         offset = FILE_START
         while offset < len(data):
             start = offset + PAYLOAD_START
-            if not is_sealed(data[offset:start], PAYLOAD_START):
+            if not has_checksum(data[offset:start], PAYLOAD_START):
                 raise diagnose(path, offset, torn=not frame_follows(data, offset + 1))
             _, size, checksum = FRAME_HEADER.unpack_from(data, offset)
             if start + size > len(data):
@@ -87,7 +87,7 @@ def read_frames(path: Path) -> Iterator[bytes]:
 
 def frame_follows(data: mmap.mmap, offset: int) -> bool:
     while (offset := data.find(MARKER, offset)) >= 0:
-        if is_sealed(data[offset : offset + PAYLOAD_START], PAYLOAD_START):
+        if has_checksum(data[offset : offset + PAYLOAD_START], PAYLOAD_START):
             return True
         offset += 1
     return False

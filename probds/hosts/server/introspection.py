@@ -157,13 +157,13 @@ def list_names(session: Session) -> Reply:
 )
 def get_keys(session: Session, request: list[bytes]) -> Reply:
     """Find the keys in a request."""
-    complaint = "ERR Invalid command specified"
+    error = "ERR Invalid command specified"
     try:
         command = session.engine.table.resolve(request)
-        complaint = "ERR Invalid number of arguments specified for command"
+        error = "ERR Invalid number of arguments specified for command"
         command.check_arity(request)
     except CommandError:
-        raise CommandError(complaint) from None
+        raise CommandError(error) from None
     if keys := command.keys(request):
         return keys
     if command.movable_keys:

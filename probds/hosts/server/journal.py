@@ -33,7 +33,7 @@ log = logging.getLogger("probds")
 
 MAGIC = b"probdsJN"
 RESERVED_AHEAD = 2**20
-LATEST = 10**18  # Unix milliseconds that an engine takes from its clock
+MAX_TIME = 10**18  # Unix milliseconds that an engine takes from its clock
 KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 
 
@@ -179,7 +179,7 @@ def replay(path: Path, engine: Engine) -> None:
     for name, *request in entries(path):
         if name in (b"@time", b"@sweep"):
             now = parse_int(request[0]) if request else None
-            if now is None or not 0 <= now <= LATEST:
+            if now is None or not 0 <= now <= MAX_TIME:
                 raise FormatError(f"{path} holds a time that no clock gives")
             keyspace.now = now
             if name == b"@sweep":

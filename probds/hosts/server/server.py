@@ -29,7 +29,7 @@ log = logging.getLogger("probds")
 
 FSYNC_POLICIES = ("always", "everysec", "no")
 SERVER_MODULES = (admin.module, introspection.module)
-CHORE_INTERVAL = 0.05
+TASK_INTERVAL = 0.05
 SWEPT_PER_STEP = 256
 
 
@@ -153,28 +153,28 @@ class Server:
         accepting = await state.loop.create_server(
             partial(Client, state), sock=listener, backlog=1024
         )
-        self._do_chores()
+        self._run_tasks()
         on_ready()
         where = f"keys are kept in {self._path}, fsync {self._fsync}"
         where = where if self._path else "memory only: keys are lost on exit"
         log.info("ready to accept connections on %s:%d; %s", self.host, self.port, where)
         await state.stopping.wait()
         accepting.close()
-        self._chores.cancel()
+        self._timer.cancel()
         await asyncio.sleep(0)  # connections that were just accepted become clients
         state.commit()
         for client in list(state.clients):
             client.transport.abort()
         await asyncio.sleep(0)
 
-    def _do_chores(self) -> None:
+    def _run_tasks(self) -> None:
         """Take one small step of expiry and of compaction, and come back when there is more."""
         state = self._state
         state.engine.tick()
-        state.hot_keys.pace()
+        state.hot_keys.adjust_sampling()
         busy = state.engine.keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
         if state.directory is not None:
             state.commit()
             state.directory.maintain()
             busy |= state.directory.step()
-        self._chores = state.loop.call_later(0 if busy else CHORE_INTERVAL, self._do_chores)
+        self._timer = state.loop.call_later(0 if busy else TASK_INTERVAL, self._run_tasks)

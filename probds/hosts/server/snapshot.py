@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from probds.commands.engine import Engine
-from probds.commands.keyspace import Dumped
+from probds.commands.keyspace import KeyDump
 from probds.hosts.server import frames
 from probds.storage import FormatError
 
@@ -19,7 +19,7 @@ FRAME_SIZE = 32 * 1024
 """A frame is one step of a compaction, so this sets how long clients wait for it."""
 
 
-def chunks(keys: Iterable[Dumped], generation: int) -> Iterator[list[bytes]]:
+def chunks(keys: Iterable[KeyDump], generation: int) -> Iterator[list[bytes]]:
     """Yield the file by frames. It holds all that came before the journal of that generation."""
     yield [frames.file_header(MAGIC, generation)]
     parts: list[bytes] = []
@@ -37,7 +37,7 @@ def chunks(keys: Iterable[Dumped], generation: int) -> Iterator[list[bytes]]:
     yield frames.frame()
 
 
-def records(path: Path, payload: bytes) -> Iterator[Dumped]:
+def records(path: Path, payload: bytes) -> Iterator[KeyDump]:
     end = 0
     while end + RECORD.size <= len(payload):
         key_size, name_size, expiry, size = RECORD.unpack_from(payload, end)
@@ -48,7 +48,7 @@ def records(path: Path, payload: bytes) -> Iterator[Dumped]:
         if end > len(payload):
             break
         key, name = payload[key_at:name_at], payload[name_at:data_at].decode(errors="replace")
-        yield Dumped(key, name, None if expiry == NO_EXPIRY else expiry, payload[data_at:end])
+        yield KeyDump(key, name, None if expiry == NO_EXPIRY else expiry, payload[data_at:end])
     if end != len(payload):
         raise FormatError(f"{path} holds a record that runs past its frame")
 

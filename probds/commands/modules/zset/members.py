@@ -22,7 +22,7 @@ from probds.commands.replies import NULL_ARRAY, CommandError, Pairs, Reply, form
 from probds.commands.scanning import CURSOR, SCAN_OPTIONS, Matcher
 from probds.sortedset import Pair
 
-MOST_REPEATS = 1_000_000
+MAX_REPEATS = 1_000_000
 SMALL_SET = 128
 """Redis scans a set of up to this many members in one call, and prints its scores shorter."""
 
@@ -184,7 +184,7 @@ def pop_from_first(db: Context, keys: list[bytes], end: str, *, count: int = 1) 
 
 @module.command(
     "ZRANDMEMBER",
-    args=[KEY, Maybe(Int("count", least=-MOST_REPEATS))],
+    args=[KEY, Maybe(Int("count", least=-MAX_REPEATS))],
     options=[Flag(WITH_SCORES.name, once=True)],
     reply="a member or null; with a count, members and perhaps scores",
     complexity="O(log N) a member",

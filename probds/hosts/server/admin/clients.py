@@ -12,7 +12,7 @@ from probds.hosts.server.connection import Client
 @module.command("QUIT", flags=Trait.SESSION | Trait.NO_AUTH | Trait.IMMEDIATE | FAST, reply="OK")
 def quit_connection(client: Client) -> Reply:
     """Close the connection."""
-    client.end()
+    client.close_after_reply()
     return OK
 
 

@@ -11,13 +11,13 @@ session_command = partial(module.command, flags=Trait.SESSION)
 
 REDIS_VERSION = "8.8.0"
 """The Redis whose replies these are. Clients choose their commands by it."""
-LONGEST_NAME = 1024
+MAX_NAME_SIZE = 1024
 
 
 def printable(word: bytes) -> str:
     """Keep a client's text from passing for further fields of CLIENT LIST."""
-    if len(word) > LONGEST_NAME:
-        raise CommandError(f"ERR Client names are limited to {LONGEST_NAME} bytes.")
+    if len(word) > MAX_NAME_SIZE:
+        raise CommandError(f"ERR Client names are limited to {MAX_NAME_SIZE} bytes.")
     if not all(ord("!") <= byte <= ord("~") for byte in word):
         raise CommandError(
             "ERR Client names cannot contain spaces, newlines or special characters."

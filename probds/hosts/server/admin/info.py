@@ -9,7 +9,7 @@ from probds.commands.replies import Reply
 from probds.commands.scanning import PATTERN, Matcher
 from probds.hosts.server.admin.common import REDIS_VERSION, loaded_modules, session_command
 from probds.hosts.server.connection import Client
-from probds.hosts.server.hotkeys import MOST_LISTED
+from probds.hosts.server.hotkeys import MAX_LISTED
 
 
 @session_command("MODULE LIST", reply="their names")
@@ -97,7 +97,7 @@ def info(client: Client, names: list[bytes]) -> Reply:
 
 @session_command(
     "HOTTEST",
-    options=[Int("COUNT", least=1, most=MOST_LISTED)],
+    options=[Int("COUNT", least=1, most=MAX_LISTED)],
     reply="keys and their counts, highest first",
 )
 def hottest(client: Client, *, count: int = 10) -> Reply:

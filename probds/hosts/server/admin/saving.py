@@ -27,7 +27,7 @@ def directory_of(client: Client) -> Directory:
 def save(client: Client) -> Reply:
     """Write a snapshot and empty the journal, while all clients wait."""
     directory = directory_of(client)
-    client.settle()
+    client.commit_and_flush()
     directory.save()
     if directory.compaction_error is not None:
         raise CommandError(f"ERR cannot save: {directory.compaction_error}")
@@ -54,7 +54,7 @@ def shutdown(client: Client, **options: bool) -> Reply:
         if "nosave" in options:
             raise CommandError(errors.SYNTAX)
         save(client)
-    client.end()
-    client.settle()  # closes the connection, so this reply is never sent
+    client.close_after_reply()
+    client.commit_and_flush()  # closes the connection, so this reply is never sent
     client.server.stopping.set()
     return OK
