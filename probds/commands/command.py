@@ -113,9 +113,11 @@ class Command:
 
     @property
     def syntax(self) -> str:
+        """The name and the arguments on one line, as the manual shows them."""
         return " ".join([self.name, *self.grammar.syntax()])
 
     def check_arity(self, request: list[bytes]) -> None:
+        """Raise CommandError if the request's number of words does not fit `arity`."""
         if len(request) < self._fewest or 0 < self.arity < len(request):
             raise self._wrong_arity()
 

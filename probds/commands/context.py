@@ -31,11 +31,12 @@ class ValueType(Generic[Value]):
 
     @classmethod
     def of(cls, name: str, structure: type[Value]) -> ValueType[Value]:
-        """Describe a class that has `to_bytes`, `from_bytes`, `nbytes` and `copy`."""
+        """Return the type of a class that has `to_bytes`, `from_bytes`, `nbytes` and `copy`."""
         known: Any = structure
         return cls(name, known.to_bytes, known.from_bytes, attrgetter("nbytes"), known.copy)
 
     def copy(self, value: Value) -> Value:
+        """Return an independent copy: by `clone` if there is one, or else by a dump and a load."""
         return self.clone(value) if self.clone else self.load(self.dump(value))
 
 
@@ -76,9 +77,11 @@ class ZsetAccess(Protocol):
     def count(self, low: float, high: float) -> int:
         """Count the scores from `low` to `high`, both included."""
 
-    def add(self, member: bytes, score: float) -> None: ...
+    def add(self, member: bytes, score: float) -> None:
+        """Set a member's score, in O(log N)."""
 
-    def remove_lowest(self, count: int) -> None: ...
+    def remove_lowest(self, count: int) -> None:
+        """Remove up to `count` members with the lowest scores, in O(log N + count)."""
 
 
 class Context(Protocol):
@@ -131,7 +134,7 @@ class Context(Protocol):
         return
 
     def zset(self, key: bytes) -> ZsetAccess:
-        """Open the sorted set at a key; raise CommandError(WRONG_TYPE) for another kind."""
+        """Return the sorted set at a key; raise CommandError(WRONG_TYPE) for another kind."""
         return SortedSetAccess(self, key)
 
 
@@ -149,15 +152,19 @@ class SortedSetAccess:
         return len(self._zset)
 
     def members(self) -> Iterator[bytes]:
+        """Yield every member, from the lowest score up."""
         return cast("Iterator[bytes]", iter(self._zset))
 
     def score_at(self, rank: int) -> float:
+        """Return the score at a rank, in O(log N)."""
         return self._zset.range(rank, rank + 1 or None)[0][1]
 
     def count(self, low: float, high: float) -> int:
+        """Count the scores from `low` to `high`, in O(log N)."""
         return self._zset.count_by_score(low, high)
 
     def add(self, member: bytes, score: float) -> None:
+        """Set a member's score, and store the set if it is new."""
         created = not self._zset
         self._zset[member] = score
         if created:
@@ -166,6 +173,7 @@ class SortedSetAccess:
             self._context.changed(self._key)
 
     def remove_lowest(self, count: int) -> None:
+        """Remove the lowest members, and the key if none is left."""
         if self._zset.remove_range(0, count):
             zset_changed(self._context, self._key, self._zset)
 

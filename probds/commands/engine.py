@@ -142,7 +142,7 @@ class Session(Dispatcher):
         self._buffered += size
 
     def collect(self, replies: Iterator[Reply]) -> Reply:
-        """Gather the replies of a transaction. Its commands run as they are drawn."""
+        """Return the replies of a transaction. Its commands run as they are drawn."""
         return list(replies)
 
     def end_transaction(self) -> bool:

@@ -35,15 +35,18 @@ class Words:
 
     @property
     def left(self) -> int:
+        """How many words are still to be read."""
         return len(self.request) - self.at
 
     def take(self) -> bytes:
+        """Return the next word, or raise a syntax error if there is none."""
         if self.at >= len(self.request):
             raise self.error(errors.SYNTAX)
         self.at += 1
         return self.request[self.at - 1]
 
     def error(self, text: str, word: bytes = b"") -> CommandError:
+        """Return the error of this text, with `{command}` and `{word}` filled in."""
         return CommandError(text.replace("{command}", self.command).replace("{word}", quote(word)))
 
 
@@ -58,9 +61,11 @@ class Argument:
     documented = True
 
     def read(self, words: Words) -> object:
+        """Take its words and return its value, or raise CommandError."""
         raise NotImplementedError
 
     def syntax(self) -> str:
+        """Return it as the manual shows it."""
         return self.name
 
     def describe(self) -> dict[str, object]:
@@ -68,9 +73,11 @@ class Argument:
         raise NotImplementedError
 
     def parts(self) -> Sequence[Argument]:
+        """Return the arguments directly inside it."""
         return ()
 
     def walk(self) -> Iterator[Argument]:
+        """Yield it, and then all the arguments inside it at any depth."""
         yield self
         for part in self.parts():
             yield from part.walk()
@@ -84,6 +91,7 @@ class Word(Argument):
     type_name: ClassVar[str] = "string"
 
     def convert(self, word: bytes) -> object:
+        """Return the value of a word, or raise CommandError."""
         return word
 
     def read(self, words: Words) -> object:
@@ -252,6 +260,7 @@ class Many(Argument):
         return self.group.items
 
     def repeats(self, words: Words) -> int:
+        """Return how many times its items come, or raise CommandError."""
         count, uneven = divmod(words.left, self.group.fewest)
         if uneven or words.left < self.fewest:
             raise words.error(self.error)
@@ -431,10 +440,12 @@ class Grammar:
 
     @property
     def fewest(self) -> int:
+        """The words that a request has at the least, after the command's name."""
         return sum(item.fewest for item in (*self.args, *self.required))
 
     @property
     def fixed(self) -> bool:
+        """Whether every request has just that many."""
         return not self.options and all(item.fixed for item in self.args)
 
     @property
@@ -444,6 +455,7 @@ class Grammar:
         return sum(isinstance(part, Key) for part in parts)
 
     def read(self, words: Words) -> tuple[list[object], dict[str, object]]:
+        """Return a handler's positional and keyword arguments, or raise CommandError."""
         values = [item.read(words) for item in self.args]
         named: dict[str, object] = {}
         chosen: dict[str, Option] = {}
@@ -466,6 +478,7 @@ class Grammar:
         return values, named
 
     def syntax(self) -> list[str]:
+        """Return each argument and option as the manual shows it."""
         options = [
             entry.syntax() if entry in self.required else f"[{entry.syntax()}]"
             for entry in self.options
@@ -474,6 +487,7 @@ class Grammar:
         return [item.syntax() for item in self.args] + options
 
     def describe(self) -> list[dict[str, object]]:
+        """Return the entry of each argument and option in COMMAND DOCS."""
         options = [
             entry.describe() if entry in self.required else flagged(entry.describe(), "optional")
             for entry in self.options

@@ -29,6 +29,8 @@ EMPTY_SLOTS_PER_KEY = 10
 
 
 class KeyDump(NamedTuple):
+    """One key in a snapshot: the name of its type, its expiry, and its value as bytes."""
+
     key: bytes
     kind: str
     expiry: int | None
@@ -111,9 +113,11 @@ class Keyspace(KeyIndex, Context):
 
     @property
     def expiring(self) -> int:
+        """How many keys have an expiry."""
         return len(self._deadlines)
 
     def clear(self) -> None:
+        """Remove all keys, in O(N)."""
         for key in self._watches.keys() & self._entries.keys():
             self._trip(key)
         self.changes += bool(self._entries)
@@ -142,6 +146,7 @@ class Keyspace(KeyIndex, Context):
         return due
 
     def watch(self, key: bytes, watch: Watch) -> None:
+        """Make `watch` dirty when this key changes or expires."""
         self.find(key)  # a key that had expired already is not a change
         watch.keys.add(key)
         self._watches.setdefault(key, set()).add(watch)
@@ -157,11 +162,12 @@ class Keyspace(KeyIndex, Context):
         return dirty
 
     def start_snapshot(self) -> Snapshot:
-        """Start a snapshot. There is one at a time, and `end_snapshot` ends it."""
+        """Return a snapshot, for an O(N) copy of the index. There is one at a time."""
         self._frozen = snapshot = Snapshot(self._entries.copy())
         return snapshot
 
     def end_snapshot(self) -> None:
+        """Stop dumping keys for the snapshot before they change."""
         self._frozen = None
 
     def _create(self, key: bytes) -> Entry:

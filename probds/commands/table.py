@@ -56,7 +56,11 @@ class CommandTable(Mapping[str, Command]):
         return len(self._commands)
 
     def load(self, source: Module | str, *, prefix: str = "") -> Module:
-        """Add a module's commands, each behind `prefix`. Nothing is added if any name clashes."""
+        """Add a module's commands, each behind `prefix`, and return the module.
+
+        `source` is a module, or names one as for `find_module`. If any name clashes, this raises
+        ValueError and adds nothing.
+        """
         module = find_module(source) if isinstance(source, str) else source
         if module.name in self.modules:
             raise ValueError(f"a module named {module.name} is already loaded")

@@ -24,6 +24,8 @@ class Keys(NamedTuple):
 
 
 class Description(NamedTuple):
+    """What a server is told of one command as it is registered."""
+
     name: str
     arity: int
     flags: str

@@ -11,13 +11,15 @@ NAMES = ("python", "libpython", "modules", "prefix", "path")
 
 @dataclass(frozen=True)
 class Settings:
+    """Which modules to load, under which prefix, and where else to look for them."""
+
     modules: tuple[str, ...] = DEFAULT_MODULES
     prefix: str = ""
     paths: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, words: Iterable[str]) -> Settings:
-        """Of repeats, the last prefix counts, and modules and paths add up."""
+        """Return the settings that the words give. The last prefix counts; the rest add up."""
         given: dict[str, list[str]] = {name: [] for name in NAMES}
         for word in words:
             name, equals, value = word.partition("=")
@@ -33,6 +35,7 @@ class Settings:
         )
 
     def words(self) -> list[str]:
+        """Return the arguments that `parse` would read back, without the defaults."""
         words = [] if self.modules == DEFAULT_MODULES else [f"modules={','.join(self.modules)}"]
         words += [f"prefix={self.prefix}"] if self.prefix else []
         return words + [f"path={path}" for path in self.paths]

@@ -42,16 +42,21 @@ class Client(Session, asyncio.Protocol):
             self.authenticate()
 
     def authenticate(self) -> None:
+        """Allow every command, and requests of the full size."""
         self.authenticated = True
         self._requests.max_bytes = self.server.limits.request_size
         self._requests.max_words = self.server.limits.arguments
 
     def address(self, end: str = "peername") -> str:
+        """Return host:port of the client's end, or with "sockname" of the server's."""
         host, port, *_ = self.transport.get_extra_info(end) or ("?", 0)
         return f"{host}:{port}"
 
     def collect(self, replies: Iterator[Reply]) -> Reply:
-        """Keep no more than can be sent: a short transaction can read a large value many times."""
+        """Return a transaction's replies, or an error if they are too large to send.
+
+        It keeps no more than that, since a short transaction can read a large value many times.
+        """
         limit = self.server.limits.reply_size
         encoder, kept, size = ReplyWriter(sys.maxsize), [], 0
         for reply in replies:
@@ -111,6 +116,7 @@ class Client(Session, asyncio.Protocol):
         self.flush()
 
     def flush(self) -> None:
+        """Send the replies so far, then close or go on to the requests that wait."""
         if self.transport.is_closing():
             return
         if self.replies:

@@ -61,10 +61,12 @@ class Directory:
 
     @property
     def is_compacting(self) -> bool:
+        """Whether a compaction has begun and not ended."""
         return self._compaction is not None
 
     @property
     def journal_size(self) -> int:
+        """Bytes in all the journals that a restart would replay."""
         return self._older_size + self.journal.file.size
 
     def commit(self) -> bool:
@@ -86,6 +88,7 @@ class Directory:
             self.start_compaction()
 
     def start_compaction(self) -> None:
+        """Begin a compaction, unless one is under way. `step` does its work."""
         self._compaction = self._compaction or self._compact()
 
     def step(self) -> bool:
@@ -113,6 +116,7 @@ class Directory:
             self.step()
 
     def close(self) -> None:
+        """Drop any compaction, sync the journal and release the directory's lock."""
         self._abandon_compaction()
         self._await_sync()
         self._disk.shutdown()

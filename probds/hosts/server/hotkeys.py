@@ -21,7 +21,10 @@ Clock = Callable[[], float]
 
 
 class HotKeys:
-    """Counts age by `clock`. Sampling is about real work, so it goes by `timer`."""
+    """The keys that an engine's commands name most, in `sketch`.
+
+    Counts age by `clock`. Sampling is about real work, so it goes by `timer`.
+    """
 
     def __init__(self, engine: Engine, clock: Clock, timer: Clock = time.monotonic) -> None:
         self.sketch = TopK(MAX_LISTED, half_life=HALF_LIFE, clock=clock)

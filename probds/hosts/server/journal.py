@@ -67,9 +67,11 @@ class JournalFile:
 
     @property
     def is_synced(self) -> bool:
+        """Whether all that was appended is on the disk."""
         return self._synced == self.size
 
     def reserve(self, size: int) -> None:
+        """Reserve `size` more bytes of disk, and some ahead if there is room, or raise OSError."""
         try:
             reserve_space(self._file.fileno(), self.size, size + RESERVED_AHEAD)
             size += RESERVED_AHEAD
@@ -78,6 +80,7 @@ class JournalFile:
         self.reserved = self.size + size
 
     def append(self, payload: bytes) -> None:
+        """Write one frame, without an fsync."""
         data = memoryview(b"".join(frames.frame(payload)))
         written = 0
         while written < len(data):
@@ -85,11 +88,13 @@ class JournalFile:
         self.size += written
 
     def sync(self) -> None:
+        """Wait for an fsync. Another thread may append meanwhile."""
         size = self.size
         os.fsync(self._file.fileno())
         self._synced = size
 
     def close(self) -> None:
+        """Close the file, without an fsync."""
         self._file.close()
 
 
@@ -108,6 +113,7 @@ class Journal:
         self._now: int | None = None
 
     def admit(self, size: int) -> None:
+        """Reserve disk space for requests of `size` bytes, or raise CommandError."""
         file, problem = self.file, self.failure
         size += len(self.pending) + self.OVERHEAD
         if problem is None:
@@ -123,6 +129,7 @@ class Journal:
         raise CommandError(f"MISCONF writes are refused: the journal cannot be written: {problem}")
 
     def record(self, now: int, command: Command, request: list[bytes]) -> None:
+        """Add a request that ran at `now` to what is pending."""
         if not command.writes:
             try:
                 self.admit(sum(map(len, request)))
@@ -134,10 +141,12 @@ class Journal:
         self.room = self._capacity - self.pending.add((command.id, *request))
 
     def record_sweep(self, now: int) -> None:
+        """Add that every key that had expired by `now` is gone."""
         self._now = now
         self.pending.add((b"@sweep", b"%d" % now))
 
     def take(self) -> bytes:
+        """Return the pending entries as one frame's payload, and forget them."""
         self._now = None
         self.room = self._capacity = 0
         return self.pending.take()
@@ -154,6 +163,7 @@ class Journal:
                 self.fail(error)
 
     def fail(self, error: OSError) -> None:
+        """Refuse writes until `failure` is cleared."""
         log.error("the journal failed, so writes are refused until a snapshot is saved: %s", error)
         self.failure = error
         self.room = self._capacity = 0

@@ -14,7 +14,7 @@ def half_of_memory() -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Sizes are in bytes."""
+    """How much a server lets its clients ask for. Sizes are in bytes."""
 
     request_size: int = 128 * MIB
     """Of one request, and of one transaction. A larger request closes its connection."""

@@ -85,6 +85,7 @@ class Server:
         self._thread: threading.Thread | None = None
 
     def __enter__(self) -> Server:
+        """Start serving on a thread, and return this server once its keys are loaded."""
         if self._thread is not None:
             raise RuntimeError("the server is running already")
         started: Future[None] = Future()
@@ -104,6 +105,7 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
+        """Sync the journal, stop, and wait for the thread to end."""
         with suppress(RuntimeError):  # a client's SHUTDOWN has closed the loop
             self._state.loop.call_soon_threadsafe(self._state.stopping.set)
         if self._thread is not None:

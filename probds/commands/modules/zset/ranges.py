@@ -38,10 +38,13 @@ LINEAR = "O(log N + M)"
 
 
 class Range(Protocol):
-    def read(
-        self, zset: SortedSet, reverse: bool, offset: int, count: int | None
-    ) -> list[Pair]: ...
-    def remove(self, zset: SortedSet) -> int: ...
+    """A part of a sorted set, between two ends that a client gave."""
+
+    def read(self, zset: SortedSet, reverse: bool, offset: int, count: int | None) -> list[Pair]:
+        """Return up to `count` of its members and scores, after skipping `offset`."""
+
+    def remove(self, zset: SortedSet) -> int:
+        """Remove its members, and return how many."""
 
 
 class ByRank:
@@ -52,9 +55,11 @@ class ByRank:
         self.stop = None if (last := RANK.convert(stop)) in (-1, RANK.most) else last + 1
 
     def read(self, zset: SortedSet, reverse: bool, offset: int, count: int | None) -> list[Pair]:
+        """Return the members and scores. A range of ranks takes no `offset` or `count`."""
         return zset.range(self.start, self.stop, reverse=reverse)
 
     def remove(self, zset: SortedSet) -> int:
+        """Remove the members, and return how many."""
         return zset.remove_range(self.start, self.stop)
 
 
@@ -67,6 +72,7 @@ class ByScore:
 
     @staticmethod
     def parse(word: bytes) -> float:
+        """Return the score of one end, or raise CommandError."""
         text = word.removeprefix(b"(")
         score = parse_float(text.lstrip(), True) if text else 0.0
         if score is None:
@@ -74,14 +80,17 @@ class ByScore:
         return score
 
     def read(self, zset: SortedSet, reverse: bool, offset: int, count: int | None) -> list[Pair]:
+        """Return up to `count` members and scores after `offset`."""
         return zset.range_by_score(
             *self.ends, inclusive=self.inclusive, reverse=reverse, offset=offset, count=count
         )
 
     def count(self, zset: SortedSet) -> int:
+        """Count the members, in O(log N)."""
         return zset.count_by_score(*self.ends, inclusive=self.inclusive)
 
     def remove(self, zset: SortedSet) -> int:
+        """Remove the members, and return how many."""
         return zset.remove_by_score(*self.ends, inclusive=self.inclusive)
 
 
@@ -97,14 +106,17 @@ class ByMember:
         self.inclusive = not low.startswith(b"("), not high.startswith(b"(")
 
     def read(self, zset: SortedSet, reverse: bool, offset: int, count: int | None) -> list[Pair]:
+        """Return up to `count` members and scores after `offset`."""
         return zset.range_by_member(
             *self.ends, inclusive=self.inclusive, reverse=reverse, offset=offset, count=count
         )
 
     def count(self, zset: SortedSet) -> int:
+        """Count the members, in O(log N)."""
         return zset.count_by_member(*self.ends, inclusive=self.inclusive)
 
     def remove(self, zset: SortedSet) -> int:
+        """Remove the members, and return how many."""
         return zset.remove_by_member(*self.ends, inclusive=self.inclusive)
 
 
