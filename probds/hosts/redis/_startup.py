@@ -7,7 +7,6 @@ import os
 import platform
 import sys
 
-from probds import __version__
 from probds._native import module_api, module_commands, module_keys, module_values
 from probds._native.memory import allocated
 from probds.commands import STRING, WRONG_TYPE, ZSET, CommandError, CommandTable
@@ -15,6 +14,7 @@ from probds.commands.context import make_zset
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
 from probds.commands.table import find_module
+from probds.hosts import __version__
 from probds.hosts._external import external_table
 from probds.hosts.redis._descriptions import data_types, describe, internal
 from probds.hosts.redis._settings import Settings
@@ -23,7 +23,10 @@ log = logging.getLogger("probds")
 
 
 class ServerLog(logging.Handler):
+    """Sends Python's log records to the server's log."""
+
     def emit(self, record: logging.LogRecord) -> None:
+        """Write a record, a line at a time."""
         level = b"warning" if record.levelno >= logging.WARNING else b"notice"
         try:
             for line in self.format(record).splitlines():

@@ -3,10 +3,10 @@
 import os
 import time
 
-from probds import __version__
 from probds.commands.grammar import Int, Many, Text
 from probds.commands.replies import Reply
 from probds.commands.scanning import PATTERN, Matcher
+from probds.hosts import __version__
 from probds.hosts.server.admin.common import REDIS_VERSION, loaded_modules, session_command
 from probds.hosts.server.connection import Client
 from probds.hosts.server.hotkeys import MAX_LISTED
