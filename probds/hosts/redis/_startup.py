@@ -7,14 +7,15 @@ import os
 import platform
 import sys
 
-from probds import SortedSet, __version__
 from probds._native import module_api, module_commands, module_keys, module_values
 from probds._native.memory import allocated
 from probds.commands import STRING, WRONG_TYPE, ZSET, CommandError, CommandTable
+from probds.commands.context import make_zset
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
 from probds.commands.table import find_module
-from probds.hosts._guests import guest_table
+from probds.hosts import __version__
+from probds.hosts._external import external_table
 from probds.hosts.redis._descriptions import data_types, describe, internal
 from probds.hosts.redis._settings import Settings
 
@@ -22,7 +23,10 @@ log = logging.getLogger("probds")
 
 
 class ServerLog(logging.Handler):
+    """Sends Python's log records to the server's log."""
+
     def emit(self, record: logging.LogRecord) -> None:
+        """Write a record, a line at a time."""
         level = b"warning" if record.levelno >= logging.WARNING else b"notice"
         try:
             for line in self.format(record).splitlines():
@@ -36,7 +40,7 @@ SERVER_LOG = ServerLog()
 
 def start(context: object, words: list[str]) -> None:
     """Register the modules that the arguments name. The loader logs an exception as a refusal."""
-    module_api.move_in(context, figures)
+    module_api.move_in(context, info_fields)
     logging.getLogger().addHandler(SERVER_LOG)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
@@ -45,7 +49,7 @@ def start(context: object, words: list[str]) -> None:
     settings = Settings.parse(words)
     table = load_modules(settings)
     module_keys.configure(
-        string=STRING, zset=ZSET, sorted_set=SortedSet, wrong_type=WRONG_TYPE, reserve=require_room
+        string=STRING, zset=ZSET, sorted_set=make_zset, wrong_type=WRONG_TYPE, reserve=require_room
     )
     module_commands.register_commands(
         context,
@@ -74,7 +78,7 @@ def load_modules(settings: Settings) -> CommandTable:
         except BaseException as error:
             log.exception("importing %s raised", source)
             raise ImportError(f"module {source} failed as it was imported: {error!r}") from error
-    return guest_table(settings.modules, settings.prefix)
+    return external_table(settings.modules, settings.prefix)
 
 
 def require_room(size: int) -> None:
@@ -95,7 +99,7 @@ def require_room(size: int) -> None:
         raise CommandError(OUT_OF_MEMORY)
 
 
-def figures() -> dict[str, object]:
+def info_fields() -> dict[str, object]:
     return {
         "version": __version__,
         "python": platform.python_version(),

@@ -6,143 +6,145 @@ import asyncio
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import cast
 
 from probds._native.resp_reader import ProtocolError, RequestReader
 from probds._native.resp_writer import ReplyWriter
 from probds.commands.engine import Session
 from probds.commands.replies import CommandError, Reply
+from probds.hosts.server.state import ServerState
 
-if TYPE_CHECKING:
-    from probds.hosts.server.server import Server
-
-TURN_SIZE = 256 * 1024
-"""Bytes of replies after which other clients get a turn."""
-STRANGER_BYTES = 16 * 1024
-STRANGER_WORDS = 10
+REPLY_BATCH_SIZE = 256 * 1024
+"""Bytes of replies after which a client yields to the others."""
+MAX_UNAUTHENTICATED_BYTES = 16 * 1024
+MAX_UNAUTHENTICATED_WORDS = 10
 """What a request may hold before its client has authenticated."""
 
 
 class Client(Session, asyncio.Protocol):
     """Requests run as they arrive. Their replies wait until the journal has their writes."""
 
-    def __init__(self, server: Server, number: int) -> None:
+    def __init__(self, server: ServerState[Client]) -> None:
         limits = server.limits
-        super().__init__(server._engine, limits.request_size)
+        super().__init__(server.engine, limits.request_size)
         self.server = server
-        self.number = number
+        server.connections_received += 1
+        self.number = server.connections_received
         self.details = {"name": "", "lib-name": "", "lib-ver": ""}
         self.connected_at = time.monotonic()
         self.replies = ReplyWriter(limits.reply_size)
         self.authenticated = False
-        self._requests = RequestReader(STRANGER_BYTES, STRANGER_WORDS)
-        self._turn_size = min(TURN_SIZE, limits.unread_output)
+        self._requests = RequestReader(MAX_UNAUTHENTICATED_BYTES, MAX_UNAUTHENTICATED_WORDS)
+        self._batch_size = min(REPLY_BATCH_SIZE, limits.unread_output)
         self._backlog = False  # complete requests may be waiting in the reader
-        self._clogged = False  # the client is not reading its replies
-        self._ending = False
-        if server._password is None:
+        self._write_paused = False  # the client is not reading its replies
+        self._closing = False
+        if server.password is None:
             self.authenticate()
 
     def authenticate(self) -> None:
+        """Allow every command, and requests of the full size."""
         self.authenticated = True
         self._requests.max_bytes = self.server.limits.request_size
         self._requests.max_words = self.server.limits.arguments
 
     def address(self, end: str = "peername") -> str:
-        host, port, *_ = self._transport.get_extra_info(end) or ("?", 0)
+        """Return host:port of the client's end, or with "sockname" of the server's."""
+        host, port, *_ = self.transport.get_extra_info(end) or ("?", 0)
         return f"{host}:{port}"
 
     def collect(self, replies: Iterator[Reply]) -> Reply:
-        """Keep no more than can be sent: a short transaction can read a large value many times."""
+        """Return a transaction's replies, or an error if they are too large to send.
+
+        It keeps no more than that, since a short transaction can read a large value many times.
+        """
         limit = self.server.limits.reply_size
-        scale, kept, size = ReplyWriter(sys.maxsize), [], 0
+        encoder, kept, size = ReplyWriter(sys.maxsize), [], 0
         for reply in replies:
             if size <= limit:
                 kept.append(reply)
-                size += scale.add(reply)
-                scale.take()
+                size += encoder.add(reply)
+                encoder.take()
         if size > limit:
             return CommandError(f"ERR the transaction ran, but its replies exceed {limit} bytes")
         return kept
 
-    def settle(self) -> None:
+    def commit_and_flush(self) -> None:
         """Commit now and send the replies so far, before a snapshot or the end."""
-        self.server._deliver(self)
-        self.server._commit()
+        self.server.deliver(self)
+        self.server.commit()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(self.server.limits.unread_output)
-        if len(self.server._clients) < self.server.limits.connections:
-            self.server._clients.add(self)
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.set_write_buffer_limits(self.server.limits.unread_output)
+        if len(self.server.clients) < self.server.limits.connections:
+            self.server.clients.add(self)
         else:
             self.fail("ERR max number of clients reached")
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._ending = True
-        self.server._clients.discard(self)
+        self._closing = True
+        self.server.clients.discard(self)
         self.end_transaction()
 
     def data_received(self, data: bytes) -> None:
-        if not self._ending:
+        if not self._closing:
             self._requests.feed(data)
-            self._take_turn()
+            self._run_requests()
 
     def eof_received(self) -> bool:
-        self.end()
-        self.server._deliver(self)
+        self.close_after_reply()
+        self.server.deliver(self)
         return True
 
     def pause_writing(self) -> None:
-        self._clogged = True
-        self._transport.pause_reading()
+        self._write_paused = True
+        self.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self._clogged = False
+        self._write_paused = False
         asyncio.get_running_loop().call_soon(self._resume)
 
-    def end(self) -> None:
+    def close_after_reply(self) -> None:
         """Run no further request, and close once the replies so far are sent."""
-        self._ending, self._turn_size = True, -1
+        self._closing, self._batch_size = True, -1
 
     def fail(self, message: str) -> None:
         """Close, with this error in place of any replies that were not sent yet."""
         self.replies.take()
         self.replies.add(CommandError(message))
-        self.end()
+        self.close_after_reply()
         self.flush()
 
-    def abort(self) -> None:
-        self._transport.abort()
-
     def flush(self) -> None:
-        if self._transport.is_closing():
+        """Send the replies so far, then close or go on to the requests that wait."""
+        if self.transport.is_closing():
             return
         if self.replies:
-            self._transport.write(self.replies.take())
-        if self._ending:
-            self._transport.close()
-        elif self._backlog and not self._clogged:
+            self.transport.write(self.replies.take())
+        if self._closing:
+            self.transport.close()
+        elif self._backlog and not self._write_paused:
             asyncio.get_running_loop().call_soon(self._resume)
 
     def _resume(self) -> None:
-        if not self._ending and not self._clogged and not self._transport.is_closing():
+        if not self._closing and not self._write_paused and not self.transport.is_closing():
             self._backlog = False
-            self._transport.resume_reading()
-            self._take_turn()
+            self.transport.resume_reading()
+            self._run_requests()
 
-    def _take_turn(self) -> None:
+    def _run_requests(self) -> None:
         dispatch, add = self.dispatch, self.replies.add
         count = 0
         try:
             for request in self._requests:
                 count += 1
-                if add(dispatch(request)) > self._turn_size:
+                if add(dispatch(request)) > self._batch_size:
                     self._backlog = True
-                    self._transport.pause_reading()
+                    self.transport.pause_reading()
                     break
         except ProtocolError as error:
             add(CommandError(f"ERR Protocol error: {error}"))
-            self.end()
-        self.server._commands_run += count
-        self.server._deliver(self)
+            self.close_after_reply()
+        self.server.commands_processed += count
+        self.server.deliver(self)

@@ -34,7 +34,7 @@ log = logging.getLogger("probds")
 
 MAGIC = b"probdsJN"
 RESERVED_AHEAD = 2**20
-LATEST = 10**18  # Unix milliseconds that an engine takes from its clock
+MAX_TIME = 10**18  # Unix milliseconds that an engine takes from its clock
 KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 
 
@@ -68,9 +68,11 @@ class JournalFile:
 
     @property
     def is_synced(self) -> bool:
+        """Whether all that was appended is on the disk."""
         return self._synced == self.size
 
     def reserve(self, size: int) -> None:
+        """Reserve `size` more bytes of disk, and some ahead if there is room, or raise OSError."""
         try:
             reserve_space(self._file.fileno(), self.size, size + RESERVED_AHEAD)
             size += RESERVED_AHEAD
@@ -79,6 +81,7 @@ class JournalFile:
         self.reserved = self.size + size
 
     def append(self, payload: bytes) -> None:
+        """Write one frame, without an fsync."""
         data = memoryview(b"".join(frames.frame(payload)))
         written = 0
         while written < len(data):
@@ -86,11 +89,13 @@ class JournalFile:
         self.size += written
 
     def sync(self) -> None:
+        """Wait for an fsync. Another thread may append meanwhile."""
         size = self.size
         os.fsync(self._file.fileno())
         self._synced = size
 
     def close(self) -> None:
+        """Close the file, without an fsync."""
         self._file.close()
 
 
@@ -109,6 +114,7 @@ class Journal:
         self._now: int | None = None
 
     def admit(self, size: int) -> None:
+        """Reserve disk space for requests of `size` bytes, or raise CommandError."""
         file, problem = self.file, self.failure
         size += len(self.pending) + self.OVERHEAD
         if problem is None:
@@ -124,6 +130,7 @@ class Journal:
         raise CommandError(f"MISCONF writes are refused: the journal cannot be written: {problem}")
 
     def record(self, now: int, command: Command, request: list[bytes]) -> None:
+        """Add a request that ran at `now` to what is pending."""
         if not command.writes:
             try:
                 self.admit(sum(map(len, request)))
@@ -135,10 +142,12 @@ class Journal:
         self.room = self._capacity - self.pending.add((command.id, *request))
 
     def record_sweep(self, now: int) -> None:
+        """Add that every key that had expired by `now` is gone."""
         self._now = now
         self.pending.add((b"@sweep", b"%d" % now))
 
     def take(self) -> bytes:
+        """Return the pending entries as one frame's payload, and forget them."""
         self._now = None
         self.room = self._capacity = 0
         return self.pending.take()
@@ -155,6 +164,7 @@ class Journal:
                 self.fail(error)
 
     def fail(self, error: OSError) -> None:
+        """Refuse writes until `failure` is cleared."""
         log.error("the journal failed, so writes are refused until a snapshot is saved: %s", error)
         self.failure = error
         self.room = self._capacity = 0
@@ -180,7 +190,7 @@ def replay(path: Path, engine: Engine) -> None:
     for name, *request in entries(path):
         if name in (b"@time", b"@sweep"):
             now = parse_int(request[0]) if request else None
-            if now is None or not 0 <= now <= LATEST:
+            if now is None or not 0 <= now <= MAX_TIME:
                 raise FormatError(f"{path} holds a time that no clock gives")
             keyspace.now = now
             if name == b"@sweep":
