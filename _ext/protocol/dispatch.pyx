@@ -23,11 +23,12 @@ cdef class Entry:
         self.slot = slot
 
 
-cdef class KeyIndex:
-    """Needs `_create`, `_drop_expired`, `_trip`, `expire`, `_wrong_type` and `_out_of_memory`."""
+cdef class KeyspaceBase:
+    """Needs `_create`, `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and
+    `_out_of_memory`."""
 
     cdef public int64_t now, changes, used_memory, max_memory
-    cdef public object _frozen
+    cdef public object _snapshot
     cdef public dict _entries, _watches
     cdef public list replicated
 
@@ -41,14 +42,14 @@ cdef class KeyIndex:
         if entry.expiry is not None and entry.expiry < self.now:
             self._drop_expired(key)
             return None
-        if self._frozen is not None:
-            self._frozen.rescue(key)
+        if self._snapshot is not None:
+            self._snapshot.copy_before_write(key)
         return entry
 
     cdef int touch(self, key) except -1:
         self.changes += 1
         if self._watches:
-            self._trip(key)
+            self._mark_watches_dirty(key)
         return 0
 
     cdef inline void resize(self, Entry entry, int64_t size) noexcept:
@@ -61,7 +62,6 @@ cdef class KeyIndex:
         return 0
 
     def find(self, key, /):
-        """Return the entry of a live key, for reading."""
         return self.live(key)
 
     def get(self, key, kind):
@@ -98,16 +98,16 @@ cdef class KeyIndex:
         self.touch(key)
 
 
-cdef class EngineCore:
-    """Needs `_before_stepping_back`."""
+cdef class EngineBase:
+    """Needs `_before_clock_steps_back`."""
 
-    cdef readonly KeyIndex keyspace
+    cdef readonly KeyspaceBase keyspace
     cdef public object recorder, observe_key
     cdef public uint64_t observe_one_in
     cdef uint64_t dice
     cdef object clock
 
-    def __init__(self, KeyIndex keyspace not None, clock):
+    def __init__(self, KeyspaceBase keyspace not None, clock):
         self.keyspace, self.clock = keyspace, clock
         self.observe_one_in = 1
 
@@ -123,32 +123,30 @@ cdef class EngineCore:
             raise ValueError(f"the clock must give Unix time in seconds, not {seconds}")
         cdef int64_t now = <int64_t>(seconds * 1000 + 0.5)
         if now < self.keyspace.now:
-            self._before_stepping_back()
+            self._before_clock_steps_back()
         self.keyspace.now = now
         return 0
 
     def tick(self):
-        """Read the clock."""
         self.read_clock()
 
 
-cdef class Dispatcher:
-    """Needs `_screen`, `_failure_reply` and `_record_instead`."""
+cdef class SessionBase:
+    """Needs `_check_or_queue`, `_failure_reply` and `_record_replicated`."""
 
-    cdef readonly EngineCore engine
-    cdef readonly KeyIndex keyspace
-    cdef public bint authenticated, doomed
+    cdef readonly EngineBase engine
+    cdef readonly KeyspaceBase keyspace
+    cdef public bint authenticated, aborted
     cdef public list queue
     cdef dict by_word
 
-    def __init__(self, EngineCore engine not None, dict by_word not None):
+    def __init__(self, EngineBase engine not None, dict by_word not None):
         if engine.keyspace is None:
             raise ValueError("the engine was never initialised")
         self.engine, self.keyspace, self.by_word = engine, engine.keyspace, by_word
         self.authenticated = True
 
     def dispatch(self, list request not None, /):
-        """Run or queue one request. Errors are returned, never raised."""
         if not request:
             raise ValueError("a request needs a command name")
         command = self.by_word.get(request[0])
@@ -159,23 +157,21 @@ cdef class Dispatcher:
                 or not self.authenticated
                 or command.takes_session
             ):
-                command, queued = self._screen(request)
+                command, queued = self._check_or_queue(request)
                 if queued is not None:
                     return queued
             if command.writes:
                 self.make_room(command.grows, request_size(request))
         except CommandError as error:
-            self.doomed = self.queue is not None
+            self.aborted = self.queue is not None
             return error.with_traceback(None)
         self.engine.read_clock()
         return self.perform(command, request)
 
     def admit(self, bint grows, size, /):
-        """Refuse a write while nothing has changed yet, if memory or the journal is full."""
         self.make_room(grows, size)
 
     def run(self, command, list request not None, /):
-        """Run a request that was admitted, at the time that the keyspace has."""
         return self.perform(command, request)
 
     cdef int make_room(self, bint grows, size) except -1:
@@ -187,7 +183,7 @@ cdef class Dispatcher:
         return 0
 
     cdef object perform(self, command, list request):
-        cdef KeyIndex keyspace = self.keyspace
+        cdef KeyspaceBase keyspace = self.keyspace
         cdef int64_t changes = keyspace.changes
         cdef bint takes_session = command.takes_session
         try:
@@ -198,7 +194,7 @@ cdef class Dispatcher:
         except Exception as error:
             reply = self._failure_reply(command, error)
         if keyspace.replicated:
-            self._record_instead(command)
+            self._record_replicated(command)
         elif keyspace.changes != changes and self.engine.recorder is not None and not takes_session:
             self.engine.recorder.record(keyspace.now, command, request)
         return reply

@@ -1,4 +1,4 @@
-"""Python as a guest in a Redis or Valkey process: the server's functions, memory, log and forks.
+"""Python embedded in a Redis or Valkey process: the server's functions, memory, log and forks.
 
 The GIL is taken for the first command of a turn of the server's event loop and kept to the end
 of that turn, so other Python threads run while the server waits. No thread of the server but the
@@ -126,7 +126,7 @@ cdef void on_info(InfoOut* out, int is_crash_report) noexcept nogil:
         add_info_section(out)
 
 
-def move_in(capsule, figures):
+def initialise(capsule, figures):
     """Join the server that is loading us. `figures` returns the fields of INFO probds."""
     global main_thread, report_figures
     cdef Ctx* ctx = context_in(capsule)
@@ -146,7 +146,7 @@ def move_in(capsule, figures):
     api.RegisterInfoFunc(ctx, on_info)
 
 
-def follow_turns(capsule):
+def subscribe_to_event_loop(capsule):
     """Call this once the load cannot fail: a server may go on calling a module that it refused."""
     global sees_turns
     cdef Event event = Event(EVENT_LOOP_TURN, 1)

@@ -11,7 +11,7 @@ import click
 
 from probds.commands.table import STANDARD
 from probds.hosts import redis
-from probds.hosts._guests import guest_table
+from probds.hosts._external import external_table
 from probds.hosts.redis._settings import DEFAULT_MODULES
 
 NEEDS_QUOTES = re.compile(r"""[\s"']""")
@@ -57,7 +57,7 @@ def module_args(
     if load:
         sys.path += [*map(str, given), str(Path.cwd())]
     try:
-        guest_table(sources, prefix)  # a mistake is better met here than in the server's log
+        external_table(sources, prefix)  # a mistake is better met here than in the server's log
         words = redis.module_args(
             sources, prefix=prefix, paths=dict.fromkeys([*given, *import_paths(sources)])
         )

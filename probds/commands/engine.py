@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-from probds._native.dispatch import Dispatcher, EngineCore
+from probds._native.dispatch import EngineBase, SessionBase
 from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import Command, Trait
@@ -41,7 +41,7 @@ class Recorder(Protocol):
         """Note that every key that had expired by `now` is gone."""
 
 
-class Engine(EngineCore):
+class Engine(EngineBase):
     """Commands in this process, with no server. It is safe to share between threads.
 
     >>> db = Engine()
@@ -88,7 +88,7 @@ class Engine(EngineCore):
             raise reply
         return plain(reply)
 
-    def _before_stepping_back(self) -> None:
+    def _before_clock_steps_back(self) -> None:
         """Which keys had expired must not depend on whether anything noticed them in time."""
         self.keyspace.sweep(len(self.keyspace))
         if self.recorder is not None:
@@ -122,7 +122,7 @@ def failure_reply(command: Command, error: BaseException) -> CommandError:
     return CommandError(f"ERR '{command.label}' failed: {type(error).__name__}: {error}")
 
 
-class Session(Dispatcher):
+class Session(SessionBase):
     """One client of an engine: its transaction and its watched keys."""
 
     engine: Engine
@@ -147,10 +147,10 @@ class Session(Dispatcher):
 
     def end_transaction(self) -> bool:
         """Forget the queue and the watched keys, and say whether one of those changed."""
-        self.queue, self.doomed, self._buffered = None, False, 0
+        self.queue, self.aborted, self._buffered = None, False, 0
         return self.keyspace.unwatch(self.watch)
 
-    def _screen(self, request: list[bytes]) -> tuple[Command, Status | None]:
+    def _check_or_queue(self, request: list[bytes]) -> tuple[Command, Status | None]:
         """Find the command of a request that may be unknown, forbidden, or one to queue."""
         command = self.engine.table.resolve(request)
         if not self.authenticated and Trait.NO_AUTH not in command.flags:
@@ -178,7 +178,7 @@ class Session(Dispatcher):
         self.charge(size)
         queue.append((command, request))
 
-    def _record_instead(self, command: Command) -> None:
+    def _record_replicated(self, command: Command) -> None:
         requests, self.keyspace.replicated = self.keyspace.replicated, []
         if recorder := self.engine.recorder:
             for request in requests:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, cast
 
 from probds._native.calls import direct_calls
-from probds._native.dispatch import Entry, KeyIndex
+from probds._native.dispatch import Entry, KeyspaceBase
 from probds.commands import errors
 from probds.commands.context import Context
 from probds.commands.replies import CommandError
@@ -52,7 +52,7 @@ class Snapshot(Iterator[KeyDump]):
         self.unread = entries
         self._dumped_early: deque[KeyDump | Exception] = deque()
 
-    def rescue(self, key: bytes) -> None:
+    def copy_before_write(self, key: bytes) -> None:
         """Dump a key that may be about to change. A failure is the snapshot's, not the caller's."""
         if (entry := self.unread.pop(key, None)) is not None:
             try:
@@ -75,7 +75,7 @@ class Snapshot(Iterator[KeyDump]):
 
 
 @direct_calls
-class Keyspace(KeyIndex, Context):
+class Keyspace(KeyspaceBase, Context):
     """Keys in this process. Its owner sets `now` before each command, and does the locking."""
 
     def __init__(self, max_memory: int | None = None) -> None:
@@ -119,7 +119,7 @@ class Keyspace(KeyIndex, Context):
     def clear(self) -> None:
         """Remove all keys, in O(N)."""
         for key in self._watches.keys() & self._entries.keys():
-            self._trip(key)
+            self._mark_watches_dirty(key)
         self.changes += bool(self._entries)
         self._entries, self._slots, self._free_slots = {}, [], []
         self._deadlines = SortedSet()
@@ -163,12 +163,12 @@ class Keyspace(KeyIndex, Context):
 
     def start_snapshot(self) -> Snapshot:
         """Return a snapshot, for an O(N) copy of the index. There is one at a time."""
-        self._frozen = snapshot = Snapshot(self._entries.copy())
+        self._snapshot = snapshot = Snapshot(self._entries.copy())
         return snapshot
 
     def end_snapshot(self) -> None:
         """Stop dumping keys for the snapshot before they change."""
-        self._frozen = None
+        self._snapshot = None
 
     def _create(self, key: bytes) -> Entry:
         if self._free_slots:
@@ -191,7 +191,7 @@ class Keyspace(KeyIndex, Context):
             self._free_slots.append(entry.slot)
         else:
             self._slots, self._free_slots = [], []
-        self._trip(key)
+        self._mark_watches_dirty(key)
 
     def _drop_expired(self, key: bytes) -> None:
         self._remove(key)
@@ -203,6 +203,6 @@ class Keyspace(KeyIndex, Context):
     def _out_of_memory(self) -> CommandError:
         return CommandError(errors.OUT_OF_MEMORY)
 
-    def _trip(self, key: bytes) -> None:
+    def _mark_watches_dirty(self, key: bytes) -> None:
         for watch in self._watches.get(key, ()):
             watch.dirty = True

@@ -40,7 +40,7 @@ SERVER_LOG = ServerLog()
 
 def start(context: object, words: list[str]) -> None:
     """Register the modules that the arguments name. The loader logs an exception as a refusal."""
-    module_api.move_in(context, info_fields)
+    module_api.initialise(context, info_fields)
     logging.getLogger().addHandler(SERVER_LOG)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
@@ -64,7 +64,7 @@ def start(context: object, words: list[str]) -> None:
     module_values.register_types(context, named, module_commands.LOAD)
     log.info("version %s serves %s", __version__, ", ".join(table.modules))
     module_values.start_freeing(context)
-    module_api.follow_turns(context)
+    module_api.subscribe_to_event_loop(context)
 
 
 def load_modules(settings: Settings) -> CommandTable:

@@ -72,7 +72,7 @@ class Server:
             raise ValueError("the password is empty; give a real one, or none")
         self.host = host
         self.port = port
-        self.limits = limits or Limits()
+        self._limits = limits or Limits()
         self._password = None if password is None else password.encode()
         self._path = None if directory is None else Path(directory)
         self._fsync = fsync
@@ -83,6 +83,17 @@ class Server:
                 self._table.load(module)
         self._clock = clock
         self._thread: threading.Thread | None = None
+
+    @property
+    def limits(self) -> Limits:
+        """What the server refuses. All but `memory` can be changed for new clients as it runs."""
+        return self._limits
+
+    @limits.setter
+    def limits(self, limits: Limits) -> None:
+        self._limits = limits
+        if hasattr(self, "_state"):
+            self._state.limits = limits
 
     def __enter__(self) -> Server:
         """Start serving on a thread, and return this server once its keys are loaded."""
