@@ -53,11 +53,11 @@ def multi(session: Session) -> Reply:
 )
 def execute(session: Session) -> Reply:
     """Run the queued commands with nothing in between."""
-    queue, aborted = session.queue, session.aborted
+    queue, is_aborted = session.queue, session.aborted
     if queue is None:
         raise CommandError("ERR EXEC without MULTI")
     dirty = session.end_transaction()
-    if aborted:
+    if is_aborted:
         raise CommandError("EXECABORT Transaction discarded because of previous errors.")
     if dirty:
         return NULL_ARRAY
