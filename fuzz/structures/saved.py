@@ -6,14 +6,9 @@ from collections.abc import Iterator
 from fuzz import CUT, keys
 from fuzz.structures import checks
 from probds import FormatError, storage
-from probds.commands.modules.bloom import BLOOM
-from probds.commands.modules.topk import TOP
-from tests.structures.samples import SAMPLES
+from tests.structures.samples import SAMPLES, subject_of
 
-REQUESTS = {
-    BLOOM: ["BF.INFO key", "BF.MADD key x y", "BF.SCANDUMP key 0", "BF.REBUILD key none"],
-    TOP: ["TOP.INFO key", "TOP.ADD key x y", "TOP.LIST key", "TOP.DECAY key 0.1"],
-}
+VALUE_TYPES = [kind for module in keys.TABLE.modules.values() for kind in module.types]
 """Inside Redis, a client's RESTORE reaches these types' `load`."""
 
 
@@ -33,14 +28,14 @@ def run(data: bytes) -> None:
     except FormatError:
         return
     checks.check(structure)
-    for value_type, requests in REQUESTS.items():
+    for value_type in VALUE_TYPES:
         try:
             value = value_type.load(saved)
         except FormatError:
             continue
         db = keys.new_engine()
         db.keyspace.put(b"key", value_type, value)
-        for request in requests:
+        for request in subject_of(structure).requests:
             keys.attempt(db, request.encode().split())
         keys.check(db)
 

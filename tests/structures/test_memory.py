@@ -1,48 +1,64 @@
 import gc
-import itertools
 import os
 import pickle
 import sys
 
 import pytest
 
-from probds import GeoIndex, SortedSet
 from probds._native import memory
-from tests.structures.samples import SAMPLES
-from tests.structures.workouts import WORKOUTS
+from tests.models import Clock
+from tests.structures.samples import SAMPLES, SUBJECTS, state
+from tests.structures.subject import Batch
 
 # One leaked block a cycle of any one kind would show at the default.
 CYCLES = int(os.environ.get("PROBDS_LEAK_CYCLES", 22_000))
 
 
-def fingerprint(structure):
-    if isinstance(structure, SortedSet | GeoIndex):
-        getattr(structure, "sorted_set", structure)._check()
-    if hasattr(structure, "allow"):  # its state moves with the clock, so it only has to be valid
-        return type(structure).from_bytes(structure.to_bytes()).rates
-    return structure.to_bytes()
+def runs_out(successes, step, *arguments):
+    memory.fail_after(successes)
+    try:
+        step(*arguments)
+    except MemoryError:
+        assert memory.fail_after(None), "no allocation had failed"
+        return True
+    finally:
+        memory.fail_after(None)
+    return False
 
 
-@pytest.mark.parametrize("name", WORKOUTS)
-def test_each_allocation_may_fail_and_the_step_can_then_be_repeated(name):
-    make, steps = WORKOUTS[name]
+def failures_of_a_step(step, structure):
+    before, failures = state(structure), 0
+    while runs_out(failures, step, structure):
+        assert state(structure) == before, f"it changed, though allocation {failures} failed"
+        failures += 1
+    return failures
+
+
+def failures_of_a_batch(batch, structure):
+    """After each failure, a twin takes single rows until it has caught up. The rest is retried."""
+    twin, done, failures = structure.copy(), 0, 0
+    while runs_out(failures, batch, structure, slice(done, None)):
+        reached = state(structure)
+        while state(twin) != reached:
+            assert done < len(batch.columns[0]), "what stayed is not the first rows of the batch"
+            batch(twin, slice(done, done := done + 1))
+        failures += 1
+    return failures
+
+
+@pytest.mark.parametrize("cls", SUBJECTS)
+def test_each_allocation_may_fail_and_the_step_can_then_be_repeated(cls):
+    subject, clock = SUBJECTS[cls], Clock()
     gc.collect()
     before, failures = memory.allocated(), 0
-    structure, undisturbed = make(), make()
-    for step in steps:
-        for successes in itertools.count():
-            memory.fail_after(successes)
-            try:
-                step(structure)
-            except MemoryError:
-                failures += 1
-            else:
-                break
-            finally:
-                memory.fail_after(None)
-            fingerprint(structure)
+    structure, undisturbed = subject.start(clock), subject.start(clock)
+    for step in subject.workout:
+        clock.sleep(0.01)
+        fail = failures_of_a_batch if isinstance(step, Batch) else failures_of_a_step
+        failures += fail(step, structure)
         step(undisturbed)
-        assert fingerprint(structure) == fingerprint(undisturbed)
+        assert state(structure) == state(undisturbed)
+        assert cls.from_bytes(structure.to_bytes()) == structure
     del structure, undisturbed
     gc.collect()
     assert failures > 10

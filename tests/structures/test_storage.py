@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 import probds
 from probds import BloomFilter, FormatError, HyperLogLog, ScalableBloomFilter, storage
 from probds._native import memory
-from tests.structures.samples import ITEMS, SAMPLES
+from tests.structures.samples import SAMPLES
+from tests.structures.subject import ITEMS
 
 FIXTURES = Path(__file__).parent.parent / "fixtures" / "format-1"
 samples = pytest.mark.parametrize("name", SAMPLES)
