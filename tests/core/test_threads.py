@@ -6,13 +6,13 @@ import sys
 import sysconfig
 import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import probds
 from probds import GeoIndex, HyperLogLog, ScalableBloomFilter, SlidingWindowLimiter, SortedSet, TopK
+from tests.core.racing import race, saving
 
 LONG = np.arange(300_000)
 
@@ -23,34 +23,6 @@ def eager_switching():
     sys.setswitchinterval(1e-5)
     yield
     sys.setswitchinterval(interval)
-
-
-def race(writers, *others):
-    """Run each writer once, and the others over and over until the writers are done."""
-    done = threading.Event()
-
-    def repeat(job):
-        job()
-        while not done.is_set():
-            job()
-
-    with ThreadPoolExecutor(len(writers) + len(others)) as pool:
-        background = [pool.submit(repeat, job) for job in others]
-        try:
-            results = [future.result(120) for future in [pool.submit(job) for job in writers]]
-        finally:
-            done.set()
-        for future in background:
-            future.result(120)
-    return results
-
-
-def saving(structure, path):
-    def save_and_load():
-        structure.save(path)
-        probds.load(path)
-
-    return save_and_load
 
 
 def test_sketches_merged_both_ways_during_batches_lose_nothing(tmp_path):

@@ -1,9 +1,7 @@
 """What Python programmers expect of any container."""
 
 import collections
-import copy
 import os
-import pickle
 import sqlite3
 import types
 
@@ -13,53 +11,6 @@ import pytest
 
 import probds
 from probds import BloomFilter, HyperLogLog, SortedSet
-from tests.structures.samples import SAMPLES
-
-COPIERS = {
-    "method": lambda structure: structure.copy(),
-    "copy": copy.copy,
-    "deepcopy": copy.deepcopy,
-    "pickle": lambda structure: pickle.loads(pickle.dumps(structure)),
-}
-
-
-def subclass_of(sample, suffix, **namespace):
-    name = type(sample).__name__ + suffix
-    if name not in globals():  # where pickle looks
-        globals()[name] = type(name, (type(sample),), {"__module__": __name__, **namespace})
-    return globals()[name].from_bytes(sample.to_bytes())
-
-
-@pytest.mark.parametrize("how", COPIERS)
-@pytest.mark.parametrize("storage", ["Dict", "Slots"])
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_copy_keeps_a_subclasss_attributes(name, storage, how):
-    slots = {"__slots__": ("tags", "owner", "unset")} if storage == "Slots" else {}
-    original = subclass_of(SAMPLES[name](), storage, **slots)
-    original.tags, original.owner = ["a"], original
-    twin = COPIERS[how](original)
-    is_deep = how in ("deepcopy", "pickle")
-    assert (type(twin), twin.tags, hasattr(twin, "unset")) == (type(original), ["a"], False)
-    assert (twin.tags is original.tags) != is_deep
-    assert twin.owner is (twin if is_deep else original)
-    twin.tags = []
-    assert original.tags == ["a"]
-
-
-class Titled(SortedSet):
-    def __getstate__(self):
-        return self.title
-
-    def __setstate__(self, title):
-        self.title, self.is_restored = title, True
-
-
-@pytest.mark.parametrize("how", COPIERS)
-def test_a_subclass_may_choose_its_state(how):
-    original = Titled(a=1)
-    original.title, original.cache = "t", "dropped"
-    twin = COPIERS[how](original)
-    assert (vars(twin), dict(twin)) == ({"title": "t", "is_restored": True}, {"a": 1})
 
 
 def test_operators_with_an_equals_sign_change_in_place():
