@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench import indexes, sketches
 from bench.harness import figure, print_header, print_row
+from bench.structures import bloom, geo, hll, limiter, sortedset, topk
 
 FAMILIES = {
-    "hll": sketches.hyperloglog,
-    "bloom": sketches.bloom,
-    "topk": sketches.topk,
-    "zset": indexes.sorted_set,
-    "geohash": indexes.geohashes,
-    "geo": indexes.geo,
-    "limiter": indexes.limiter,
+    "hll": hll.hyperloglog,
+    "bloom": bloom.bloom,
+    "topk": topk.topk,
+    "zset": sortedset.sorted_set,
+    "geohash": geo.geohashes,
+    "geo": geo.geo,
+    "limiter": limiter.limiter,
 }
 
 
