@@ -1,12 +1,19 @@
 """Times probds and its peers on the same work, in turns, and checks every answer."""
 
 import gc
+import mmap
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from multiprocessing import get_context
+from pathlib import Path
 from typing import Any
 
 ROUNDS = 9
+
+Pauses = Iterator[tuple[str, Callable[[], object]]]
+Cells = Iterator[tuple[str, ...]]
 
 
 @dataclass
@@ -57,6 +64,23 @@ class Row:
             "bar": self.bar,
             "goal": self.goal,
         }
+
+
+@dataclass
+class Growth:
+    """`adder(size)` makes a structure for that size, and returns a function to add item i."""
+
+    adder: Callable[[int], Callable[[int], object]]
+    millions: tuple[int, ...] = (1, 10)
+
+
+def resident() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+
+
+def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def each(method: Callable[[Any], Any], items: Iterable[Any]) -> None:

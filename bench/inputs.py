@@ -8,6 +8,17 @@ from numpy.typing import NDArray
 MILLION = 1_000_000
 
 
+def scattered(i: int) -> float:
+    return i * 0.6180339887498949 % 1
+
+
+@functools.cache
+def long_columns() -> tuple[NDArray[np.int64], list[str], NDArray[np.float64]]:
+    """Ten million ids, the same as text, and a score from 0 to 1 for each."""
+    rows = 10 * MILLION
+    return np.arange(rows), list(map(str, range(rows))), np.random.default_rng(0).random(rows)
+
+
 @functools.cache
 def urls(count: int = MILLION, seed: int = 0) -> list[str]:
     """Distinct ASCII URLs of 40 to 60 bytes."""

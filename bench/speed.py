@@ -4,17 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from bench.harness import figure, print_header, print_row
-from bench.structures import bloom, geo, hll, limiter, sortedset, topk
+from bench.structures import defined
 
-FAMILIES = {
-    "hll": hll.hyperloglog,
-    "bloom": bloom.bloom,
-    "topk": topk.topk,
-    "zset": sortedset.sorted_set,
-    "geohash": geo.geohashes,
-    "geo": geo.geo,
-    "limiter": limiter.limiter,
-}
+FAMILIES = {name: rows for studies in defined("SPEED") for name, rows in studies.items()}
 
 
 def verdict(ratio: float, bar: float | None, goal: float | None) -> str:

@@ -1,14 +1,13 @@
-"""Bloom filters beside their peers."""
+"""The Bloom filters' rows."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import abloom
-import pybloom_live
-import rbloom
+import numpy as np
 
-from bench.harness import Row, Side, each
-from bench.inputs import MILLION, integers, urls
+from bench.harness import Cells, Growth, Pauses, Row, Side, each
+from bench.inputs import MILLION, integers, long_columns, urls
 from probds import BloomFilter, ScalableBloomFilter
 
 
@@ -21,6 +20,10 @@ def found(bloom: Any, keys: list[str]) -> int:
 
 
 def bloom() -> Iterator[Row]:
+    import abloom
+    import pybloom_live
+    import rbloom
+
     keys, absent, ids = urls(), urls(seed=1), integers()
     makers: dict[str, Callable[[int], Any]] = {
         "probds": lambda size: BloomFilter(size, 0.01),
@@ -88,3 +91,26 @@ def bloom() -> Iterator[Row]:
         ]
     )
     yield Row("Scalable Bloom `add`, 100k", len(few), ours_side, [peer_side], 30, 100, rounds=3)
+
+
+def pauses() -> Pauses:
+    (ids, _, _), large = long_columns(), BloomFilter(10**9)
+    yield "A new filter of 1.3 GB", lambda: large.update(ids)
+    yield "ScalableBloomFilter", lambda: ScalableBloomFilter().update(ids)
+
+
+def memory() -> Cells:
+    excess = {}
+    for exponent in np.arange(2, 9.01, 0.25):
+        bits = 8 * BloomFilter(MILLION, 10.0**-exponent).nbytes / MILLION
+        excess[exponent] = bits / (math.log2(10**exponent) / math.log(2)) - 1
+    spread = f"{min(excess.values()):+.1%} to {max(excess.values()):+.1%}"
+    yield "Blocked Bloom, error 1e-2 to 1e-9", spread, "1.44 log2(1/p) bits", "12%", "6%"
+
+
+PLACE = 2
+SPEED = {"bloom": bloom}
+GROWTH = {
+    BloomFilter: Growth(lambda size: BloomFilter(size).add, (1, 10, 100)),
+    ScalableBloomFilter: Growth(lambda _: ScalableBloomFilter().add, (1, 10, 100)),
+}

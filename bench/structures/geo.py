@@ -1,23 +1,23 @@
-"""Geohashes and the geo index beside their peers."""
+"""The rows of geohashes and the geo index."""
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-import geohashr
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import cKDTree
 
-from bench.harness import Row, Side
-from bench.inputs import cities
+from bench.harness import Growth, Pauses, Row, Side
+from bench.inputs import cities, long_columns, scattered
 from probds import GeoIndex, geohash
 
 EARTH_KM = 6372.797560856
 
 
 def geohashes() -> Iterator[Row]:
+    import geohashr
+
     _, lon, lat = cities()
     # Few enough pairs to stay in the cache, or fetching them would cost as much as encoding.
     points = list(zip(lon[-5000:].tolist(), lat[-5000:].tolist(), strict=True))
@@ -57,6 +57,8 @@ def unit_vectors(lon: NDArray[np.float64], lat: NDArray[np.float64]) -> NDArray[
 
 
 def geo() -> Iterator[Row]:
+    from scipy.spatial import cKDTree
+
     names, lon, lat = cities()
     vectors = unit_vectors(*geohash.decode_many(geohash.encode_many(lon=lon, lat=lat)))
     yield Row(
@@ -102,3 +104,19 @@ def geo() -> Iterator[Row]:
             bar,
             goal,
         )
+
+
+def pauses() -> Pauses:
+    _, names, scores = long_columns()
+    places, lon, lat = GeoIndex(), scores * 100, scores * 50
+    yield "Geo `add_many`, a list", lambda: places.add_many(names, lon=lon, lat=lat)
+
+
+def adder(_: int) -> Callable[[int], object]:
+    index = GeoIndex()
+    return lambda i: index.add(i, lon=360 * scattered(i) - 180, lat=i * 2**0.5 % 170 - 85)
+
+
+PLACE = 5
+SPEED = {"geohash": geohashes, "geo": geo}
+GROWTH = {GeoIndex: Growth(adder)}

@@ -1,15 +1,11 @@
-"""HyperLogLog beside its peers."""
+"""HyperLogLog's rows."""
 
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import datasketches
-import HLL
-import polars as pl
-import ultraloglog
-
-from bench.harness import Row, Side, each
-from bench.inputs import MILLION, integers, urls
+from bench.harness import Cells, Growth, Pauses, Row, Side, each
+from bench.inputs import MILLION, integers, long_columns, urls
 from probds import HyperLogLog
 
 
@@ -24,6 +20,11 @@ def counted(batch: Any) -> int:
 
 
 def hyperloglog() -> Iterator[Row]:
+    import datasketches
+    import HLL
+    import polars as pl
+    import ultraloglog
+
     keys = urls()
 
     def adding(name: str, make: Callable[[], Any], add: str, count: str) -> Side:
@@ -91,3 +92,23 @@ def hyperloglog() -> Iterator[Row]:
         10,
         25,
     )
+
+
+def pauses() -> Pauses:
+    (_, names, _), long_items = long_columns(), ["x" * (1 << 20)] * 5000
+    yield "HyperLogLog, a list", lambda: HyperLogLog().update(names)
+    yield "HyperLogLog, 5,000 items of 1 MB", lambda: HyperLogLog().update(long_items)
+
+
+def memory() -> Cells:
+    for work, size, *limits in [
+        ("HLL of 10 items", 10, "", "300 B", "150 B"),
+        ("HLL, dense", MILLION, "Redis: 12,304 B", "17 KiB", "12.1 KiB"),
+    ]:
+        (sketch := HyperLogLog()).update(range(size))
+        yield work, f"{sys.getsizeof(sketch):,} B", *limits
+
+
+PLACE = 1
+SPEED = {"hll": hyperloglog}
+GROWTH = {HyperLogLog: Growth(lambda _: HyperLogLog().add, (1, 10, 100))}

@@ -1,15 +1,15 @@
-"""The limiters beside their peer."""
+"""The limiters' rows."""
 
 from collections.abc import Iterator
 from typing import Any
 
-import limits
-
-from bench.harness import Row, Side, each
-from probds import SlidingWindowLimiter
+from bench.harness import Growth, Row, Side, each
+from probds import GCRALimiter, SlidingWindowLimiter
 
 
 def limiter() -> Iterator[Row]:
+    import limits
+
     keys = [f"198.18.{i // 250}.{i % 250}" for i in range(1000)] * 100
     rate = limits.parse("100/minute")
 
@@ -38,3 +38,11 @@ def limiter() -> Iterator[Row]:
         20,
         60,
     )
+
+
+PLACE = 6
+SPEED = {"limiter": limiter}
+GROWTH = {
+    SlidingWindowLimiter: Growth(lambda _: SlidingWindowLimiter(10, 3600).allow),
+    GCRALimiter: Growth(lambda _: GCRALimiter(10, 3600).allow),
+}

@@ -1,13 +1,12 @@
-"""The sorted set beside its peer."""
+"""The sorted set's rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from sortedcontainers import SortedList
 
-from bench.harness import Row, Side
-from bench.inputs import MILLION
+from bench.harness import Cells, Growth, Pauses, Row, Side, in_new_process, resident
+from bench.inputs import MILLION, long_columns, scattered
 from probds import SortedSet
 
 Pairs = list[tuple[str, float]]
@@ -28,6 +27,8 @@ def set_theirs(peer: tuple[Any, dict[str, float]], pairs: Pairs) -> None:
 
 
 def sorted_set() -> Iterator[Row]:
+    from sortedcontainers import SortedList
+
     rng, sample = np.random.default_rng(0), 200_000
     members = [f"user:{i:07}" for i in rng.permutation(MILLION).tolist()]
     pairs = list(zip(members, rng.random(MILLION).tolist(), strict=True))
@@ -95,3 +96,41 @@ def sorted_set() -> Iterator[Row]:
         3.5,
         8,
     )
+
+
+def pauses() -> Pauses:
+    ids, _, scores = long_columns()
+    empty, tied, started = SortedSet(), SortedSet(), SortedSet(x=0)
+    yield "An empty sorted set", lambda: empty.add_many(ids, scores)
+    yield "The same, all scores equal", lambda: tied.add_many(ids, np.broadcast_to(0, len(ids)))
+    yield "A sorted set with a member", lambda: started.add_many(ids, scores)
+
+
+def bytes_per_member(ours: bool) -> float:
+    from sortedcontainers import SortedList
+
+    before, zset, order, scores = resident(), SortedSet(), SortedList(), {}
+    for i in range(MILLION):
+        member, score = f"user:{i:07}", scattered(i)
+        if ours:
+            zset[member] = score
+        else:
+            scores[member] = score
+            order.add((score, member))
+    return (resident() - before) / MILLION
+
+
+def memory() -> Cells:
+    ours, theirs = (in_new_process(bytes_per_member, side) for side in (True, False))
+    compared = f"SortedList and dict: {theirs:.0f} B"
+    yield "Sorted set, per 12-byte member", f"{ours:.0f} B", compared, "100 B", "50 B"
+
+
+def adder(_: int) -> Callable[[int], object]:
+    zset = SortedSet()
+    return lambda i: zset.add(i, scattered(i))
+
+
+PLACE = 4
+SPEED = {"zset": sorted_set}
+GROWTH = {SortedSet: Growth(adder)}

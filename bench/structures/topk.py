@@ -1,4 +1,4 @@
-"""TopK beside its peer."""
+"""TopK's rows."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bench.harness import Row, Side
-from bench.inputs import MILLION
+from bench.harness import Growth, Pauses, Row, Side
+from bench.inputs import MILLION, long_columns
 from probds import TopK
 
 
@@ -33,3 +33,13 @@ def topk() -> Iterator[Row]:
         2,
         rounds=3,
     )
+
+
+def pauses() -> Pauses:
+    ids, _, _ = long_columns()
+    yield "TopK, with `counts`", lambda: TopK(10).update(ids, counts=ids)
+
+
+PLACE = 3
+SPEED = {"topk": topk}
+GROWTH = {TopK: Growth(lambda _: TopK(100).add)}
