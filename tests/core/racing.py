@@ -1,9 +1,21 @@
 """Jobs for many threads at once."""
 
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import probds
+
+
+@contextmanager
+def eager_switching():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def race(writers, *others):
@@ -15,7 +27,7 @@ def race(writers, *others):
         while not done.is_set():
             job()
 
-    with ThreadPoolExecutor(len(writers) + len(others)) as pool:
+    with eager_switching(), ThreadPoolExecutor(len(writers) + len(others)) as pool:
         background = [pool.submit(repeat, job) for job in others]
         try:
             results = [future.result(120) for future in [pool.submit(job) for job in writers]]

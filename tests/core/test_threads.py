@@ -17,14 +17,6 @@ from tests.core.racing import race, saving
 LONG = np.arange(300_000)
 
 
-@pytest.fixture(autouse=True)
-def eager_switching():
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    yield
-    sys.setswitchinterval(interval)
-
-
 def test_sketches_merged_both_ways_during_batches_lose_nothing(tmp_path):
     left, right, expected = HyperLogLog(), HyperLogLog(), HyperLogLog(12)
     race(
@@ -102,6 +94,7 @@ def test_a_sorted_set_and_its_geo_index_stay_whole(tmp_path):
     def search():
         distances = index.search(lon=9, lat=9, radius=900, unit="km").distances
         assert (np.diff(distances) >= 0).all()
+        assert (distances <= 900).all()
 
     race(
         [lambda: [zset.incr(f"player {i % 50}") for i in range(20_000)]] * 3,

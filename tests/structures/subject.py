@@ -57,7 +57,10 @@ class Subject:
     """`change(sample)` makes a sample differ from its twin, if more than `fill` is to be tried."""
 
     state: Callable = Stored.to_bytes
-    """`state(structure)` is all that it holds, to compare. Give one if the bytes hold the time."""
+    """`state(structure)` is all that it holds, to compare. Give one if `saves_the_time`."""
+
+    saves_the_time: bool = False
+    """Whether a sample's bytes say when it was saved, so that they differ from its fixture's."""
 
     timed: Callable | None = None
     """`timed(clock)` makes a small instance that reads the clock. Needed if the class takes one."""

@@ -75,6 +75,7 @@ def subject(cls, **samples):
         start=lambda clock: cls(200, 2, clock=clock),
         workout=[*each("hit", [*range(40), *[0] * 300]), *each("reset", range(30)), *STORED],
         state=state,
+        saves_the_time=True,
         timed=lambda clock: cls(3, 1, clock=clock),
         check=check,
     )
