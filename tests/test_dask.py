@@ -1,5 +1,6 @@
 import functools
 import os
+from collections import Counter
 
 import dask.array as da
 import dask.bag as db
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from probds import BloomFilter, HyperLogLog, ScalableBloomFilter
+from probds import BloomFilter, HyperLogLog, ScalableBloomFilter, TopK
 from probds.dask import sketch
 
 IDS = np.random.default_rng(1).integers(0, 20_000, 30_000)
@@ -45,6 +46,25 @@ def test_the_result_is_that_of_one_process(workers, name, make):
     result = sketch(collection, make, split_every=3, scheduler=workers)
     assert result == expected
     assert result.count() == pytest.approx(expected.count(), rel=0.01)
+
+
+@pytest.mark.parametrize("name", COLLECTIONS)
+def test_a_topk_with_room_for_every_item_equals_a_counter(workers, name):
+    collection, items = COLLECTIONS[name]()
+    result = sketch(collection, lambda: TopK(9, counters=20_000), split_every=4, scheduler=workers)
+    assert (dict(result.top(20_000)), result.max_error) == (Counter(items), 0)
+
+
+def test_a_topk_with_few_counters_keeps_its_bounds_and_finds_the_top(workers):
+    stream = np.random.default_rng(0).zipf(1.3, 60_000)
+    truth, make = Counter(stream.tolist()), functools.partial(TopK, 5, counters=256)
+    result = sketch(da.from_array(stream, chunks=5000), make, split_every=3, scheduler=workers)
+    assert result.total == len(stream)
+    assert 0 < result.max_error <= 2 * len(stream) / 256
+    assert [item for item, _ in result.top()] == [item for item, _ in truth.most_common(5)]
+    for item, count in truth.items():
+        low, high = result.bounds(item)
+        assert low <= count <= high <= low + result.max_error
 
 
 def test_no_cluster_is_needed():
