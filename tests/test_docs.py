@@ -21,6 +21,7 @@ from tests.servers import RealServer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOT_MODULES = (".__main__", "._loader")  # a program, and the library that Redis loads
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -29,10 +30,10 @@ def blocks(page, *languages):
     return [(language, code) for language, code in found if language in languages]
 
 
-def check(test):
-    report = []
-    results = doctest.DocTestRunner().run(test, out=report.append, clear_globs=False)
-    assert not results.failed, "".join(report)
+def check(*tests):
+    report, runner = [], doctest.DocTestRunner(verbose=False)
+    failed = sum(runner.run(test, out=report.append, clear_globs=False).failed for test in tests)
+    assert not failed, "".join(report)
 
 
 @pytest.fixture
@@ -70,13 +71,47 @@ def test_shell_examples(tmp_path):
         assert printed.decode() == expected, command
 
 
-def test_docstring_examples():
-    names = [module.name for module in pkgutil.iter_modules(probds.__path__, "probds.")]
-    modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
-    tests = [test for module in modules for test in doctest.DocTestFinder().find(module)]
-    assert sum(bool(test.examples) for test in tests) >= 9
-    for test in tests:
-        check(test)
+def docstrings(owner, module):
+    """Yield (name, docstring) for a module or a class, and for all that it defines.
+
+    doctest's own finder passes over the properties of a compiled class.
+    """
+    yield owner.__name__, owner.__doc__
+    for name, member in vars(owner).items():
+        if isinstance(member, type):
+            if member.__module__ == module.__name__ and member is not owner:
+                yield from docstrings(member, module)
+        elif owner is not module or getattr(member, "__module__", None) == module.__name__:
+            function = getattr(member, "__func__", member)  # of a class method or a static one
+            if function.__doc__ != type(function).__doc__:  # a constant has its type's
+                yield f"{owner.__name__}.{name}", function.__doc__
+
+
+def docstring_examples():
+    """Each docstring once, though a public class repeats those of its compiled base."""
+    names = [module.name for module in pkgutil.walk_packages(probds.__path__, "probds.")]
+    modules = [importlib.import_module(name) for name in names if not name.endswith(NOT_MODULES)]
+    exports, tests = {name: getattr(probds, name) for name in probds.__all__}, {}
+    for module in sorted([probds, *modules], key=lambda module: module.__file__.endswith(".py")):
+        scope = exports | vars(module) if module.__file__.endswith(".py") else exports
+        for name, text in docstrings(module, module):
+            if isinstance(text, str) and ">>>" in text and text not in tests:
+                tests[text] = doctest.DocTestParser().get_doctest(text, scope, name, name, 0)
+    return list(tests.values())
+
+
+def test_docstring_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check(*docstring_examples())
+
+
+def test_no_example_in_the_source_is_passed_over():
+    paths = [*Path(probds.__file__).parent.rglob("*.py"), *ROOT.glob("_ext/**/*.pyx")]
+    source = "\n".join(path.read_text(encoding="utf-8") for path in paths)
+    written = set(re.findall(r"^ *>>> ([^\\\n]+)$", source, re.MULTILINE))  # but for escapes
+    found = [example.source for test in docstring_examples() for example in test.examples]
+    assert written
+    assert written - {code.splitlines()[0] for code in found} == set()
 
 
 def anchors(page):
