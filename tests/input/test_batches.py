@@ -5,6 +5,7 @@ import enum
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probds import BloomFilter, HyperLogLog, ScalableBloomFilter, SortedSet, TopK
+from probds import BloomFilter, HyperLogLog, ScalableBloomFilter, SortedSet
 from tests import models
+from tests.structures.samples import SKETCHES, state
 
 EDGES = [sign * (10**power + step) for power in range(19) for step in (-1, 0) for sign in (1, -1)]
 INTEGERS = [*EDGES, -(2**63), 2**63 - 1, *range(600)]
@@ -26,12 +28,7 @@ WITH_NULLS = [None if i % 3 == 1 else word for i, word in enumerate(WORDS)]
 
 
 def structures():
-    return [
-        HyperLogLog(),
-        BloomFilter(2000, 1e-4),
-        ScalableBloomFilter(50, 1e-4, layout="redis"),
-        TopK(10),
-    ]
+    return [subject.new() for subject in SKETCHES]
 
 
 def unaligned(values):
@@ -106,7 +103,7 @@ def test_a_batch_equals_its_items_one_by_one(name, vector_path):
         together.update(make())
         for item in items:
             single.add(item)
-        assert together.to_bytes() == single.to_bytes()
+        assert state(together) == state(single)
     bloom = BloomFilter(2000, 1e-9)
     bloom.update(["", 0, *items])
     assert bloom.contains_many(make()).tolist() == [item is not None for item in rows]
@@ -234,13 +231,21 @@ def test_what_is_no_batch_is_refused_with_the_reason(batch, error, message):
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 @pytest.mark.parametrize("batch", ["np.broadcast_to(1, 10**13)", "itertools.count()"])
-@pytest.mark.parametrize("structure", ["HyperLogLog()", "ScalableBloomFilter()", "TopK(5)"])
-def test_an_endless_batch_can_be_interrupted(structure, batch):
-    program = (
-        "import itertools, signal, numpy as np; from probds import *\n"
-        "signal.signal(signal.SIGALRM, signal.default_int_handler)\n"
-        "signal.setitimer(signal.ITIMER_REAL, 0.05)\n"
-        f"{structure}.update({batch})"
-    )
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
-    assert result.stderr.endswith(b"KeyboardInterrupt\n")
+def test_an_endless_batch_can_be_interrupted(batch):
+    program = f"""
+import itertools, signal, sys, numpy as np
+sys.path.append(sys.argv[1])
+from tests.structures.samples import SKETCHES
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+for subject in SKETCHES:
+    for structure in (subject.new(), *(make() for make in subject.samples.values())):
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.03)
+            structure.update({batch})
+        except KeyboardInterrupt:
+            print("interrupted")
+"""
+    root = Path(__file__).parents[2]
+    printed = subprocess.check_output([sys.executable, "-c", program, root], timeout=60)
+    assert printed.split() == [b"interrupted"] * sum(1 + len(s.samples) for s in SKETCHES)
