@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from probds import TopK, topk
 from tests.models import Clock
+from tests.structures.test_memory import failures_of_a_step
 
 streams = st.lists(st.integers(0, 3) | st.integers(0, 60), max_size=300)
 
@@ -34,6 +35,15 @@ def test_true_counts_lie_within_the_bounds_also_after_a_merge(one, other, counte
     assert_bounds_hold(left, Counter(one))
     left.merge(right)
     assert_bounds_hold(left, Counter(one + other))
+
+
+@pytest.mark.parametrize("streams", [["ddef"], ["d", "a"]], ids=["with a purge", "of several"])
+def test_a_merge_that_runs_out_of_memory_changes_nothing(streams):
+    sketch, *others = (TopK(2, counters=4) for _ in range(1 + len(streams)))
+    for each, stream in zip([sketch, *others], ["aabc", *streams], strict=True):
+        each.update(list(stream))
+    assert failures_of_a_step(lambda merged: merged.merge(*others), sketch) > 0
+    assert sketch.total == len("aabc" + "".join(streams))
 
 
 def test_few_items_are_counted_exactly_and_keep_their_type():
