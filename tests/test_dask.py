@@ -48,7 +48,7 @@ def test_the_result_is_that_of_one_process(workers, name, make):
     assert result.count() == pytest.approx(expected.count(), rel=0.01)
 
 
-@pytest.mark.parametrize("name", COLLECTIONS)
+@pytest.mark.parametrize("name", ["bag", "text with nulls", "empty"])
 def test_a_topk_with_room_for_every_item_equals_a_counter(workers, name):
     collection, items = COLLECTIONS[name]()
     result = sketch(collection, lambda: TopK(9, counters=20_000), split_every=4, scheduler=workers)

@@ -20,6 +20,8 @@ from probds._native import memory
 from probds._native.pieces import pieces
 from tests import interrupts
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
+
 ROWS = np.arange(9000)
 HIDDEN = ROWS % 7 % 3 == 1
 DTYPES = ["i8", ">u2", "S9", "U9", ">U9", "O", *["T"] * (np.__version__ >= "2")]

@@ -10,6 +10,8 @@ from tests.models import Clock
 from tests.structures.samples import SAMPLES, SUBJECTS, state
 from tests.structures.subject import Batch
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
+
 # One leaked block a cycle of any one kind would show at the default.
 CYCLES = int(os.environ.get("PROBDS_LEAK_CYCLES", 22_000))
 

@@ -132,7 +132,7 @@ def test_its_repr_is_one_line_that_names_it(name):
 
 
 @structures
-def test_nbytes_and_getsizeof_tell_what_it_has_allocated(cls):
+def test_nbytes_and_getsizeof_tell_what_it_has_allocated(cls, quick_collections):
     gc.collect()
     before = memory.allocated()
     structure = holding(cls, range(ROOM))

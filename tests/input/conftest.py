@@ -1,0 +1,1 @@
+from tests.structures.conftest import quick_collections  # noqa: F401
