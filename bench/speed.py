@@ -3,18 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from bench import indexes, sketches
 from bench.harness import figure, print_header, print_row
+from bench.structures import defined
 
-FAMILIES = {
-    "hll": sketches.hyperloglog,
-    "bloom": sketches.bloom,
-    "topk": sketches.topk,
-    "zset": indexes.sorted_set,
-    "geohash": indexes.geohashes,
-    "geo": indexes.geo,
-    "limiter": indexes.limiter,
-}
+FAMILIES = {name: rows for studies in defined("SPEED") for name, rows in studies.items()}
 
 
 def verdict(ratio: float, bar: float | None, goal: float | None) -> str:
