@@ -103,8 +103,7 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         exports = [other._faded() for other in others]
         if self.total + sum(total for total, *_ in exports) > _MOST_TOTAL:
             raise OverflowError("the merged counts would be too large; decay them first")
-        for export in exports:
-            self._merge(*export)
+        self._merge(*exports)
 
     def _faded(self) -> tuple[float, float, list[tuple[Member, float, float]]]:
         """The counts as of now. Those of the latest step, merged often enough, would never fade."""
@@ -119,7 +118,7 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         total, floor, age, triples = self._export(aged=False)
         twin = type(self).__new__(type(self))
         twin._set_up(self.k, self.counters, self._half_life, self._clock)
-        twin._merge(total, floor, triples)
+        twin._merge((total, floor, triples))
         twin._backdate(age)
         return twin
 
@@ -166,7 +165,7 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
             raise ValueError("its totals are out of range")
         sketch = cls.__new__(cls)
         sketch._set_up(k, capacity, half_life, time.monotonic)
-        sketch._merge(total, floor, triples)
+        sketch._merge((total, floor, triples))
         if half_life:
             sketch._backdate(max(0.0, time.time() - aged_at))
         return sketch

@@ -56,5 +56,5 @@ class TopKBase:
         self, aged: bool = True
     ) -> tuple[float, float, float, list[tuple[Member, float, float]]]: ...
     def _merge(
-        self, seen: float, floor: float, triples: Iterable[tuple[Member, float, float]], /
+        self, *exports: tuple[float, float, Iterable[tuple[Member, float, float]]]
     ) -> None: ...

@@ -90,6 +90,20 @@ cdef Counter* counter_like(
     return counter_of(table, ref)
 
 
+cdef TopKBase imported(double seen, double floor, triples):
+    cdef TopKBase sketch = TopKBase.__new__(TopKBase)
+    cdef Members* table = &sketch.table
+    cdef Item read
+    sketch.seen, sketch.floor = seen, floor
+    for item, count, slack in triples:
+        item = read_item(item, &read)
+        if members_find(table, read.span, member_hash(table, read.span)):
+            raise ValueError("it has an item twice")
+        ref = members_insert(table, read.span, read.type, member_hash(table, read.span))
+        counter_of(table, ref)[0] = Counter(count, slack)
+    return sketch
+
+
 cdef class TopKBase:
     cdef Lock lock
     cdef Members table
@@ -263,36 +277,35 @@ cdef class TopKBase:
             lock_release(&self.lock)
         return seen, floor, age, list(zip(flat[::3], flat[1::3], flat[2::3]))
 
-    def _merge(self, double seen, double floor, triples, /):
-        """Add what another sketch exported (Agarwal and others, 2012)."""
-        cdef TopKBase staged = TopKBase.__new__(TopKBase)
-        cdef Members* theirs = &staged.table
+    cdef int add_counters(self, TopKBase other) except -1:
+        """Agarwal and others (2012). Without memory, it stops half way."""
+        cdef const Members* theirs = &other.table
         cdef Counter* counter
-        cdef Item read
         cdef Ref ref = 0
-        for item, count, slack in triples:
-            item = read_item(item, &read)
-            if members_find(theirs, read.span, member_hash(theirs, read.span)):
-                raise ValueError("it has an item twice")
-            ref = members_insert(theirs, read.span, read.type, member_hash(theirs, read.span))
-            counter_of(theirs, ref)[0] = Counter(count, slack)
+        members_reserve(&self.table, self.table.count + theirs.count)
+        while ref := next_record(&self.table, ref):
+            key = record_key(self.table.records.data, ref)
+            if not members_find(theirs, key, member_hash(theirs, key)):
+                counter_of(&self.table, ref).slack += other.floor
+        while ref := next_record(theirs, ref):
+            counter = counter_like(&self.table, theirs, ref, self.floor)
+            counter.count += counter_of(theirs, ref).count
+            counter.slack += counter_of(theirs, ref).slack
+        self.floor += other.floor
+        self.seen += other.seen
+        return self.purge() if self.table.count > self.counters else 0
+
+    def _merge(self, *exports):
+        """Add all of the (total, floor, triples) that other sketches exported, or none."""
+        cdef list sketches = [self] + [imported(seen, floor, rest) for seen, floor, rest in exports]
+        cdef TopKBase merged = TopKBase.__new__(TopKBase)
+        merged.counters = self.counters
         self.acquire(self.now())
         try:
-            members_reserve(&self.table, self.table.count + theirs.count)
-            buffer_room(&self.table.records, theirs.records.size)  # now no insertion can fail
-            ref = 0
-            while ref := next_record(&self.table, ref):
-                key = record_key(self.table.records.data, ref)
-                if not members_find(theirs, key, member_hash(theirs, key)):
-                    counter_of(&self.table, ref).slack += floor
-            while ref := next_record(theirs, ref):
-                counter = counter_like(&self.table, theirs, ref, self.floor)
-                counter.count += counter_of(theirs, ref).count
-                counter.slack += counter_of(theirs, ref).slack
-            self.floor += floor
-            self.seen += seen
-            if self.table.count > self.counters:
-                self.purge()
+            for sketch in sketches:
+                merged.add_counters(<TopKBase>sketch)
+            self.table, merged.table = merged.table, self.table
+            self.floor, self.seen = merged.floor, merged.seen
         finally:
             lock_release(&self.lock)
 
