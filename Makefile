@@ -15,7 +15,7 @@ test: .venv/has-test
 lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	PATH="$(BIN):$$PATH" cython-lint _ext
+	PATH="$(BIN):$$PATH" cython-lint _ext tests
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

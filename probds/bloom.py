@@ -45,10 +45,6 @@ class _Bloom(BloomFilterBase, Stored):
     __slots__ = ("__weakref__",)
     _grows: ClassVar[bool]
 
-    @property
-    def needs_rebuild(self) -> bool:
-        raise NotImplementedError
-
     def _start(self, capacity: int, error_rate: float, growth: int, layout: str) -> Self:
         if layout not in ("blocked", "redis"):
             raise ValueError(f'layout must be "blocked" or "redis", not {layout!r}')
@@ -58,13 +54,17 @@ class _Bloom(BloomFilterBase, Stored):
         return self
 
     def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:
-        """Add the items in order, and return what `add` would have for each."""
+        """Add the items in order, and return what `add` would have for each. O(n).
+
+        >>> BloomFilter(1000).add_many(["/a", "/b", "/a"]).tolist()
+        [True, True, False]
+        """
         import numpy as np
 
         return np.frombuffer(self._answers(batch, True), dtype=np.bool_)
 
     def contains_many(self, batch: Batch, /) -> NDArray[np.bool_]:
-        """Return `item in self` for each item. A null is absent."""
+        """Return `item in self` for each item. A null is absent. O(n), on all cores."""
         import numpy as np
 
         return np.frombuffer(self._answers(batch, False), dtype=np.bool_)
@@ -77,7 +77,7 @@ class _Bloom(BloomFilterBase, Stored):
         Until then readers see the old contents. What other threads add meanwhile is kept, and if
         `batch` raises, nothing changes. Without `capacity`, the layer fits the batch and a tenth
         more, but no less than was last asked for; finding that size spools 16 bytes an item to a
-        temporary file.
+        temporary file. O(n), with both sets of bits in memory meanwhile.
         """
         rate = self.error_rate if error_rate is None else _checked_rate(error_rate, self.layout)
         least = self._least_capacity if capacity is None else capacity
@@ -115,7 +115,7 @@ class _Bloom(BloomFilterBase, Stored):
         return fresh
 
     def to_redis(self) -> Iterator[tuple[int, bytes]]:
-        """Return the (cursor, bytes) pairs of BF.SCANDUMP, to pass to BF.LOADCHUNK in turn."""
+        """Return the (cursor, bytes) pairs of BF.SCANDUMP, for BF.LOADCHUNK. O(nbytes)."""
         if self.layout != "redis":
             raise ValueError(
                 'Redis cannot read the blocked layout; make the filter with layout="redis"'
@@ -132,7 +132,7 @@ class _Bloom(BloomFilterBase, Stored):
 
     @classmethod
     def from_redis(cls, chunks: Iterable[tuple[int, Bytes]]) -> BloomFilter | ScalableBloomFilter:
-        """Read the replies of BF.SCANDUMP, in order.
+        """Return the filter in the replies of BF.SCANDUMP, given in order. O(nbytes).
 
         A NONSCALING filter comes back as a BloomFilter and any other as a ScalableBloomFilter.
         """
@@ -172,7 +172,7 @@ class _Bloom(BloomFilterBase, Stored):
     def _settings(self) -> tuple[Any, ...]:
         return self._grows and self._growth, self.capacity, self.error_rate
 
-    def _describe(self) -> dict[str, object]:
+    def _describe(self: Any) -> dict[str, object]:
         return {
             "count": self.count(),
             "capacity": self.capacity,
@@ -258,7 +258,10 @@ class BloomFilter(
         return bitarray(buffer=memoryview(bits).toreadonly(), endian="little")
 
     def merge(self, *others: BloomFilter) -> None:
-        """Add everything that the others hold. They must have been made with the same settings."""
+        """Add everything that the others hold. O(nbytes) for each.
+
+        They must have been made with the same capacity, error rate and layout.
+        """
         for other in others:
             self._require_like(other)
         for other in others:

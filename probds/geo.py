@@ -46,20 +46,23 @@ class GeoIndex(GeoIndexBase, Stored, kind=5, plural="GeoIndexes", redis_type="zs
         self._attach(SortedSet() if sorted_set is None else sorted_set)
 
     def add_many(self, members: Batch, *, lon: ArrayLike, lat: ArrayLike) -> int:
-        """Add or move many members, and return how many were new. If any is bad, none is added."""
+        """Add or move many members, and return how many were new. If any is bad, none is added.
+
+        Filling an empty index takes one sort, and any other O(log n) for each member.
+        """
         lon, lat = _arrays.positions(lon, lat)
         return self.sorted_set._add_parts(members, geohash._score_parts(lon, lat), len(lon))
 
     def discard(self, member: Item, /) -> bool:
-        """Remove a member, and return True if it was there."""
+        """Remove a member, and return True if it was there. O(log n)."""
         return self.sorted_set.discard(member)
 
     def position(self, member: Item, /) -> geohash.Position:
-        """Return where a member is stored, or raise KeyError."""
+        """Return where a member is stored, or raise KeyError. O(1)."""
         return geohash.decode(self.sorted_set[member])
 
     def distance(self, member: Item, other: Item, /, *, unit: str = "m") -> float:
-        """Return the distance between two members, or raise KeyError."""
+        """Return the distance between two members, or raise KeyError. O(1)."""
         (lon1, lat1), (lon2, lat2) = self.position(member), self.position(other)
         return geohash.distance(lon1=lon1, lat1=lat1, lon2=lon2, lat2=lat2, unit=unit)
 
@@ -72,7 +75,16 @@ class GeoIndex(GeoIndexBase, Stored, kind=5, plural="GeoIndexes", redis_type="zs
         member: Item | None = None,
         unit: str = "m",
     ) -> Hits:
-        """Return the k members nearest to a position, or to a member, which is itself the first."""
+        """Return the k members nearest to a position, or to a member, which is itself the first.
+
+        It costs a `search` of a circle that holds k members, which far from any can be O(n).
+
+        >>> cities = GeoIndex()
+        >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
+        2
+        >>> cities.nearest(lon=5.37, lat=43.3).members
+        ['Lyon']
+        """
         k = whole(k, "k", 0, sys.maxsize)
         return self.search(lon=lon, lat=lat, member=member, radius=math.inf, unit=unit, count=k)
 
@@ -87,7 +99,7 @@ class GeoIndex(GeoIndexBase, Stored, kind=5, plural="GeoIndexes", redis_type="zs
         width: float | None = None,
         height: float | None = None,
     ) -> list[Hits]:
-        """Return what `search` would for each of many centres."""
+        """Return what `search` would for each of many centres, at the cost of each search."""
         found: list[Hits] = []
         for x, y in _arrays.position_parts(*_arrays.positions(lon, lat)):
             found += self._search_many(x.data, y.data, radius, width, height, unit, count)

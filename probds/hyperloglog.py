@@ -39,7 +39,13 @@ class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"
     __slots__ = ()
 
     def bounds(self, confidence: float = 0.95) -> tuple[int, int]:
-        """Return a range that holds the true count with that probability."""
+        """Return a range that holds the true count with that probability. It costs a `count`.
+
+        >>> visitors = HyperLogLog()
+        >>> visitors.update(range(1000))
+        >>> visitors.bounds()
+        (985, 1018)
+        """
         from statistics import NormalDist
 
         confidence = number(confidence, "confidence")
@@ -52,7 +58,7 @@ class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"
         return max(math.floor(count / factor), min(count, 1)), math.ceil(count * factor)
 
     def to_redis(self) -> bytes:
-        """Return the string that Redis keeps for these items, to SET under a key."""
+        """Return the string that Redis keeps for these items, to SET under a key. O(registers)."""
         if self.precision != _REDIS_PRECISION:
             way_out = "fold it with `sketch | HyperLogLog()`" if self.precision > 14 else "use that"
             raise ValueError(f"Redis has only precision 14, not {self.precision}; {way_out}")
@@ -61,7 +67,7 @@ class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"
 
     @classmethod
     def from_redis(cls, data: Bytes) -> Self:
-        """Read what GET returns for a key that PFADD made."""
+        """Return the sketch in what GET gives for a key that PFADD made. O(registers)."""
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(
                 f"data must be bytes, not {type(data).__name__}; "
@@ -83,8 +89,7 @@ class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"
     def __or__(self, other: HyperLogLog) -> Self:
         if not isinstance(other, HyperLogLog):
             return NotImplemented
-        union = self.copy()
-        union.merge(other)
+        (union := self.copy()).merge(other)
         return union
 
     def __ior__(self, other: HyperLogLog) -> Self:

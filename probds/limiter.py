@@ -35,6 +35,7 @@ class _Limiter(LimiterBase, Waiting, Stored):
         """Return an independent copy, on the same clock or carrying on from now on another.
 
         A clock is not saved, so this is how a loaded limiter gets one other than time.monotonic.
+        O(nbytes).
         """
         now, states = self._export()
         twin = self._resumed(self._rates, states, now, now, clock or self._clock)

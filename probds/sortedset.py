@@ -123,7 +123,10 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
             self.update(mapping_or_pairs, **named)
 
     def update(self, scores: Scores = (), /, **named: float) -> None:
-        """Set many scores, from whatever `dict.update` takes. If any is bad, none is set."""
+        """Set many scores, from whatever `dict.update` takes. If any is bad, none is set.
+
+        It costs what `add_many` does.
+        """
         staged = Staged(operator.length_hint(scores) + len(named))
         for source in (scores, named) if named else (scores,):
             for members, values in _columns(source):
@@ -163,15 +166,18 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
         return (member for member, _ in self._pairs(reverse=True))
 
     def items(self) -> _Items:
+        """Return a view of the (member, score) pairs, from the lowest score up. O(1)."""
         return _Items(self)
 
     def values(self) -> _Values:
+        """Return a view of the scores, from the lowest up. O(1)."""
         return _Values(self)
 
     def scan(self, cursor: int = 0, count: int = 10) -> tuple[int, list[Pair]]:
         """Return the next cursor and about `count` pairs, in no order. Start and end at cursor 0.
 
         The set may change between calls: a member that stays throughout comes exactly once.
+        O(count).
         """
         if isinstance(cursor, int) and cursor > sys.maxsize:  # Redis's cursors are unsigned
             return 0, []
@@ -191,6 +197,9 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
 
         `inclusive` says if both ends, or each, belong. Of the result, highest first if `reverse`,
         `offset` pairs are skipped and at most `count` returned.
+
+        >>> SortedSet(ann=30, bo=20, cy=12).range_by_score(12, 30, inclusive=(False, True))
+        [('bo', 20.0), ('ann', 30.0)]
         """
         return self._read(False, low, high, inclusive, reverse, offset, count)
 
@@ -233,21 +242,21 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
     def count_by_member(
         self, low: Item | None = None, high: Item | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
-        """Return how many pairs `range_by_member` would."""
+        """Return how many pairs `range_by_member` would. O(log n)."""
         with_low, with_high = _ends(inclusive)
         return self._between(True, low, high, with_low, with_high)
 
     def remove_by_score(
         self, low: float | None = None, high: float | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
-        """Remove what `range_by_score` would return, and return how many members that was."""
+        """Remove what `range_by_score` would return, and return how many. O(log n + k)."""
         with_low, with_high = _ends(inclusive)
         return self._between(False, low, high, with_low, with_high, False, True)
 
     def remove_by_member(
         self, low: Item | None = None, high: Item | None = None, *, inclusive: Ends = _BOTH
     ) -> int:
-        """Remove what `range_by_member` would return, and return how many members that was."""
+        """Remove what `range_by_member` would return, and return how many. O(log n + k)."""
         with_low, with_high = _ends(inclusive)
         return self._between(True, low, high, with_low, with_high, False, True)
 
@@ -256,7 +265,10 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
     @overload
     def pop_min(self, count: int) -> list[Pair]: ...
     def pop_min(self, count: int | None = None) -> Pair | list[Pair]:
-        """Remove and return the first pair, or raise KeyError; with `count`, a list of so many."""
+        """Remove and return the first pair, or raise KeyError; with `count`, a list of so many.
+
+        O(log n + count).
+        """
         return self._pop_end(count, reverse=False)
 
     @overload
@@ -275,17 +287,17 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
         return pairs[0]
 
     def popitem(self) -> Pair:
-        """Remove and return the last pair, as a dict does."""
+        """Remove and return the last pair, as a dict does. O(log n)."""
         return self.pop_max()
 
     def pop(self, member: Item, /, *default: Any) -> Any:
-        """Remove a member and return its score, or else the default, or else raise KeyError."""
+        """Remove a member and return its score, or the default, or raise KeyError. O(log n)."""
         if (score := self._take(member)) is None and not default:
             raise KeyError(member)
         return default[0] if score is None else score
 
     def setdefault(self, member: Item, score: float, /) -> float:
-        """Add the member if it is absent, and return its score."""
+        """Add the member if it is absent, and return its score. O(log n)."""
         self.add(member, score, nx=True)
         return self.get(member, float(score))
 
@@ -295,7 +307,8 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
         """Return the members of any of the sets, as ZUNION does.
 
         Each set's scores are multiplied by its weight, and a member's are then aggregated, from
-        the smallest set to the largest. A result that would be NaN is 0.
+        the smallest set to the largest. A result that would be NaN is 0. O(m log m) for
+        m members in all.
         """
         combine, inputs = self._weighted(others, weights, aggregate)
         result = SortedSet()
@@ -310,7 +323,10 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
     def intersection(
         self, *others: SortedSet, weights: Sequence[float] = (), aggregate: Aggregate = "sum"
     ) -> SortedSet:
-        """Return the members of all of the sets, as ZINTER does, scored as by `union`."""
+        """Return the members of all of the sets, as ZINTER does, scored as by `union`.
+
+        It looks each member of the smallest set up in the others.
+        """
         combine, ((smallest, first_weight), *rest) = self._weighted(others, weights, aggregate)
         common = []
         for member, total in smallest.range():
@@ -324,7 +340,10 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
         return SortedSet(common)
 
     def difference(self, *others: SortedSet) -> SortedSet:
-        """Return this set's pairs whose members are in none of the others, as ZDIFF does."""
+        """Return this set's pairs whose members are in none of the others, as ZDIFF does.
+
+        It looks each member up in the others.
+        """
         self._require_sets(others)
         pairs = self.range()
         for other in others:

@@ -108,14 +108,17 @@ class Stored:
         raise NotImplementedError
 
     def to_bytes(self) -> bytes:
-        """Return the saved form, which any later probds on any machine can open."""
+        """Return the saved form, which any later probds on any machine can open. O(nbytes)."""
         stream = io.BytesIO()
         _write(stream, self._kind, self._dump())
         return stream.getvalue()
 
     @classmethod
     def from_bytes(cls, data: Bytes) -> Self:
-        """Undo `to_bytes`. Raise FormatError if the data is damaged or of another kind."""
+        """Undo `to_bytes`. Raise FormatError if the data is damaged or of another kind.
+
+        O(len(data)).
+        """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"data must be bytes, not {type(data).__name__}")
         return cls._from_sections(*_read(io.BytesIO(data), memoryview(data).nbytes))
@@ -133,12 +136,18 @@ class Stored:
             raise FormatError(f"the saved {cls.__name__} is not valid: {error}") from error
 
     def save(self, path: FilePath) -> None:
-        """Write the saved form. A save that fails or is interrupted leaves the old file whole."""
+        """Write the saved form. A save that fails or is interrupted leaves the old file whole.
+
+        O(nbytes), and it waits for the disk.
+        """
         with replacing(path, must_sync=False) as stream:
             _write(stream, self._kind, self._dump())
 
     def copy(self) -> Self:
-        """Return an independent copy. A subclass's own attributes are shared, as by `copy.copy`."""
+        """Return an independent copy. O(nbytes).
+
+        A subclass's own attributes are shared, as by `copy.copy`.
+        """
         return self._with_attributes(self._copy())
 
     def _copy(self) -> Self:

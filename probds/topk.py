@@ -66,6 +66,7 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         """Count each item of a batch once, or as often as `counts`, a column beside it, says.
 
         A `collections.Counter` brings its own counts. Any other mapping is a batch of its keys.
+        O(n), on one core.
         """
         if isinstance(batch, Counter):
             if counts is not None:
@@ -84,19 +85,22 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         return self._update(batch, checked)
 
     def top(self, n: int | None = None) -> list[tuple[Member, int]]:
-        """Return the k, or n, most frequent (item, count), highest first and ties by bytes."""
+        """Return the k, or n, most frequent (item, count), highest first and ties by bytes.
+
+        It reads every counter.
+        """
         n = self.k if n is None else whole(n, "n", 0, sys.maxsize)
         counted = [(item, count) for item, count, _ in self._export()[3] if count > 0.5]
         best = heapq.nsmallest(n, counted, key=lambda pair: (-pair[1], item_bytes(pair[0])))
         return [(item, round(count)) for item, count in best]
 
     def bounds(self, item: Item, /) -> tuple[int, int]:
-        """Return the least and the most that an item's true count can be."""
+        """Return the least and the most that an item's true count can be. O(1)."""
         low, high = self._bounds(item)
         return round(low), round(high)
 
     def merge(self, *others: TopK) -> None:
-        """Add the others' counts. The errors add up too."""
+        """Add the others' counts. The errors add up too. O(counters) for each."""
         for other in others:
             if not isinstance(other, TopK):
                 raise TypeError(f"can only merge a TopK, not {type(other).__name__}")

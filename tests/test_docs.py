@@ -107,6 +107,7 @@ def test_docstring_examples(tmp_path, monkeypatch):
 
 def test_no_example_in_the_source_is_passed_over():
     paths = [*Path(probds.__file__).parent.rglob("*.py"), *ROOT.glob("_ext/**/*.pyx")]
+    paths += Path(probds.__file__).parent.rglob("*.pyi")
     source = "\n".join(path.read_text(encoding="utf-8") for path in paths)
     written = set(re.findall(r"^ *>>> ([^\\\n]+)$", source, re.MULTILINE))  # but for escapes
     found = [example.source for test in docstring_examples() for example in test.examples]

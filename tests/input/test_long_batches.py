@@ -93,7 +93,7 @@ def test_a_batch_works_while_a_package_is_half_imported(monkeypatch, package):
 
 
 @contextlib.contextmanager
-def at_each_breath(action):
+def at_each_yield(action):
     """A kernel lets signals and threads in by calling a function that does nothing."""
 
     def notice(frame, event, _):
@@ -119,7 +119,7 @@ def test_memory_follows_the_distinct_members(start, shape):
     (zset := SortedSet()).add_many(rows[:start], rows[:start])
     gc.collect()
     before, peaks = memory.allocated() - zset.nbytes, []
-    with at_each_breath(lambda: peaks.append(memory.allocated() - before)):
+    with at_each_yield(lambda: peaks.append(memory.allocated() - before)):
         zset.add_many(members, rows)
     needed = zset.copy().nbytes
     assert zset.nbytes < 2 * needed + 1000
@@ -147,13 +147,13 @@ def test_a_sorted_set_is_valid_wherever_a_batch_is_interrupted(start):
     members, sizes = np.arange(20_000, 90_000), set()
     for n in itertools.count():
         (zset := SortedSet()).add_many(np.arange(start), np.zeros(start))
-        breaths = itertools.count()
+        yields = itertools.count()
 
-        def press(n=n, breaths=breaths):
-            if next(breaths) == n:
+        def press(n=n, yields=yields):
+            if next(yields) == n:
                 raise KeyboardInterrupt
 
-        with contextlib.suppress(KeyboardInterrupt), at_each_breath(press):
+        with contextlib.suppress(KeyboardInterrupt), at_each_yield(press):
             zset.add_many(members, members % 9)
             break
         zset._check()
@@ -170,7 +170,7 @@ def test_a_sorted_set_may_change_between_the_steps_of_a_batch():
         others.append(f"other {len(others)}")
         zset[others[-1]] = 2
 
-    with at_each_breath(add_another):
+    with at_each_yield(add_another):
         assert zset.add_many(np.arange(-300_000, 0), np.ones(300_000)) == 300_000
     zset._check()
     assert len(zset) == 700_000 + len(others)
@@ -181,7 +181,7 @@ MANY = np.arange(2_000_000)
 
 
 @pytest.mark.parametrize(
-    ("call", "breaths"),
+    ("call", "yields"),
     [
         (lambda: HyperLogLog().update([HUGE] * 20_000), 15),
         (lambda: HyperLogLog().update([HUGE * 512] * 30), 10),
@@ -196,11 +196,11 @@ MANY = np.arange(2_000_000)
         (lambda: GeoIndex().search_many(lon=[0] * 50, lat=[0] * 50, radius=1), 50),
     ],
 )
-def test_slow_rows_make_short_stretches(call, breaths):
+def test_slow_rows_make_short_chunks(call, yields):
     taken = []
-    with at_each_breath(lambda: taken.append(None)):
+    with at_each_yield(lambda: taken.append(None)):
         call()
-    assert len(taken) >= breaths
+    assert len(taken) >= yields
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")

@@ -210,7 +210,6 @@ cdef class BloomFilterBase:
         if not is_new:
             raise RuntimeError("a filter can be set up only once; make another, or rebuild it")
 
-    @cython.final
     cdef void take_over(self, BloomFilterBase other) noexcept:
         self.chain, other.chain = other.chain, self.chain
         self.buffers, other.buffers = other.buffers, self.buffers
@@ -219,7 +218,6 @@ cdef class BloomFilterBase:
         self.error_rate, self.is_writable = other.error_rate, other.is_writable
         self.has_warned, other.is_writable = other.has_warned, False
 
-    @cython.final
     cdef int append(self, Layer layer, bits) except -1:
         cdef size_t size = self.chain.length * sizeof(Layer)
         self.buffers.append(bits)
@@ -233,7 +231,6 @@ cdef class BloomFilterBase:
         self.chunk_budgets[0] = self.chunk_budgets[1] = 0
         return 0
 
-    @cython.final
     cdef int append_empty(self, Plan plan) except -1:
         cdef Block block = new_block(planned(plan).size)
         plan.layer.offset = <uintptr_t>block.data
@@ -245,7 +242,6 @@ cdef class BloomFilterBase:
             raise RuntimeError("the filter was never initialised")
         return 0
 
-    @cython.final
     cdef int make_writable(self) except -1:
         cdef Block block
         cdef size_t i
@@ -272,7 +268,6 @@ cdef class BloomFilterBase:
         self.has_warned = True
         return True
 
-    @cython.final
     cdef int warn_overfull(self) except -1:
         message = (
             f"the Bloom filter is past its capacity of {self.capacity:,} items, so its error rate "
@@ -280,7 +275,6 @@ cdef class BloomFilterBase:
         )
         return PyErr_WarnEx(RuntimeWarning, message.encode(), 1)
 
-    @cython.final
     cdef void forget_rebuilds(self) noexcept:
         self.rebuilds = 0
         buffer_release(&self.journal[0])
@@ -292,7 +286,6 @@ cdef class BloomFilterBase:
             self.forget_rebuilds()
         return self.rebuilds > 0
 
-    @cython.final
     cdef int note_for_rebuild(self, Span item) except -1:
         cdef Column column
         memset(&column, 0, sizeof(column))
@@ -353,7 +346,6 @@ cdef class BloomFilterBase:
         item = read_item(item, &read)
         return self.has(read.span)
 
-    @cython.final
     cdef size_t add_until_growth(
         self, const Column* column, size_t start, size_t stop, uint8_t* answers
     ) except? 0:
@@ -370,7 +362,6 @@ cdef class BloomFilterBase:
             self.append_empty(plan_next(&self.chain, self._growth))
         return task.start
 
-    @cython.final
     cdef void find_rows(
         self, const Column* column, size_t start, size_t stop, uint8_t* answers
     ) noexcept:
@@ -386,7 +377,6 @@ cdef class BloomFilterBase:
         run_together(run_probe_task, tasks, sizeof(ProbeTask), workers)
         attach(state)
 
-    @cython.final
     cdef size_t probe_chunk(
         self, const Column* column, size_t start, bint add, uint8_t* answers
     ) except? 0:
@@ -408,7 +398,6 @@ cdef class BloomFilterBase:
                 self.chunk_budgets[add] = min(2 * budget, <size_t>CHUNK)
         return stop
 
-    @cython.final
     cdef int probe_batch(self, batch, bint add, bytearray answers) except -1:
         cdef Batch reader = open_batch(batch)
         cdef const Column* column
@@ -480,7 +469,6 @@ cdef class BloomFilterBase:
         if generation != process_generation():
             raise RuntimeError("a rebuild does not carry on in the child of a fork; start it again")
 
-    @cython.final
     cdef int end_rebuild(self, size_t mark, BloomFilterBase fresh, uint64_t least) except -1:
         cdef const char* b
         cdef Column column
@@ -557,7 +545,6 @@ cdef class BloomFilterBase:
         finally:
             lock_release(&self.lock)
 
-    @cython.final
     cdef Layer totals(self) noexcept:
         lock_acquire(&self.lock)
         cdef Layer total = chain_totals(&self.chain)

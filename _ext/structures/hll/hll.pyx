@@ -115,13 +115,11 @@ cdef class HyperLogLogBase:
     def __dealloc__(self):
         release(self.body, self.room)
 
-    @cython.final
     cdef int resize(self, size_t room) except -1:
         self.body = reallocate(self.body, self.room, room)
         self.room = room
         return 0
 
-    @cython.final
     cdef int clear(self, int precision) except -1:
         self.resize(empty_room(precision))
         self.sketch, self.cached = empty_sketch(self.body, precision), STALE
@@ -132,17 +130,14 @@ cdef class HyperLogLogBase:
         cdef size_t needed = sparse_room(&self.sketch, raises)
         return self.resize(needed + needed // 64 * 4) if needed > self.room else 0
 
-    @cython.final
     cdef void replace_body(self, void* body, size_t room) noexcept:
         release(self.body, self.room)
         self.body, self.room = body, room
 
-    @cython.final
     cdef void promote(self, void* registers) noexcept:
         sketch_promote(&self.sketch, self.body, <uint8_t*>registers)
         self.replace_body(registers, register_count(&self.sketch))
 
-    @cython.final
     cdef void stay_sparse(self, void* registers) noexcept:
         """Give back the registers and the room that a promotion or many raises might have taken."""
         cdef size_t needed = sparse_room(&self.sketch, 0)
@@ -176,7 +171,6 @@ cdef class HyperLogLogBase:
         finally:
             lock_release(&self.lock)
 
-    @cython.final
     cdef int add_few(self, const Column* column, size_t start, size_t stop) except -1:
         cdef Digests digests
         cdef size_t i
@@ -184,7 +178,6 @@ cdef class HyperLogLogBase:
             self.add_hash(digests.a[i])
         return 0
 
-    @cython.final
     cdef size_t add_while_sparse(self, const Column* column, size_t start, size_t stop) except? 0:
         """Return the row from which the sketch is dense, else `stop`."""
         cdef Digests digests
@@ -205,7 +198,6 @@ cdef class HyperLogLogBase:
             self.stay_sparse(mirror)
         return start
 
-    @cython.final
     cdef int add_dense(self, const Column* column, size_t start, size_t stop) except -1:
         cdef DenseTask tasks[MAX_WORKERS]
         cdef size_t i, count = stop - start, workers = workers_for(count), size = self.room
@@ -247,7 +239,6 @@ cdef class HyperLogLogBase:
                 start = stop
                 yield_gil()
 
-    @cython.final
     cdef uint64_t counted(self, bint trust_import) noexcept:
         lock_acquire(&self.lock)
         if self.cached & STALE or not (self.cache_is_ours or trust_import):
@@ -268,7 +259,6 @@ cdef class HyperLogLogBase:
     def _is_stale(self):
         return self.cached >= STALE
 
-    @cython.final
     cdef bint merge_dense(self, HyperLogLogBase other) noexcept:
         """Merge in place if this sketch is dense and can keep its precision."""
         lock_acquire_both(&self.lock, &other.lock)
@@ -281,7 +271,6 @@ cdef class HyperLogLogBase:
         lock_release(&other.lock)
         return possible
 
-    @cython.final
     cdef int merge_registers(self, uint8_t* registers, int precision, bint dense) except -1:
         """Take the maximum with `registers`. Nothing changes unless all of it can be done."""
         cdef HyperLogLogBase folded

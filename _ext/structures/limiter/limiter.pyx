@@ -188,7 +188,6 @@ cdef class LimiterBase:
             raise ValueError(f"the clock's reading must be finite, not {reading}")
         return reading
 
-    @cython.final
     cdef int insert(self, Span key, uint32_t hash, void* state) except -1:
         """Take over a new key's state, or else release it."""
         cdef Ref ref
@@ -200,12 +199,10 @@ cdef class LimiterBase:
         memcpy(member_value(&self.keys, ref), state, self.keys.value_size)
         return 0
 
-    @cython.final
     cdef void forget(self, Ref ref) noexcept:
         self.release_state(member_value(&self.keys, ref))
         members_remove_ref(&self.keys, ref)
 
-    @cython.final
     cdef void forget_all(self) noexcept:
         cdef Ref ref = 0
         while ref := next_record(&self.keys, ref):
@@ -213,7 +210,6 @@ cdef class LimiterBase:
         members_release(&self.keys)
         self.sweeping = 0
 
-    @cython.final
     cdef void sweep(self) noexcept:
         cdef Ref ref = self.sweeping or next_record(&self.keys, 0)
         cdef double idle_since = self.latest - self.rates.longest

@@ -1,6 +1,5 @@
 """The owners of the sliding window: the plain limiter, and a server's sorted set for RL.HIT."""
 
-cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY, ceil, isfinite
@@ -54,7 +53,6 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
     cdef size_t state_size(self, size_t rate_count) noexcept:
         return sizeof(Window)
 
-    @cython.final
     cdef int enlarge(self, Window* window, size_t capacity) except -1:
         cdef size_t size = window.log.capacity * sizeof(LoggedHit)
         window.hits = <LoggedHit*>reallocate(window.hits, size, capacity * sizeof(LoggedHit))
@@ -62,7 +60,6 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
         log_enlarged(ring_of(window), capacity)
         return 0
 
-    @cython.final
     cdef void shrink(self, Window* window) noexcept:
         cdef Window old = window[0]
         cdef size_t capacity = next_capacity(&window.log, &self.rates)

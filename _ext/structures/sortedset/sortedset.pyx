@@ -78,13 +78,15 @@ cdef inline Slot* find(SortedSetBase target, const Item* item) noexcept:
     return members_find(members, item.span, member_hash(members, item.span))
 
 
-cdef inline bint look_up(SortedSetBase target, member, double* score) except -1:
+cdef inline bint look_up(SortedSetBase target, member, double* score, bint remove) except -1:
     cdef Item item
     member = read_item(member, &item)
     lock_acquire(&target.lock)
     cdef Slot* slot = find(target, &item)
     if slot:
         score[0] = score_of(&target.scored, slot.ref)
+        if remove:
+            scored_remove(&target.scored, slot)
     lock_release(&target.lock)
     return slot != NULL
 
@@ -110,18 +112,6 @@ cdef bint put(SortedSetBase target, object member, double score, int conditions=
         return False
     finally:
         lock_release(&target.lock)
-
-
-cdef bint take(SortedSetBase target, member, double* score) except -1:
-    cdef Item item
-    member = read_item(member, &item)
-    lock_acquire(&target.lock)
-    cdef Slot* slot = find(target, &item)
-    if slot:
-        score[0] = score_of(&target.scored, slot.ref)
-        scored_remove(&target.scored, slot)
-    lock_release(&target.lock)
-    return slot != NULL
 
 
 cdef inline PyObject* owned(value) noexcept:
@@ -236,24 +226,24 @@ cdef class SortedSetBase:
 
     def __contains__(self, member):
         cdef double score
-        return look_up(self, member, &score)
+        return look_up(self, member, &score, False)
 
     def __getitem__(self, member):
         cdef double score
-        if not look_up(self, member, &score):
+        if not look_up(self, member, &score, False):
             raise KeyError(member)
         return score
 
     def get(self, member, default=None, /):
         cdef double score
-        return score if look_up(self, member, &score) else default
+        return score if look_up(self, member, &score, False) else default
 
     def __setitem__(self, member, score):
         put(self, member, score_from(score, "score"))
 
     def __delitem__(self, member):
         cdef double score
-        if not take(self, member, &score):
+        if not look_up(self, member, &score, True):
             raise KeyError(member)
 
     def add(self, member, score, *, bint nx=False, bint xx=False, bint gt=False, bint lt=False):
@@ -282,11 +272,11 @@ cdef class SortedSetBase:
 
     def discard(self, member, /):
         cdef double score
-        return take(self, member, &score)
+        return look_up(self, member, &score, True)
 
     def _take(self, member, /):
         cdef double score
-        return score if take(self, member, &score) else None
+        return score if look_up(self, member, &score, True) else None
 
     def clear(self):
         lock_acquire(&self.lock)

@@ -148,7 +148,6 @@ cdef class TopKBase:
             self.scale(exp2((self.aged_at - now) / self._half_life))
             self.aged_at = now
 
-    @cython.final
     cdef void scale(self, double factor) noexcept:
         cdef Ref ref = 0
         while ref := next_record(&self.table, ref):
@@ -157,7 +156,6 @@ cdef class TopKBase:
         self.floor *= factor
         self.seen *= factor
 
-    @cython.final
     cdef int purge(self) except -1:
         """Keep at most half of the counters."""
         cdef double floor = bound_at_rank(&self.table, self.table.count - self.counters // 2 - 1)

@@ -4,7 +4,7 @@ from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import FAST, Module, Trait
 from probds.commands.context import Context
-from probds.commands.engine import Session
+from probds.commands.engine import Session, aborted
 from probds.commands.grammar import Key, Many, Maybe, Text
 from probds.commands.keyspace import KEY_OVERHEAD
 from probds.commands.replies import NULL_ARRAY, OK, CommandError, Reply, Status

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probds.commands import CommandError, Engine
+from probds.commands.context import SortedSetAccess
 from tests.server.harness import Clock
 
 steps = st.lists(st.tuples(st.sampled_from([0, 0, 1, 3, 9, 10, 25]), st.integers(1, 7)))
@@ -94,3 +95,17 @@ def test_bad_requests_change_nothing(setup, line, message):
     with pytest.raises(CommandError, match=message):
         db.execute(*line.split())
     assert db.keyspace.changes == changes
+
+
+def test_a_host_that_fails_while_a_wait_is_worked_out_gives_its_error(monkeypatch):
+    db, score_at = Engine(clock=Clock()), SortedSetAccess.score_at
+
+    def newest_only(zset, rank):
+        if rank != -1:
+            raise CommandError("ERR the host failed")
+        return score_at(zset, rank)
+
+    db.execute("RL.HIT", "key", 3, WINDOW, "COST", 3)
+    monkeypatch.setattr(SortedSetAccess, "score_at", newest_only)
+    with pytest.raises(CommandError, match="the host failed"):
+        db.execute("RL.HIT", "key", 3, WINDOW)

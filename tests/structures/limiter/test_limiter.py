@@ -250,3 +250,22 @@ def test_rates_as_people_write_them(text, expected):
 def test_bad_arguments_name_the_rule(kind, call, error, message):
     with pytest.raises(error, match=message):
         call(kind)
+
+
+def test_a_log_that_wraps_grows_and_shrinks_keeps_its_hits_and_gives_its_memory_back():
+    limiter, log = SlidingWindowLimiter(5000, 64, clock=(clock := Clock())), []
+    sizes = []
+    for per_second in [1, 7, 2, 70, 90, 3, 0.25]:
+        for _ in range(int(100 * per_second)):
+            clock.sleep(1 / per_second)
+            while log and log[0] <= clock.now - 64:
+                log.pop(0)
+            fits = len(log) < 5000
+            log += [clock.now] * fits
+            decision = limiter.hit("key")
+            assert (decision.allowed, decision.remaining) == (fits, 5000 - len(log))
+        refusal = limiter.peek("key", 5000 - len(log) // 2)
+        assert refusal.retry_after == pytest.approx(log[(len(log) - 1) // 2] + 64 - clock.now)
+        sizes.append(limiter.nbytes)
+    assert 12 * 5000 < max(sizes) < 12 * 5000 + 200
+    assert sizes[-1] < 12 * 4 * (len(log) + 3) + 200
