@@ -19,6 +19,7 @@ from probds import BloomFilter, GeoIndex, HyperLogLog, ScalableBloomFilter, Sort
 from probds._native import memory
 from probds._native.pieces import pieces
 from tests import interrupts
+from tests.structures.samples import SKETCHES
 
 pytestmark = pytest.mark.usefixtures("quick_collections")
 
@@ -270,3 +271,11 @@ def test_a_child_forked_during_a_rebuild_holds_nothing_of_it(capacity):
             os._exit(statuses != [True, True])
     assert statuses == [0]
     assert bloom.contains_many(["during", "new"]).all()
+
+
+@pytest.mark.parametrize("subject", SKETCHES, ids=lambda subject: subject.cls.__name__)
+def test_every_sketch_yields_in_the_middle_of_a_long_batch(subject):
+    sketch, taken = subject.new(), []
+    with at_each_yield(lambda: taken.append(None)):
+        sketch.update(np.broadcast_to(np.int64(7), 9_000_000))
+    assert len(taken) >= 3  # the longest chunk is a HyperLogLog's, of four million rows

@@ -1,9 +1,12 @@
-"""Every folder's subjects, and their samples."""
+"""Every folder's subjects, and their samples. Run as a module, it saves the missing fixtures."""
 
 import importlib
+import pickle
 from pathlib import Path
 
 from tests.structures.subject import update
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 SUBJECTS = {
     subject.cls: subject
@@ -23,3 +26,10 @@ def subject_of(structure):
 
 def state(structure):
     return subject_of(structure).state(structure)
+
+
+if __name__ == "__main__":
+    for name, make in SAMPLES.items():
+        if not (FIXTURES / f"{name}.probds").exists():  # a released fixture never changes
+            make().save(FIXTURES / f"{name}.probds")
+            (FIXTURES / f"{name}.pickle").write_bytes(pickle.dumps(make()))

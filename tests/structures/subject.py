@@ -42,7 +42,7 @@ class Subject:
     """`start(clock)` makes what the workout begins with. The clock gains 0.01 s a step."""
 
     workout: Sequence[Callable]
-    """Steps that between them reach every place where the structure allocates.
+    """Steps that between them reach every place where the structure allocates, over ten in all.
 
     One that runs out of memory must change nothing, unless it is a `Batch`.
     """

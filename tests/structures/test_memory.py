@@ -63,7 +63,7 @@ def test_each_allocation_may_fail_and_the_step_can_then_be_repeated(cls):
         assert cls.from_bytes(structure.to_bytes()) == structure
     del structure, undisturbed
     gc.collect()
-    assert failures > 10
+    assert failures > 10, "the workout is too short to have reached every allocation"
     assert memory.allocated() == before
 
 

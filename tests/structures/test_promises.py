@@ -15,7 +15,6 @@ import warnings
 import weakref
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 import dask.bag
 import numpy as np
@@ -35,10 +34,9 @@ from probds.hosts.server import Server
 from probds.storage import STRUCTURES, Stored
 from tests.core.racing import race, saving
 from tests.servers import RealServer
-from tests.structures.samples import SAMPLES, SUBJECTS, state, subject_of
+from tests.structures.samples import FIXTURES, SAMPLES, SUBJECTS, state, subject_of
 from tests.structures.subject import ROOM, WORDS
 
-FIXTURES = Path(__file__).parent.parent / "fixtures" / "format-1"
 samples = pytest.mark.parametrize("name", SAMPLES)
 structures = pytest.mark.parametrize("cls", SUBJECTS)
 

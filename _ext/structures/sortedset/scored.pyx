@@ -86,7 +86,7 @@ cdef int scored_move(Scored* scored, Ref ref, double score) except -1:
     return 0
 
 
-cdef void tidy(Scored* scored) noexcept:
+cdef void after_removal(Scored* scored) noexcept:
     cdef Cursor cursor = Cursor(scored.entries.head, 0)
     cdef Buffer old
     scored.version += 1
@@ -105,7 +105,7 @@ cdef void scored_remove(Scored* scored, Slot* slot) noexcept:
     seek(scored, score_of(scored, slot.ref), key_of(scored, slot.ref), &path)
     skiplist_remove(&scored.entries, &path, 1)
     members_remove(&scored.members, slot)
-    tidy(scored)
+    after_removal(scored)
 
 
 cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexcept:
@@ -116,7 +116,7 @@ cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexce
         members_remove_ref(&scored.members, tag_at(cursor))
         step_forward(&cursor)
     skiplist_remove_range(&scored.entries, start, count)
-    tidy(scored)
+    after_removal(scored)
 
 
 cdef size_t scored_rank(const Scored* scored, Ref ref) noexcept:

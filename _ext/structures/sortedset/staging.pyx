@@ -44,7 +44,7 @@ from .skiplist cimport Cursor, Path, score_at, seek_rank, skiplist_insert, step_
 
 
 cdef enum:
-    ON_TRUST = 1 << 18  # members to make room for before any has been seen
+    INITIAL_ROOM = 1 << 18  # members to make room for before any has been seen
     SLOTS_AT_ONCE = 1 << 19
 
 
@@ -82,7 +82,7 @@ cdef int make_room(Scored* scored, Lock* lock, size_t soon, size_t later) except
     cdef size_t needed = table.count + soon, wanted = table.count + max(soon, later)
     if has_room(&table, needed):
         return 0
-    while wanted > max(8 * needed, <size_t>ON_TRUST):  # so that the last step lands on `later`
+    while wanted > max(8 * needed, <size_t>INITIAL_ROOM):  # so that the last step lands on `later`
         wanted = (wanted + 3) // 4
     return resize_table(scored, lock, grown_slot_count(&table, wanted), version)
 
@@ -101,7 +101,7 @@ cdef int compare_records(const void* one, const void* other) noexcept nogil:
 
 
 cdef int sort_ties(Keyed* items, Keyed* spare, size_t count, size_t item_work) except -1:
-    """A merge sort above qsort, which cannot yield_gil."""
+    """A merge sort above qsort, which cannot yield the GIL."""
     cdef size_t i, left = 0, half = count // 2, right = half, since_yield = 0
     if count <= 2 or count * item_work <= YIELD_INTERVAL:
         qsort(items, count, sizeof(Keyed), compare_records)
