@@ -88,7 +88,9 @@ def with_help(source: str, stub: Path) -> str:
 def stage_sources() -> None:
     """Copy the folders' files into one package, which is where `cimport` and `#include` look."""
     sources: dict[str, Path] = {}
-    for source in SOURCES.rglob("*.*"):
+    for source in SOURCES.rglob("[!.]*"):
+        if source.suffix not in (".pyx", ".pxd", ".h", ".c"):
+            continue
         if sources.setdefault(source.name, source) != source:
             raise SystemExit(f"{source} and {sources[source.name]} need different names")
     STAGED.mkdir(parents=True, exist_ok=True)

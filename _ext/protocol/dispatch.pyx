@@ -8,7 +8,7 @@ is not on the way of an ordinary request. Each names the methods that its subcla
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from probds._native.replies import CommandError
+from probds._native.resp import CommandError
 from probds._native.resp_reader import request_size
 
 

@@ -13,7 +13,7 @@ from .items cimport CHANGED, NO, UNDECIDED, StepResult
 
 from functools import partial, update_wrapper
 
-from probds._native.replies import CommandError
+from probds._native.resp import CommandError
 
 
 @cython.final

@@ -9,15 +9,15 @@ from libc.string cimport memcpy
 from .numbers cimport format_double
 from .resp_buffer cimport Bytes, append, empty, room
 
-from probds._native import replies
+from probds._native import resp
 
 
 cdef enum:
     LONGEST_HEADER = 32
     DEEPEST_REPLY = 64
 
-cdef object STATUS = replies.Status, ERROR = replies.CommandError, NULL_ARRAY = replies.NULL_ARRAY
-cdef object PAIRS = replies.Pairs, FIELDS = replies.Fields
+cdef object STATUS = resp.Status, ERROR = resp.CommandError, NULL_ARRAY = resp.NullArray
+cdef object PAIRS = resp.Pairs, FIELDS = resp.Fields
 
 
 cdef bytes encode_text(text):
@@ -65,7 +65,7 @@ cdef class ReplyWriter:
             return self.header(b":", reply)
         if kind is bytes:
             return self.bulk(reply)
-        if reply is None or reply is NULL_ARRAY:
+        if reply is None or kind is NULL_ARRAY:
             if self.protocol == 3:
                 return append(&self.buffer, b"_\r\n", 3)
             return self.header(b"$" if reply is None else b"*", -1)

@@ -50,7 +50,7 @@ from .module_values cimport Cell, cell_at, kind_named
 
 import logging
 
-from probds._native.replies import Status
+from probds._native.resp import Status
 from probds._native.resp_writer import ReplyWriter
 
 

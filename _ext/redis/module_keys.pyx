@@ -27,7 +27,7 @@ from .module_api cimport (
 )
 from .module_values cimport Cell, cell_at, remeasure, replace_value, store
 
-from probds._native.replies import CommandError
+from probds._native.resp import CommandError
 
 
 cdef enum:

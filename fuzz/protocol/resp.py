@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from fuzz import CUT
-from probds._native.replies import CommandError
+from probds._native.resp import CommandError
 from probds._native.resp_reader import ProtocolError, RequestReader, request_size
 from probds._native.resp_writer import ReplyWriter
 

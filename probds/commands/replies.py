@@ -19,7 +19,7 @@
 from typing import TypeAlias
 
 from probds._native.numbers import format_double
-from probds._native.replies import NULL_ARRAY, CommandError, Fields, Pairs, Status
+from probds._native.resp import NULL_ARRAY, CommandError, Fields, Pairs, Status
 
 __all__ = [
     "NULL_ARRAY",

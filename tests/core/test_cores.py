@@ -18,6 +18,7 @@ from tests.models import Clock
 SOURCES = Path(__file__).parents[2] / "_ext"
 pytestmark = pytest.mark.skipif(not SOURCES.exists(), reason="the kernels' sources are not here")
 
+KERNELS = [path for path in SOURCES.rglob("[!.]*") if path.suffix in (".pyx", ".pxd", ".h", ".c")]
 MAY_IMPORT = {
     "core": set(),
     "input": {"core"},
@@ -86,7 +87,7 @@ def test_a_state_that_moves_between_calls_gives_the_plain_objects_answers(owner)
 
 
 def homes():
-    return {path.stem: path.relative_to(SOURCES).parent.parts for path in SOURCES.rglob("*.*")}
+    return {path.stem: path.relative_to(SOURCES).parent.parts for path in KERNELS}
 
 
 def imported_kernels(path):
@@ -100,7 +101,7 @@ def test_kernels_import_only_their_own_folder_and_the_layers_below():
     home = homes()
     crossings = {
         (home[path.stem], home[name])
-        for path in SOURCES.rglob("*.*")
+        for path in KERNELS
         for name in imported_kernels(path) & home.keys()
         if home[name] != home[path.stem] and home[name][0] not in MAY_IMPORT[home[path.stem][0]]
     }

@@ -1,6 +1,7 @@
 """The compiled reader, writer and word parsers, against plain Python and hiredis."""
 
 import math
+import pickle
 import re
 
 import hiredis
@@ -120,3 +121,9 @@ def test_doubles_out_of_range_are_refused_or_saturate():
 def test_a_pattern_of_many_stars_is_no_slower_than_its_length():
     assert not glob_match(b"a*" * 2000 + b"b", b"a" * 5000)
     assert glob_match(b"*a" * 2000 + b"*b", b"a" * 5000 + b"b")
+
+
+def test_a_released_pickle_of_the_null_array_is_still_that_reply():
+    writer = ReplyWriter(100)
+    writer.add(pickle.loads(b"\x80\x02cprobds._native.resp\nNullArray\n)\x81."))
+    assert writer.take() == b"*-1\r\n"

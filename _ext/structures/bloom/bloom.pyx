@@ -152,7 +152,7 @@ cdef Layer planned(Plan plan) except *:
     return plan.layer
 
 
-@cython.no_gc_clear  # the chain points into `buffers`
+@cython.no_gc  # the chain points into `buffers`, so the collector must never empty that list
 cdef class BloomFilterBase:
     cdef Lock lock
     cdef Chain chain

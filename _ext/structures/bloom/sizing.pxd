@@ -21,7 +21,7 @@ from .layers cimport Chain, Layer, find_reciprocal, last_layer
 cdef extern from *:
     const double MARGIN "0.96"
     const double DEVIATIONS "3.0"
-    const double MAX_BYTES "0x1p60"
+    const double MAX_BYTES "((double)(1ULL << 60))"
     const double MIN_BLOCKED_RATE "1e-200"
 
 cdef enum Obstacle:

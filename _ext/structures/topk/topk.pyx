@@ -300,6 +300,7 @@ cdef class TopKBase:
         merged.counters = self.counters
         self.acquire(self.now())
         try:
+            members_reserve(&merged.table, 2 * self.counters if self.floor else 0)  # as `purge` did
             for sketch in sketches:
                 merged.add_counters(<TopKBase>sketch)
             self.table, merged.table = merged.table, self.table

@@ -1,3 +1,4 @@
+import gc
 import math
 import threading
 
@@ -291,3 +292,9 @@ def test_bad_settings_name_the_argument(kind, layout):
 def test_the_blocked_layout_says_why_redis_cannot_have_it():
     with pytest.raises(ValueError, match='layout="redis"'):
         BloomFilter(10).to_redis()
+
+
+@kinds
+def test_the_collector_has_no_way_to_free_the_bits_of_a_filter_in_use(kind):
+    """It empties whatever containers a filter in a cycle shows it, while callbacks can run."""
+    assert gc.get_referents(kind(1000)) == [kind]
