@@ -149,6 +149,16 @@ def test_full_memory_refuses_growth_but_not_reads_or_removal():
     assert db.execute("SET", "k", "v") == "OK"
 
 
+def test_a_transaction_that_no_longer_fits_is_aborted():
+    db = Engine(max_memory=100_000)
+    db.execute("MULTI")
+    for key in "ab":  # each would fit alone
+        assert db.execute("SET", key, "v" * 60_000) == "QUEUED"
+    with pytest.raises(CommandError, match=r"^EXECABORT Transaction discarded because of: OOM"):
+        db.execute("EXEC")
+    assert db.execute("DBSIZE") == 0
+
+
 def test_threads_have_their_own_transactions(db):
     def work(_):
         for line in ("MULTI", "INCR a", "INCR b"):

@@ -4,7 +4,7 @@ from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import FAST, Module, Trait
 from probds.commands.context import Context
-from probds.commands.engine import Session
+from probds.commands.engine import Session, aborted
 from probds.commands.grammar import Key, Many, Maybe, Text
 from probds.commands.keyspace import KEY_OVERHEAD
 from probds.commands.replies import NULL_ARRAY, OK, CommandError, Reply, Status
@@ -53,11 +53,11 @@ def multi(session: Session) -> Reply:
 )
 def execute(session: Session) -> Reply:
     """Run the queued commands with nothing in between."""
-    queue, aborted = session.queue, session.aborted
+    queue, had_errors = session.queue, session.aborted
     if queue is None:
         raise CommandError("ERR EXEC without MULTI")
     dirty = session.end_transaction()
-    if aborted:
+    if had_errors:
         raise CommandError("EXECABORT Transaction discarded because of previous errors.")
     if dirty:
         return NULL_ARRAY
