@@ -222,60 +222,52 @@ class Group(Argument):
         return {"name": self.name.lower(), "type": "block", "arguments": arguments}
 
 
-class Maybe(Argument):
+class Maybe(Group):
     """A last positional argument that may be left out, and is None then."""
 
-    fewest = 0
     fixed = False
 
     def __init__(self, item: Argument) -> None:
-        self.item = item
-        self.name = item.name
-
-    def parts(self) -> Sequence[Argument]:
-        return (self.item,)
+        super().__init__(item)
+        self.fewest = 0
 
     def read(self, words: Words) -> object:
-        return self.item.read(words) if words.left else None
+        return super().read(words) if words.left else None
 
     def syntax(self) -> str:
-        return f"[{self.item.syntax()}]"
+        return f"[{super().syntax()}]"
 
     def describe(self) -> dict[str, object]:
-        return flagged(self.item.describe(), "optional")
+        return flagged(super().describe(), "optional")
 
 
-class Many(Argument):
+class Many(Group):
     """All remaining words as a list: of values for one item, of tuples for several."""
 
     fixed = False
 
     def __init__(self, *items: Word, optional: bool = False, error: str = errors.SYNTAX) -> None:
-        self.group = Group(*items)
-        self.name = self.group.name
+        super().__init__(*items)
         self.fewest = 0 if optional else len(items)
         self.error = error
 
-    def parts(self) -> Sequence[Argument]:
-        return self.group.items
-
     def repeats(self, words: Words) -> int:
         """Return how many times its items come, or raise CommandError."""
-        count, uneven = divmod(words.left, self.group.fewest)
+        count, uneven = divmod(words.left, len(self.items))
         if uneven or words.left < self.fewest:
             raise words.error(self.error)
         return count
 
     def read(self, words: Words) -> list[object]:
-        read = self.group.read
+        read = super().read
         return [read(words) for _ in range(self.repeats(words))]
 
     def syntax(self) -> str:
-        once = self.group.syntax()
+        once = super().syntax()
         return f"{once} [{once} ...]" if self.fewest else f"[{once} ...]"
 
     def describe(self) -> dict[str, object]:
-        entry = flagged(self.group.describe(), "multiple")
+        entry = flagged(super().describe(), "multiple")
         return entry if self.fewest else flagged(entry, "optional")
 
 
@@ -336,7 +328,7 @@ class Switches(Argument):
         return {"name": self.name, "type": "block", "arguments": tokens}
 
 
-class Option(Argument):
+class Option(Group):
     """A keyword and the arguments after it. Of repeats the last counts, unless `once` bars them.
 
     A single word needs no Option: among options, `Int("COUNT")` means COUNT and an integer.
@@ -350,10 +342,10 @@ class Option(Argument):
         required: bool = False,
         incomplete: str = errors.SYNTAX,
     ) -> None:
+        super().__init__(*items)
         self.name = name
         self.parameter = name.lower().replace("-", "_")
-        self.group = Group(*items)
-        self.fewest = 1 + self.group.fewest
+        self.fewest += 1  # the keyword
         self.once = once
         self.required = required
         self.incomplete = incomplete
@@ -364,22 +356,19 @@ class Option(Argument):
         option.documented = False
         return option
 
-    def parts(self) -> Sequence[Argument]:
-        return self.group.items
-
     def read(self, words: Words) -> object:
-        if words.left < self.group.fewest:
+        if words.left < self.fewest - 1:  # the keyword has been taken
             raise words.error(self.incomplete)
-        return self.group.read(words) if self.group.items else True
+        return super().read(words) if self.items else True
 
     def syntax(self) -> str:
-        shown = self.group.syntax()
+        shown = super().syntax()
         return f"{self.name} {shown.lower() if shown == self.name else shown}".rstrip()
 
     def describe(self) -> dict[str, object]:
-        if not self.group.items:
+        if not self.items:
             return {"name": self.parameter, "type": "pure-token", "token": self.name}
-        return {**self.group.describe(), "token": self.name}
+        return {**super().describe(), "token": self.name}
 
 
 class Flag(Option):
