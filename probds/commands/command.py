@@ -28,7 +28,10 @@ from probds.commands.replies import CommandError, Reply
 
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
-VALID_NAME = re.compile(r"[A-Za-z0-9_][\w.:-]*( [\w-]+)?", re.ASCII)
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9_][\w.:-]*( [\w-]+)?", name, re.ASCII):
+        raise ValueError(f"{name!r} cannot name a command: use letters, digits and . _ - :")
 
 
 class Trait(enum.Flag):
@@ -81,8 +84,7 @@ class Command:
         fewest: int | None,
         most: int | None,
     ) -> None:
-        if not VALID_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} cannot name a command: use letters, digits and . _ - :")
+        check_name(name)
         self.name = name.upper()
         self.words = self.name.encode().split()
         self.label = name.lower().replace(" ", "|")

@@ -164,19 +164,14 @@ class Session(SessionBase):
             raise aborted(error) from None
         if self.queue is None or Trait.IMMEDIATE in command.flags:
             return command, None
-        self._enqueue(self.queue, command, request)
-        return command, QUEUED
-
-    def _enqueue(
-        self, queue: list[tuple[Command, list[bytes]]], command: Command, request: list[bytes]
-    ) -> None:
         if Trait.NO_MULTI in command.flags:
             raise CommandError("ERR Command not allowed inside a transaction")
         size = request_size(request)
         if command.writes:
             self.admit(command.grows, size)
         self.charge(size)
-        queue.append((command, request))
+        self.queue.append((command, request))
+        return command, QUEUED
 
     def _record_replicated(self, command: Command) -> None:
         requests, self.keyspace.replicated = self.keyspace.replicated, []

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from probds.commands import errors
-from probds.commands.command import VALID_NAME, Command, Module
+from probds.commands.command import Command, Module, check_name
 from probds.commands.context import STRING, ZSET, ValueType
 from probds.commands.replies import CommandError, quote
 
@@ -79,17 +79,16 @@ class CommandTable(Mapping[str, Command]):
 
     def rename(self, name: str, new_name: str) -> None:
         """Make a command answer to another name only."""
-        command = self._known(name)
+        self._check_known(name)
         self._check_free(new_name.upper())
         if new_name.count(" ") != name.count(" "):
             raise ValueError(f"{new_name!r} must have as many words as {name!r}")
-        del self._commands[name.upper()]
-        self._commands[new_name.upper()] = command
+        self._commands[new_name.upper()] = self._commands.pop(name.upper())
         self._index()
 
     def disable(self, name: str) -> None:
         """Make a command unknown to clients."""
-        self._known(name)
+        self._check_known(name)
         del self._commands[name.upper()]
         self._index()
 
@@ -116,14 +115,12 @@ class CommandTable(Mapping[str, Command]):
         known = ", ".join(sorted(name.decode() for name in subcommands))
         raise CommandError(f"ERR unknown subcommand '{quote(request[1])}'. Try {known}.")
 
-    def _known(self, name: str) -> Command:
+    def _check_known(self, name: str) -> None:
         if name not in self:
             raise ValueError(f"no command is named {name.upper()}")
-        return self[name]
 
     def _check_free(self, name: str) -> None:
-        if not VALID_NAME.fullmatch(name):
-            raise ValueError(f"{name!r} cannot name a command: use letters, digits and . _ - :")
+        check_name(name)
         if taken := self._commands.get(name):
             raise ValueError(
                 f"{name} is taken by module {taken.module}; "
