@@ -1,6 +1,7 @@
 """Bloom filters with the bits, replies and error texts of RedisBloom."""
 
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import TypeAlias, cast
 
@@ -203,29 +204,22 @@ def add_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     return insert(db, key, items=items)
 
 
+insert_option = partial(Option, incomplete=errors.ARITY)
+
+
 @module.command(
     "BF.INSERT",
     flags=GROWS,
     args=[KEY],
     options=[
-        Option(
-            "CAPACITY",
-            replace(CAPACITY, error="Bad capacity", range_error=""),
-            incomplete=errors.ARITY,
-        ),
-        Option(
-            "ERROR",
-            replace(ERROR_RATE, error="Bad error rate", range_error=""),
-            incomplete=errors.ARITY,
-        ),
-        Option(
-            "EXPANSION",
-            Int("expansion", least=0, most=MAX_EXPANSION, error="Bad expansion"),
-            incomplete=errors.ARITY,
+        insert_option("CAPACITY", replace(CAPACITY, error="Bad capacity", range_error="")),
+        insert_option("ERROR", replace(ERROR_RATE, error="Bad error rate", range_error="")),
+        insert_option(
+            "EXPANSION", Int("expansion", least=0, most=MAX_EXPANSION, error="Bad expansion")
         ),
         Flag("NOCREATE"),
         Flag("NONSCALING"),
-        Option("ITEMS", Many(ITEM), required=True, incomplete=errors.ARITY),
+        insert_option("ITEMS", Many(ITEM), required=True),
     ],
     unknown="Unknown argument received",
     reply="as BF.MADD",

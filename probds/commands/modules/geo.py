@@ -1,6 +1,7 @@
 """Positions and searches around them. The key is a sorted set of geohash scores."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from probds import geohash
@@ -264,21 +265,11 @@ def around_member(
 
 
 def declare_radius(name: str, handler: Callable[..., Reply], circle: Sequence[Word]) -> None:
-    module.command(
-        name,
-        flags=GROWS,
-        args=[CHECKED_SOURCE, *circle],
-        options=[*ORDER_AND_COUNT, *EXTRAS, STORING],
-        reply="as GEOSEARCH, or members stored",
-        complexity=SEARCH_TIME,
-    )(handler)
-    module.command(
-        f"{name}_RO",
-        args=[CHECKED_SOURCE, *circle],
-        options=[*ORDER_AND_COUNT, *EXTRAS],
-        reply="as GEOSEARCH",
-        complexity=SEARCH_TIME,
-    )(handler)
+    declare = partial(module.command, args=[CHECKED_SOURCE, *circle], complexity=SEARCH_TIME)
+    options = [*ORDER_AND_COUNT, *EXTRAS]
+    found_or_stored = "as GEOSEARCH, or members stored"
+    declare(name, flags=GROWS, options=[*options, STORING], reply=found_or_stored)(handler)
+    declare(f"{name}_RO", options=options, reply="as GEOSEARCH")(handler)
 
 
 declare_radius("GEORADIUS", around_position, [*POINT, *RADIUS])

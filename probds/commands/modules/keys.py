@@ -94,16 +94,8 @@ def copy(db: Keyspace, source: bytes, destination: bytes, *, replace: bool = Fal
 
 
 def declare_expire(name: str, amount_name: str, unit: int, *, relative: bool) -> None:
-    def expire(
-        db: Keyspace,
-        key: bytes,
-        amount: int,
-        *,
-        nx: bool = False,
-        xx: bool = False,
-        gt: bool = False,
-        lt: bool = False,
-    ) -> Reply:
+    def expire(db: Keyspace, key: bytes, amount: int, **conditions: bool) -> Reply:
+        nx, xx, gt, lt = map(conditions.get, ("nx", "xx", "gt", "lt"))
         if nx and (xx or gt or lt):
             raise CommandError(
                 "ERR NX and XX, GT or LT options at the same time are not compatible"
