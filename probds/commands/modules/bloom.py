@@ -247,13 +247,6 @@ def insert(
     return answers
 
 
-def filter_or_none(db: Context, key: bytes) -> Filter | None:
-    try:
-        return db.get(key, BLOOM)
-    except CommandError:  # RedisBloom finds nothing in a key of another type
-        return None
-
-
 @module.command("BF.EXISTS", flags=FAST, args=[KEY, ITEM], reply="whether it may have been added")
 @tries_first(BLOOM, LookupStep())
 def contains(db: Context, key: bytes, item: bytes) -> Reply:
@@ -269,7 +262,10 @@ def contains(db: Context, key: bytes, item: bytes) -> Reply:
 )
 def contains_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Look items up."""
-    bloom = filter_or_none(db, key)
+    try:
+        bloom = db.get(key, BLOOM)
+    except CommandError:  # RedisBloom finds nothing in a key of another type
+        bloom = None
     return [bloom is not None and item in bloom for item in items]
 
 

@@ -27,11 +27,6 @@ def read(db: Context, key: bytes) -> bytes | bytearray | None:
     return value.to_redis() if isinstance(value, HyperLogLog) else value
 
 
-def check_length(length: int) -> None:
-    if length > MAX_STRING_SIZE:
-        raise CommandError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
-
-
 def expiry_time(db: Context, option: str, amount: int, command: str) -> int:
     if amount <= 0:
         raise CommandError(f"ERR invalid expire time in '{command}' command")
@@ -215,11 +210,12 @@ def get_range(db: Context, key: bytes, start: int, end: int) -> Reply:
 
 def overwrite(db: Context, key: bytes, old: bytes | bytearray, offset: int, data: bytes) -> int:
     """Edit in place, so that a run of appends takes linear time."""
-    check_length(offset + len(data))
-    db.reserve(offset + len(data) - len(old))
+    if (end := offset + len(data)) > MAX_STRING_SIZE:
+        raise CommandError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
+    db.reserve(end - len(old))
     value = old if isinstance(old, bytearray) else bytearray(old)
-    value += bytes(max(offset + len(data) - len(value), 0))
-    value[offset : offset + len(data)] = data
+    value += bytes(max(end - len(value), 0))
+    value[offset:end] = data
     db.put(key, STRING, value, keep_expiry=True)
     return len(value)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
 from probds._native.numbers import parse_float
 from probds.commands.command import FAST, GROWS, WRITE
@@ -35,16 +35,6 @@ RANGE_OPTIONS = (
 )
 LISTED = "the members, perhaps with scores"
 LINEAR = "O(log N + M)"
-
-
-class Range(Protocol):
-    """A part of a sorted set, between two ends that a client gave."""
-
-    def read(self, zset: SortedSet, reverse: bool, offset: int, count: int | None) -> list[Pair]:
-        """Return up to `count` of its members and scores, after skipping `offset`."""
-
-    def remove(self, zset: SortedSet) -> int:
-        """Remove its members, and return how many."""
 
 
 class ByRank:
@@ -118,6 +108,10 @@ class ByMember:
     def remove(self, zset: SortedSet) -> int:
         """Remove the members, and return how many."""
         return zset.remove_by_member(*self.ends, inclusive=self.inclusive)
+
+
+Range = ByRank | ByScore | ByMember
+"""A part of a sorted set, between two ends that a client gave."""
 
 
 def select(
@@ -218,7 +212,7 @@ def count_by_member(db: Context, key: bytes, low: bytes, high: bytes) -> Reply:
     return ByMember(low, high).count(find(db, key))
 
 
-def declare_removal(name: str, kind: type[ByRank | ByScore | ByMember], what: str) -> None:
+def declare_removal(name: str, kind: type[Range], what: str) -> None:
     def remove(db: Context, key: bytes, first: bytes, last: bytes) -> Reply:
         span, zset = kind(first, last), find(db, key)
         if removed := span.remove(zset):
