@@ -24,16 +24,19 @@ def _normalized(name: str) -> str:
 
 class Table(NamedTuple):
     header: list[str]
-    rows: Iterator[tuple[int, list[str]]]  # with line numbers; as wide as the header, or wider
+    rows: Iterator[tuple[int, list[str]]]  # with line numbers
 
     def aligned_rows(self, skipped: Skipped) -> Iterator[tuple[int, list[str]]]:
-        """Yield the rows, less those with text past the header, whose cells may have shifted."""
+        """Yield the rows that have text, each as wide as the header or wider.
+
+        One with text past the header is skipped, since its cells may have shifted.
+        """
         width = len(self.header)
         for line, row in self.rows:
             if len(row) > width and "".join(row[width:]).strip():
                 skipped.add(line, f"it has {len(row)} fields and the header {width}")
-            else:
-                yield line, row
+            elif "".join(row).strip():
+                yield line, row if len(row) >= width else row + [""] * (width - len(row))
 
     def column(self, names: Sequence[str]) -> int | None:
         """Return the position of the first of these names that the header has, in any spelling."""
@@ -59,18 +62,7 @@ def read_table(path: str, wanted: Mapping[str, Sequence[str]]) -> Iterator[Table
         try:
             first_line, separator, header = _find_header(lines, path, wanted)
             reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-            padding = [""] * len(header)
-            yield Table(
-                header,
-                (
-                    (
-                        first_line + reader.line_num,
-                        row if len(row) >= len(header) else (row + padding)[: len(header)],
-                    )
-                    for row in reader
-                    if "".join(row).strip()
-                ),
-            )
+            yield Table(header, ((first_line + reader.line_num, row) for row in reader))
         except UnicodeDecodeError:
             raise click.ClickException(f"{name_of(path)} is not UTF-8; save it as that") from None
         except csv.Error as error:
