@@ -48,13 +48,11 @@ def _length(_: click.Context, __: click.Parameter, text: str) -> _Length:
     return _Length(_number(parts[1], "the radius"), parts[2] or "m")
 
 
-class _Places(NamedTuple):
-    positions: GeoIndex  # of indexes into `labels`, so that ids may repeat
-    titles: list[str]
-    labels: list[list[str]]
+def _read_places(path: str, id_column: str | None) -> tuple[GeoIndex, list[str], list[list[str]]]:
+    """Return the positions, the titles of the columns to show, and each place's cells in those.
 
-
-def _read_places(path: str, id_column: str | None) -> _Places:
+    A position's member is an index into the last of these, so that ids may repeat.
+    """
     wanted = {"longitude column (lon, lng, longitude, x)": _LONGITUDE}
     wanted["latitude column (lat, latitude, y)"] = _LATITUDE
     if id_column is not None:
@@ -77,7 +75,7 @@ def _read_places(path: str, id_column: str | None) -> _Places:
     skipped.report(used=len(labels))
     index = GeoIndex()
     index.sorted_set.add_many(range(len(scores)), scores)
-    return _Places(index, [table.header[column] for column in shown] or ["row"], labels)
+    return index, [table.header[column] for column in shown] or ["row"], labels
 
 
 @click.command()

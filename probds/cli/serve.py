@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -22,24 +23,18 @@ def build_table(
     sources: tuple[str, ...], renames: tuple[tuple[str, str], ...], disabled: tuple[str, ...]
 ) -> CommandTable:
     table = CommandTable([*STANDARD, *SERVER_MODULES])
-    changes = [*renames, *((name, None) for name in disabled)]
-    later = [change for change in changes if change[0] not in table]
-
-    def apply(name: str, new_name: str | None) -> None:
-        if new_name is None:
-            table.disable(name)
-        else:
-            table.rename(name, new_name)
-
-    for change in changes:
+    changes = [(name, partial(table.rename, name, new_name)) for name, new_name in renames]
+    changes += [(name, partial(table.disable, name)) for name in disabled]
+    later = [change for name, change in changes if name not in table]
+    for _, change in changes:
         if change not in later:  # first, so that a loaded module can take a name that is freed
-            apply(*change)
+            change()
     if sources:
         sys.path.append(str(Path.cwd()))  # last, so that no file here shadows an installed module
     for source in sources:
         table.load(source)
     for change in later:
-        apply(*change)
+        change()
     return table
 
 

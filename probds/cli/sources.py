@@ -34,10 +34,8 @@ def name_of(path: str) -> str:
 def opened(path: str, *, progress: bool = True) -> Iterator[io.BufferedReader]:
     """Yield the file's bytes, unpacked, after any byte-order mark."""
     with ExitStack() as stack:
-        raw: io.RawIOBase = io.FileIO(
-            sys.stdin.fileno() if path == "-" else path, closefd=path != "-"
-        )
-        stack.enter_context(raw)
+        source = sys.stdin.fileno() if path == "-" else path
+        raw: io.RawIOBase = stack.enter_context(io.FileIO(source, closefd=path != "-"))
         if progress and sys.stderr.isatty() and not raw.isatty():
             raw = stack.enter_context(_with_progress(raw, path))
         stream: io.BufferedReader = io.BufferedReader(raw)

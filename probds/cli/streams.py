@@ -3,9 +3,9 @@
 import itertools
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -17,26 +17,18 @@ from probds.cli.sources import FILE, name_of, whole_lines
 from probds.cli.tables import read_table
 from probds.cli.targets import TARGET, locked, replaceable
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 _DEDUPE_RATE = 1e-6
 _DEDUPE_CAPACITY = 1 << 20
 _TOP_COUNTERS = 1 << 16
 
-
-def _reads_values(command: _Function) -> _Function:
-    for decorate in (
-        click.option("--column", metavar="NAME", help="Take this column of a CSV file."),
-        click.option(
-            "--field",
-            type=click.IntRange(1, 1 << 30),
-            metavar="N",
-            help="Take the Nth field between blanks, from 1, as awk does.",
-        ),
-        click.argument("files", nargs=-1, type=FILE, metavar="[FILE]..."),
-    ):
-        command = decorate(command)
-    return command
+_FILES = click.argument("files", nargs=-1, type=FILE, metavar="[FILE]...")
+_FIELD = click.option(
+    "--field",
+    type=click.IntRange(1, 1 << 30),
+    metavar="N",
+    help="Take the Nth field between blanks, from 1, as awk does.",
+)
+_COLUMN = click.option("--column", metavar="NAME", help="Take this column of a CSV file.")
 
 
 def _values(files: Sequence[str], field: int | None, column: str | None) -> Iterator[Any]:
@@ -64,7 +56,9 @@ def _values(files: Sequence[str], field: int | None, column: str | None) -> Iter
 
 
 @click.command()
-@_reads_values
+@_FILES
+@_FIELD
+@_COLUMN
 @click.option(
     "--save", type=TARGET, callback=replaceable, help="Save the sketch, for `probds merge`."
 )
@@ -83,7 +77,9 @@ def count(files: Sequence[str], field: int | None, column: str | None, save: Pat
 
 
 @click.command()
-@_reads_values
+@_FILES
+@_FIELD
+@_COLUMN
 @click.option("-k", type=click.IntRange(1, 100_000), default=10, show_default=True, metavar="K")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def top(files: Sequence[str], field: int | None, column: str | None, k: int, as_json: bool) -> None:
@@ -119,7 +115,7 @@ def _filter_for(state: Path | None, rate: float | None) -> BloomFilter | Scalabl
 
 
 @click.command()
-@click.argument("files", nargs=-1, type=FILE, metavar="[FILE]...")
+@_FILES
 @click.option(
     "--state", type=TARGET, callback=replaceable, help="Remember the lines here from run to run."
 )
