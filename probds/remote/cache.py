@@ -140,7 +140,6 @@ class CacheGuard(Driven[ClientT]):
         self._stale_ms = milliseconds(seconds(stale_ttl, "stale_ttl", least=0))
         self._missing_ms = milliseconds(seconds(missing_ttl, "missing_ttl", least=0))
         self._lease_ms = milliseconds(seconds(lease, "lease"))
-        timeout = None if timeout is None else seconds(timeout, "timeout")
         self._supervisor = Supervisor(self._link, timeout)
         self._filter_supervisor = Supervisor(filter_link, timeout)
         self._loads_in_outage = one_of(on_outage, "on_outage", "load", "raise") == "load"

@@ -142,7 +142,6 @@ class RedisLimiter(Driven[ClientT]):
         # A command is faster than a script, but only a script decides several rates in one trip.
         self._strategies = dict(strategies if len(self._rules) == 1 else reversed(strategies))
         self._strategy: Callable[..., Coro[Decision]] = self._negotiate
-        timeout = None if timeout is None else seconds(timeout, "timeout")
         self._supervisor = Supervisor(self._link, timeout)
         self._on_outage = one_of(on_outage, "on_outage", "allow", "refuse", "raise")
         self._is_supervised = timeout is not None or on_outage != "raise"

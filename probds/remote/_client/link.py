@@ -66,11 +66,7 @@ class Link:
 
     async def pipeline(self, *commands: Argv) -> list[Any]:
         """Send together. Commands on one slot run in order; they are not atomic."""
-        replies = await self.try_pipeline(*commands)
-        for reply in replies:
-            if isinstance(reply, Exception):
-                raise reply
-        return replies
+        return [_errors.unwrap(reply) for reply in await self.try_pipeline(*commands)]
 
     async def try_pipeline(self, *commands: Argv) -> list[Any]:
         """Like `pipeline`, but a command that fails has its error for a reply."""

@@ -14,10 +14,12 @@ import copy
 import math
 import time
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
 from probds.remote import _errors
+from probds.remote._arguments import seconds
 from probds.remote._client import pool
 from probds.remote._client.link import Link
 from probds.remote._client.monitor import Monitor, Probe
@@ -51,9 +53,9 @@ class _QueueTimeout(Exception):
 class Supervisor:
     """Runs work that is safe to repeat. `key` picks a cluster's node, and None means all."""
 
-    def __init__(self, link: Link, timeout: float | None) -> None:
+    def __init__(self, link: Link, timeout: float | timedelta | None) -> None:
         self._link, self._runtime, self._state = link, link.runtime, link.state
-        self._timeout = timeout
+        self._timeout = None if timeout is None else seconds(timeout, "timeout")
         self._half_open_at = 0.0
 
     async def run(self, key: bytes | None, work: Work[T]) -> T:
