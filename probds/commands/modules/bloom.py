@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import TypeAlias, cast
 
 from probds import _scandump
@@ -68,13 +67,8 @@ def load_filter(data: bytes) -> Filter:
     return bloom
 
 
-BLOOM: ValueType[Filter] = ValueType(
-    "MBbloom--",
-    dump=lambda bloom: bloom.to_bytes(),
-    load=load_filter,
-    size=attrgetter("nbytes"),
-    clone=lambda bloom: bloom.copy(),
-)
+# Both classes of filter are saved, sized and copied by the same inherited methods.
+BLOOM = replace(ValueType[Filter].of("MBbloom--", BloomFilter), load=load_filter)
 
 module = Module("bloom", "Bloom filters, with RedisBloom's bits.", types=[BLOOM])
 
