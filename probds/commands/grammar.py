@@ -368,7 +368,8 @@ class Option(Group):
     def describe(self) -> dict[str, object]:
         if not self.items:
             return {"name": self.parameter, "type": "pure-token", "token": self.name}
-        return {**super().describe(), "token": self.name}
+        # A block is named after its items, and not after its keyword.
+        return {**Group(*self.items).describe(), "token": self.name}
 
 
 class Flag(Option):

@@ -173,3 +173,9 @@ def test_the_code_in_the_manual_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     assert blocks
     exec("\n".join(blocks), {})
+
+
+def test_an_option_of_several_words_is_described_by_their_names():
+    entries = CommandTable()["ZRANGE"].grammar.describe()
+    [limit] = [entry for entry in entries if entry.get("token") == "LIMIT"]
+    assert (limit["name"], limit["type"]) == ("offset-count", "block")
