@@ -149,12 +149,12 @@ def test_full_memory_refuses_growth_but_not_reads_or_removal():
     assert db.execute("SET", "k", "v") == "OK"
 
 
-def test_a_transaction_whose_writes_fit_only_singly_is_aborted_whole():
-    db = Engine(max_memory=50_000)
+def test_a_transaction_that_no_longer_fits_is_aborted():
+    db = Engine(max_memory=100_000)
     db.execute("MULTI")
-    for key in "abc":
-        assert db.execute("SET", key, "v" * 20_000) == "QUEUED"
-    with pytest.raises(CommandError, match=r"^EXECABORT .*OOM"):
+    for key in "ab":  # each would fit alone
+        assert db.execute("SET", key, "v" * 60_000) == "QUEUED"
+    with pytest.raises(CommandError, match=r"^EXECABORT Transaction discarded because of: OOM"):
         db.execute("EXEC")
     assert db.execute("DBSIZE") == 0
 

@@ -1,7 +1,7 @@
 """Bloom filters with the bits, replies and error texts of RedisBloom."""
 
 from dataclasses import replace
-from operator import attrgetter
+from functools import partial
 from typing import TypeAlias, cast
 
 from probds import _scandump
@@ -67,13 +67,8 @@ def load_filter(data: bytes) -> Filter:
     return bloom
 
 
-BLOOM: ValueType[Filter] = ValueType(
-    "MBbloom--",
-    dump=lambda bloom: bloom.to_bytes(),
-    load=load_filter,
-    size=attrgetter("nbytes"),
-    clone=lambda bloom: bloom.copy(),
-)
+# Both classes of filter are saved, sized and copied by the same inherited methods.
+BLOOM = replace(ValueType[Filter].of("MBbloom--", BloomFilter), load=load_filter)
 
 module = Module("bloom", "Bloom filters, with RedisBloom's bits.", types=[BLOOM])
 
@@ -203,29 +198,22 @@ def add_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     return insert(db, key, items=items)
 
 
+insert_option = partial(Option, incomplete=errors.ARITY)
+
+
 @module.command(
     "BF.INSERT",
     flags=GROWS,
     args=[KEY],
     options=[
-        Option(
-            "CAPACITY",
-            replace(CAPACITY, error="Bad capacity", range_error=""),
-            incomplete=errors.ARITY,
-        ),
-        Option(
-            "ERROR",
-            replace(ERROR_RATE, error="Bad error rate", range_error=""),
-            incomplete=errors.ARITY,
-        ),
-        Option(
-            "EXPANSION",
-            Int("expansion", least=0, most=MAX_EXPANSION, error="Bad expansion"),
-            incomplete=errors.ARITY,
+        insert_option("CAPACITY", replace(CAPACITY, error="Bad capacity", range_error="")),
+        insert_option("ERROR", replace(ERROR_RATE, error="Bad error rate", range_error="")),
+        insert_option(
+            "EXPANSION", Int("expansion", least=0, most=MAX_EXPANSION, error="Bad expansion")
         ),
         Flag("NOCREATE"),
         Flag("NONSCALING"),
-        Option("ITEMS", Many(ITEM), required=True, incomplete=errors.ARITY),
+        insert_option("ITEMS", Many(ITEM), required=True),
     ],
     unknown="Unknown argument received",
     reply="as BF.MADD",
@@ -253,13 +241,6 @@ def insert(
     return answers
 
 
-def filter_or_none(db: Context, key: bytes) -> Filter | None:
-    try:
-        return db.get(key, BLOOM)
-    except CommandError:  # RedisBloom finds nothing in a key of another type
-        return None
-
-
 @module.command("BF.EXISTS", flags=FAST, args=[KEY, ITEM], reply="whether it may have been added")
 @tries_first(BLOOM, LookupStep())
 def contains(db: Context, key: bytes, item: bytes) -> Reply:
@@ -275,7 +256,10 @@ def contains(db: Context, key: bytes, item: bytes) -> Reply:
 )
 def contains_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Look items up."""
-    bloom = filter_or_none(db, key)
+    try:
+        bloom = db.get(key, BLOOM)
+    except CommandError:  # RedisBloom finds nothing in a key of another type
+        bloom = None
     return [bloom is not None and item in bloom for item in items]
 
 
