@@ -18,16 +18,13 @@ def speed(results: list[dict[str, Any]], path: Path) -> None:
     for y, row in enumerate(results):
         ratio = row["ratio"]
         axes.barh(y, ratio - 1, left=1, height=0.6, color=FASTER if ratio >= 1 else SLOWER)
-        rightmost = max(ratio, 1, row["bar"] or 0)
+        rightmost = max(ratio, 1)
         axes.text(rightmost * 1.08, y, f"{ratio:.{2 if ratio < 10 else 0}f}", va="center", size=8)
-    bars = [(row["bar"], y) for y, row in enumerate(results) if row["bar"]]
-    axes.plot(*zip(*bars, strict=True), "|", color="black", markersize=11, label="the bar")
     labels = [f"{row['work']} / {row['peer']}".replace("`", "") for row in results]
     axes.set_yticks(range(len(results)), labels, size=8)
     axes.set(xscale="log", xlabel="the peer's time divided by ours", ylim=(len(results), -1))
     axes.set_xticks(ticks := [0.3, 1, 3, 10, 30, 100, 300], map(str, ticks))
     axes.axvline(1, color="grey", linewidth=0.8)
-    axes.legend(loc="upper right")
     figure.savefig(path, dpi=90)
 
 

@@ -236,6 +236,9 @@ cdef class BloomFilterBase:
         plan.layer.offset = <uintptr_t>block.data
         return self.append(plan.layer, block)
 
+    cdef int grow(self) except -1:
+        return self.append_empty(plan_next(&self.chain, self._growth))
+
     @cython.final
     cdef inline int require_layers(self) except -1:
         if not self.chain.length:
@@ -303,7 +306,7 @@ cdef class BloomFilterBase:
             if self.is_rebuilding():
                 self.note_for_rebuild(read.span)
             while (answer := chain_add(vector_level, &self.chain, read.span)) < 0:
-                self.append_empty(plan_next(&self.chain, self._growth))
+                self.grow()
             overfull = self.newly_overfull()
         finally:
             lock_release(&self.lock)
@@ -359,7 +362,7 @@ cdef class BloomFilterBase:
         if self.is_rebuilding():
             append_digests(self.journal, hash_kind(&self.chain), column, start, task.start)
         if task.start < stop:
-            self.append_empty(plan_next(&self.chain, self._growth))
+            self.grow()
         return task.start
 
     cdef void find_rows(

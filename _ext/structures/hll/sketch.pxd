@@ -11,7 +11,7 @@ Memory   A sketch is a `Sketch` and a body, which the caller owns and may move b
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from .compat cimport trailing_zeros
+from .compat cimport load64, trailing_zeros
 from .estimator cimport estimate
 from .runs cimport (
     NEEDS_DENSE,
@@ -109,12 +109,13 @@ cdef inline bint sparse_add_registers(
     Sketch* sketch, void* body, const uint8_t* registers
 ) noexcept nogil:
     """Likewise for registers of the same precision, from the first up, as PFMERGE does."""
-    cdef size_t index
-    for index in range(register_count(sketch)):
+    cdef size_t index = 0, count = register_count(sketch)
+    while index < count:
         if registers[index] and NEEDS_DENSE == runs_raise(
             &sketch.runs, <uint32_t*>body, sketch.precision, index, registers[index]
         ):
             return False
+        index += 8 if index % 8 == 0 and not load64(registers + index) else 1  # most are zero
     return True
 
 

@@ -40,7 +40,7 @@ COST = Int("COST", least=0, most=MAX_IN_REDIS)
 
 
 def judge(
-    log: ZsetAccess, now: int, limit: int, window: int, cost: int, *, charge: bool
+    log: ZsetAccess, now: int, limit: int, window: int, cost: int, charge: bool
 ) -> tuple[list[int], int, float, int]:
     """Return the reply, the time that a hit would get, the newest hit's, and how many expired."""
     newest, expired = EARLIEST, 0
@@ -71,7 +71,7 @@ def hit(db: Context, key: bytes, limit: int, window: int, *, cost: int = 1) -> R
     if MAX_COST_IN_REDIS < cost <= limit:
         raise CommandError(f"ERR a hit can cost at most {MAX_COST_IN_REDIS}; use RL.GCRA for more")
     log = db.zset(key)
-    reply, now, newest, expired = judge(log, db.now, limit, window, cost, charge=cost > 0)
+    reply, now, newest, expired = judge(log, db.now, limit, window, cost, cost > 0)
     if not (reply[0] and cost):
         return reply
     first = log.count(now, now) if newest == now else 0
