@@ -103,7 +103,8 @@ def pull(client: AnyClient, key: str | bytes, kind: type[Any] | None = None) -> 
     """
     link = Link(client)
     if kind is not None and not (kind in STRUCTURES.values() and kind._redis_type):
-        raise TypeError(f"only {plurals_with('_redis_type')} can be pulled, not {kind!r}")
+        pullable = plurals_with("_redis_type")
+        raise TypeError(f"kind must be one of the classes of {pullable}, not {kind!r}")
     return link.runtime.drive(_pull(link, key, kind))
 
 
