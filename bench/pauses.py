@@ -10,6 +10,7 @@ from bench.harness import figure, print_header, print_row
 from bench.structures import defined
 
 TICK = 0.005
+BAR_MS = 250
 
 
 def longest_waits(batch: Callable[[], object]) -> tuple[float, float]:
@@ -34,7 +35,8 @@ def longest_waits(batch: Callable[[], object]) -> tuple[float, float]:
 
 
 def main() -> None:
-    print_header("Batch", "A signal waits, ms", "A thread waits, ms")
+    print_header("Batch", "A signal waits, ms", "A thread waits, ms", "Bar")
     for batches in defined("pauses"):
         for name, batch in batches():
-            print_row(name, *(figure(round(wait * 1000)) for wait in longest_waits(batch)))
+            waits = (figure(round(wait * 1000)) for wait in longest_waits(batch))
+            print_row(name, *waits, BAR_MS)
