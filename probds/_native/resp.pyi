@@ -18,7 +18,7 @@ class Pairs(list[tuple[Any, float]]):
     """(member, score) pairs: nested in RESP3, one flat array in RESP2."""
 
     __slots__ = ()
-    def __init__(self, pairs: Iterable[tuple[Any, float]] = (), /) -> None: ...
+    def __init__(self, iterable: Iterable[tuple[Any, float]] = (), /) -> None: ...
 
 class Fields(dict[Any, Any]):
     """A map in RESP3, and an array of its values alone in RESP2."""

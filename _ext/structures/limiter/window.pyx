@@ -22,6 +22,7 @@ from .memory cimport reallocate, release, try_allocate
 from .rates cimport Outcome, Rate, Rates, add_rate
 from .sliding cimport History, LastToLeave, window_judge
 
+cdef object NEVER  # a C variable, so that this module does not export the name too
 from probds._native.limiter import NEVER
 
 
