@@ -20,6 +20,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Any
 
 from probds.remote import _errors
 from probds.remote._arguments import milliseconds, seconds
@@ -45,6 +46,9 @@ class NoQuorum(_errors.ConnectionError):
     """Too few of a Redlock's servers answered to tell whether the lock is free."""
 
     __module__ = "probds.remote.lock"
+
+    def __init__(self, *args: Any, **details: Any) -> None:  # for `inspect.signature`
+        super().__init__(*args, **details)
 
 
 @dataclass(eq=False)

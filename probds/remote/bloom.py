@@ -41,6 +41,9 @@ _HEADROOM = 1.1
 class FilterUnavailable(_errors.RedisError):
     """The server has lost part of the filter, so "no" would not be certain. Rebuild it."""
 
+    def __init__(self, *args: Any, **details: Any) -> None:  # for `inspect.signature`
+        super().__init__(*args, **details)
+
 
 class RedisBloomFilter(Driven[ClientT]):
     """A Bloom filter shared through Redis, with or without BF.* on the server.
