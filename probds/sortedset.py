@@ -24,9 +24,11 @@ from probds._native.calls import direct_calls
 from probds._native.sortedset import SortedSetBase
 from probds._native.staging import Staged
 from probds._types import Batch, Item, Member
-from probds.storage import Section, Stored
+from probds.storage import PIECE_SIZE, Section, Stored, encode, read_next
 
 if TYPE_CHECKING:
+    from io import BufferedReader
+
     from _typeshed import SupportsKeysAndGetItem
     from typing_extensions import Self
 
@@ -399,8 +401,28 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
 
     @classmethod
     def _restore(cls, sections: Sequence[Section]) -> Self:
+        restored = cls.__new__(cls)
+        restored._add_sections(sections)
+        return restored
+
+    def _add_sections(self, sections: Sequence[Section]) -> None:
         scores, headers, members = map(bytes, sections)
-        restored, staged = cls.__new__(cls), Staged(0)
+        staged = Staged(0)
         staged.add_exported(scores, headers, members)
-        restored._merge_staged(staged)
+        self._merge_staged(staged)
+
+    def _pieces(self) -> Iterator[bytes]:
+        rank, length = 0, len(self)
+        while True:
+            sections = self._export(rank, PIECE_SIZE)
+            yield from encode(self._kind, sections, PIECE_SIZE)
+            rank += len(sections[0]) // 8
+            if rank >= length or not sections[0]:
+                return
+
+    @classmethod
+    def _from_pieces(cls, stream: BufferedReader) -> Self:
+        restored = super()._from_pieces(stream)
+        while stream.peek(1):
+            restored._add_sections(read_next(stream)[1])
         return restored

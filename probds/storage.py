@@ -33,6 +33,8 @@ _CHECKSUM = struct.Struct("<I")
 _MAX_SECTIONS = 1 << 13
 _LARGE = 4096  # a section of this size is aligned
 _CHUNK = 1 << 20
+PIECE_SIZE = 1 << 17
+"""About how many bytes a large value is written or read in at a time."""
 
 STRUCTURES: dict[int, type[Stored]] = {}
 """Every structure's class, by its kind."""
@@ -107,6 +109,19 @@ class Stored:
         """Undo `_dump`, or raise ValueError. A Block may be kept; a memoryview is a mapped file."""
         raise NotImplementedError
 
+    def _pieces(self) -> Iterator[bytes]:
+        """Yield saved bytes a little at a time. The structure must not change meanwhile.
+
+        A structure whose `_dump` makes a copy overrides this and `_from_pieces`, to save itself
+        as several smaller ones.
+        """
+        return encode(self._kind, self._dump(), PIECE_SIZE)
+
+    @classmethod
+    def _from_pieces(cls, stream: io.BufferedReader) -> Self:
+        """Read what `_pieces` gave, or else `to_bytes`, with no second copy."""
+        return cls._from_sections(*read_next(stream))
+
     def to_bytes(self) -> bytes:
         """Return the saved form, which any later probds on any machine can open. O(nbytes)."""
         stream = io.BytesIO()
@@ -121,7 +136,7 @@ class Stored:
         """
         if not isinstance(data, bytes | bytearray | memoryview):
             raise TypeError(f"data must be bytes, not {type(data).__name__}")
-        return cls._from_sections(*_read(io.BytesIO(data), memoryview(data).nbytes))
+        return cls._from_sections(*read_whole(data))
 
     @classmethod
     def _from_sections(cls, kind: int, sections: Sequence[Section]) -> Self:
@@ -205,8 +220,7 @@ def load(path: FilePath, *, mmap: bool = False) -> Any:
             if stat.S_ISREG(status.st_mode):
                 kind, sections = _read(stream, status.st_size, mapped=mmap)
             else:
-                data = stream.read()
-                kind, sections = _read(io.BytesIO(data), len(data))
+                kind, sections = read_whole(stream.read())
             return STRUCTURES[kind]._from_sections(kind, sections)
         except FormatError as error:
             raise FormatError(f"{os.fspath(path)}: {error}") from error.__cause__
@@ -302,18 +316,49 @@ def _header(kind: int, sections: Sequence[Section]) -> bytes:
     return header + _CHECKSUM.pack(zlib.crc32(header))
 
 
-def _write(stream: BinaryIO, kind: int, sections: Sequence[Section]) -> None:
-    stream.write(_header(kind, sections))
+def encode(kind: int, sections: Sequence[Section], chunk_size: int = _CHUNK) -> Iterator[bytes]:
+    """Yield the saved form of these sections."""
+    yield (header := _header(kind, sections))
+    offset = len(header)
     for section in [memoryview(section) for section in sections]:
-        padding = bytes(_padding(stream.tell(), len(section)))
-        stream.write(padding)
+        yield (padding := bytes(_padding(offset, len(section))))
         checksum = zlib.crc32(padding)
-        for start in range(0, len(section), _CHUNK):
+        for start in range(0, len(section), chunk_size):
             # Another thread may be setting bits, so sum and write one and the same copy.
-            chunk = bytes(section[start : start + _CHUNK])
+            chunk = bytes(section[start : start + chunk_size])
             checksum = zlib.crc32(chunk, checksum)
-            stream.write(chunk)
-        stream.write(_CHECKSUM.pack(checksum))
+            yield chunk
+        yield _CHECKSUM.pack(checksum)
+        offset += len(padding) + len(section) + _CHECKSUM.size
+
+
+def _write(stream: BinaryIO, kind: int, sections: Sequence[Section]) -> None:
+    stream.writelines(encode(kind, sections))
+
+
+def read_whole(data: Bytes) -> tuple[int, list[Section]]:
+    """Return the kind and the sections of one saved structure."""
+    return _read(io.BytesIO(data), memoryview(data).nbytes)
+
+
+def read_next(stream: io.BufferedIOBase) -> tuple[int, list[Section]]:
+    """Return the kind and the sections of a stream's next structure. Its sizes are trusted."""
+    kind, sizes = _read_header(stream)
+    offset = _HEADER.size + 8 * len(sizes) + _CHECKSUM.size
+    sections: list[Section] = []
+    for length in sizes:
+        padding = stream.read(_padding(offset, length))
+        checksum = zlib.crc32(padding)
+        sections.append(block := Block(length))
+        for start in range(0, length, PIECE_SIZE):
+            if not (chunk := stream.read(min(PIECE_SIZE, length - start))):
+                raise FormatError("the data is cut short")
+            checksum = zlib.crc32(chunk, checksum)
+            block.write_sparsely(start, chunk)
+        if stream.read(_CHECKSUM.size) != _CHECKSUM.pack(checksum):
+            raise FormatError("the data is damaged: a checksum does not match")
+        offset += len(padding) + length + _CHECKSUM.size
+    return kind, sections
 
 
 def _read_header(stream: io.BufferedIOBase) -> tuple[int, tuple[int, ...]]:

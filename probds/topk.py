@@ -18,12 +18,16 @@ from probds._native.calls import direct_calls
 from probds._native.items import item_bytes
 from probds._native.topk import TopKBase
 from probds.rates import Seconds, seconds
-from probds.storage import Section, Stored
+from probds.storage import PIECE_SIZE, Section, Stored, encode, read_next
 
 if TYPE_CHECKING:
+    from io import BufferedReader
+
     from typing_extensions import Self
 
     from probds._types import Batch, Item, Member
+
+    _Triples = list[tuple[Member, float, float]]  # item, count, slack
 
 _SETTINGS = struct.Struct("<IIdddd")  # k, counters, half-life, total, floor, wall time of ageing
 _COUNTER = struct.Struct("<ddIB")  # count, slack, the item's size and type
@@ -143,7 +147,11 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
 
     def _dump(self) -> Sequence[Section]:
         total, floor, age, triples = self._export(aged=False)
-        aged_at = time.time() - age if self._half_life else 0
+        return self._sections(total, floor, triples, time.time() - age if self._half_life else 0)
+
+    def _sections(
+        self, total: float, floor: float, triples: _Triples, aged_at: float = 0
+    ) -> Sequence[Section]:
         items = [item_bytes(item) for item, _, _ in triples]
         return (
             _SETTINGS.pack(self.k, self.counters, self._half_life, total, floor, aged_at),
@@ -156,20 +164,40 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
 
     @classmethod
     def _restore(cls, sections: Sequence[Section]) -> Self:
-        settings, counters, items = map(bytes, sections)
-        k, capacity, half_life, total, floor, aged_at = _SETTINGS.unpack(settings)
-        triples, at = [], 0
-        most = 2 * total  # no bound exceeds the total, but for rounding
-        for count, slack, size, item_type in _COUNTER.iter_unpack(counters):
-            if not (0 <= count <= count + slack <= most and slack >= 0 and item_type < len(_TYPES)):
-                raise ValueError("a counter is out of range")
-            triples.append((_PARSERS[item_type](items[at : at + size]), count, slack))
-            at += size
-        if at != len(items) or not (total <= _MOST_TOTAL and 0 <= floor <= most):
-            raise ValueError("its totals are out of range")
+        triples = _read_triples(sections)
+        k, capacity, half_life, total, floor, aged_at = _SETTINGS.unpack(sections[0])
         sketch = cls.__new__(cls)
         sketch._set_up(k, capacity, half_life, time.monotonic)
         sketch._merge((total, floor, triples))
         if half_life:
             sketch._backdate(max(0.0, time.time() - aged_at))
         return sketch
+
+    def _pieces(self) -> Iterator[bytes]:
+        if self._half_life:  # a mere read may age it between two parts
+            yield from super()._pieces()
+            return
+        for part in self._export_parts(PIECE_SIZE // 2):
+            yield from encode(self._kind, self._sections(*part), PIECE_SIZE)
+
+    @classmethod
+    def _from_pieces(cls, stream: BufferedReader) -> Self:
+        sketch = super()._from_pieces(stream)
+        while stream.peek(1):
+            sketch._extend(_read_triples(read_next(stream)[1]))
+        return sketch
+
+
+def _read_triples(sections: Sequence[Section]) -> _Triples:
+    settings, counters, items = map(bytes, sections)
+    *_, total, floor, _ = _SETTINGS.unpack(settings)
+    triples, at = [], 0
+    most = 2 * total  # no bound exceeds the total, but for rounding
+    for count, slack, size, item_type in _COUNTER.iter_unpack(counters):
+        if not (0 <= count <= count + slack <= most and slack >= 0 and item_type < len(_TYPES)):
+            raise ValueError("a counter is out of range")
+        triples.append((_PARSERS[item_type](items[at : at + size]), count, slack))
+        at += size
+    if at != len(items) or not (total <= _MOST_TOTAL and 0 <= floor <= most):
+        raise ValueError("its totals are out of range")
+    return triples

@@ -8,6 +8,7 @@ cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.string cimport memcmp, memcpy
 
 
 cdef extern from "atomics.h" nogil:
@@ -116,6 +117,18 @@ cdef class Block:
 
     def __getbuffer__(self, Py_buffer* view, int flags):
         PyBuffer_FillInfo(view, self, self.data, self.size, False, flags)
+
+    def write_sparsely(self, size_t offset, bytes data not None, /):
+        """Copy in bytes where there are still zeros. A page that stays zero takes no memory."""
+        cdef const char* source = data
+        cdef size_t count, left = len(data)
+        if offset > self.size or left > self.size - offset:
+            raise ValueError("the data runs past the end of the block")
+        while left:
+            count = min(left, 4096 - (<size_t>self.data + offset) % 4096)
+            if source[0] or memcmp(source, source + 1, count - 1):
+                memcpy(self.data + offset, source, count)
+            source, offset, left = source + count, offset + count, left - count
 
 
 cdef Block new_block(size_t size):

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from typing_extensions import Buffer, disjoint_base
 
@@ -55,6 +55,10 @@ class TopKBase:
     def _export(
         self, aged: bool = True
     ) -> tuple[float, float, float, list[tuple[Member, float, float]]]: ...
+    def _export_parts(
+        self, part_size: int, /
+    ) -> Iterator[tuple[float, float, list[tuple[Member, float, float]]]]: ...
+    def _extend(self, triples: list[tuple[Member, float, float]], /) -> None: ...
     def _merge(
         self, *exports: tuple[float, float, Iterable[tuple[Member, float, float]]]
     ) -> None: ...

@@ -192,6 +192,12 @@ cdef int use_range(
     return 0
 
 
+cdef inline void prefetch_next(const char* records, Cursor* cursor) noexcept:
+    if cursor.leaf:
+        prefetch(records + 8 * <size_t>tag_at(cursor[0]))
+        step_forward(cursor)
+
+
 cdef use_slice(SortedSetBase target, start, stop, int actions):
     cdef Py_ssize_t count, length, first = 0, last = PY_SSIZE_T_MAX
     cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
@@ -369,28 +375,39 @@ cdef class SortedSetBase:
         """Take over the staged members, and return how many were new."""
         return staged.move_into(&self.scored, &self.lock)
 
-    def _export(self):
-        """Return, in rank order, the scores, each member's size << 2 | type, and their bytes."""
+    def _export(self, size_t start=0, size_t most=PY_SSIZE_T_MAX, /):
+        """Return, in rank order, the scores, each member's size << 2 | type, and their bytes.
+
+        It begins at the rank `start`, and ends with the member that makes it `most` bytes.
+        """
         cdef const char* records
-        cdef Cursor cursor
+        cdef Cursor cursor, ahead
         cdef Span key
-        cdef size_t i, size = 0
+        cdef size_t room, count = 0, size = 0
         lock_acquire(&self.lock)
         try:
-            records, cursor = self.scored.members.records.data, Cursor(self.scored.entries.head, 0)
-            scores = PyBytes_FromStringAndSize(NULL, 8 * <size_t>self.scored.entries.length)
-            headers = PyBytes_FromStringAndSize(NULL, 4 * <size_t>self.scored.entries.length)
-            keys = PyBytes_FromStringAndSize(NULL, self.scored.members.records.size)
-            for i in range(self.scored.entries.length):
+            start = min(start, <size_t>self.scored.entries.length)
+            room = min(self.scored.entries.length - start, most // 12 + 1)
+            records = self.scored.members.records.data
+            ahead = cursor = cursor_at_rank(&self.scored.entries, start)
+            scores = PyBytes_FromStringAndSize(NULL, 8 * room)
+            headers = PyBytes_FromStringAndSize(NULL, 4 * room)
+            keys = PyBytes_FromStringAndSize(NULL, min(most, self.scored.members.records.size))
+            for _ in range(16):
+                prefetch_next(records, &ahead)
+            while count < room and 12 * count + size < most:
+                prefetch_next(records, &ahead)
                 key = record_key(records, tag_at(cursor))
-                (<double*>PyBytes_AS_STRING(scores))[i] = score_at(cursor)
-                memcpy(PyBytes_AS_STRING(headers) + 4 * i, key.data - 4, 4)
+                if size + key.size > <size_t>len(keys):  # only the last member of a part can be
+                    keys = keys[:size] + bytes(key.size)
+                (<double*>PyBytes_AS_STRING(scores))[count] = score_at(cursor)
+                memcpy(PyBytes_AS_STRING(headers) + 4 * count, key.data - 4, 4)
                 memcpy(PyBytes_AS_STRING(keys) + size, key.data, key.size)
-                size += key.size
+                count, size = count + 1, size + key.size
                 step_forward(&cursor)
         finally:
             lock_release(&self.lock)
-        return scores, headers, keys[:size]
+        return scores[:8 * count], headers[:4 * count], keys[:size]
 
     @property
     def _version(self):

@@ -11,7 +11,7 @@ Threads  `lock` guards everything. The clock is read before it is acquired.
 
 cimport cython
 from libc.math cimport INFINITY, exp2, isfinite
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport SIZE_MAX, int64_t, uint32_t, uint64_t
 
 from .arguments cimport WordArray, real, whole, word_array
 from .batch cimport Batch, open_checked_batch
@@ -90,18 +90,42 @@ cdef Counter* counter_like(
     return counter_of(table, ref)
 
 
-cdef TopKBase imported(double seen, double floor, triples):
-    cdef TopKBase sketch = TopKBase.__new__(TopKBase)
-    cdef Members* table = &sketch.table
+cdef int insert_counters(Members* table, triples) except -1:
     cdef Item read
-    sketch.seen, sketch.floor = seen, floor
     for item, count, slack in triples:
         item = read_item(item, &read)
         if members_find(table, read.span, member_hash(table, read.span)):
             raise ValueError("it has an item twice")
         ref = members_insert(table, read.span, read.type, member_hash(table, read.span))
         counter_of(table, ref)[0] = Counter(count, slack)
+    return 0
+
+
+cdef TopKBase imported(double seen, double floor, triples):
+    cdef TopKBase sketch = TopKBase.__new__(TopKBase)
+    sketch.seen, sketch.floor = seen, floor
+    insert_counters(&sketch.table, triples)
     return sketch
+
+
+cdef Ref list_counters(const Members* table, Ref after, size_t most, list flat) except? 0:
+    """Append items, counts and slacks, up to `most` bytes. Return the last one's place, or 0.
+
+    The list is flat, since making a tuple could start a collection under the lock.
+    """
+    cdef const char* records = table.records.data
+    cdef Ref ref = after
+    while ref := next_record(table, ref):
+        flat.append(item_object(record_key(records, ref), <ItemType>record_type(records, ref)))
+        flat.append(counter_of(table, ref).count)
+        flat.append(counter_of(table, ref).slack)
+        if ref - after >= most // 8:
+            break
+    return ref
+
+
+cdef list in_triples(list flat):
+    return list(zip(flat[::3], flat[1::3], flat[2::3]))
 
 
 cdef class TopKBase:
@@ -109,6 +133,7 @@ cdef class TopKBase:
     cdef Members table
     cdef double floor
     cdef double seen
+    cdef uint64_t purges  # and merges: the times that `table` was replaced
     cdef readonly size_t k
     cdef readonly size_t counters
     cdef readonly double _half_life  # 0 without ageing
@@ -170,6 +195,7 @@ cdef class TopKBase:
                 if upper_bound(&self.table, ref) > floor:
                     counter_like(&kept, &self.table, ref, 0)[0] = counter_of(&self.table, ref)[0]
             self.table, kept = kept, self.table
+            self.purges += 1
             self.floor = max(self.floor, floor)
         finally:
             members_release(&kept)
@@ -258,22 +284,40 @@ cdef class TopKBase:
 
         Unless `aged`, a step of ageing that is due stays due, so the sketch goes on as it would.
         """
-        cdef list flat = []  # making a tuple could start a collection under the lock
-        cdef const char* records
+        cdef list flat = []
         cdef double now = self.now(), seen, floor, age
-        cdef Ref ref = 0
         self.acquire(now if aged else -INFINITY)
         try:
-            records = self.table.records.data
             seen, floor, age = self.seen, self.floor, max(0.0, now - self.aged_at)
-            while ref := next_record(&self.table, ref):
-                item_type = <ItemType>record_type(records, ref)
-                flat.append(item_object(record_key(records, ref), item_type))
-                flat.append(counter_of(&self.table, ref).count)
-                flat.append(counter_of(&self.table, ref).slack)
+            list_counters(&self.table, 0, SIZE_MAX, flat)
         finally:
             lock_release(&self.lock)
-        return seen, floor, age, list(zip(flat[::3], flat[1::3], flat[2::3]))
+        return seen, floor, age, in_triples(flat)
+
+    def _export_parts(self, size_t part_size, /):
+        """Yield the total, the floor and some of the triples, for a sketch that does not age."""
+        cdef uint64_t purges = self.purges
+        cdef double seen, floor
+        cdef Ref ref = 0
+        while True:
+            flat = []
+            lock_acquire(&self.lock)
+            try:
+                if self.purges != purges:  # `ref` would point into another table
+                    raise RuntimeError("the TopK changed while it was being saved")
+                seen, floor = self.seen, self.floor
+                ref = list_counters(&self.table, ref, part_size, flat)
+            finally:
+                lock_release(&self.lock)
+            yield seen, floor, in_triples(flat)
+            if not ref:
+                return
+
+    def _extend(self, triples, /):
+        """Take a further part, in a sketch that nobody else has yet."""
+        insert_counters(&self.table, triples)
+        if self.table.count > self.counters:
+            raise ValueError("it has more items than counters")
 
     cdef int add_counters(self, TopKBase other) except -1:
         """Agarwal and others (2012). Without memory, it stops half way."""
@@ -304,6 +348,7 @@ cdef class TopKBase:
             for sketch in sketches:
                 merged.add_counters(<TopKBase>sketch)
             self.table, merged.table = merged.table, self.table
+            self.purges += 1
             self.floor, self.seen = merged.floor, merged.seen
         finally:
             lock_release(&self.lock)
