@@ -7,7 +7,8 @@ from contextlib import contextmanager
 
 from probds._native.resp_writer import ReplyWriter
 from probds.commands import ZSET, CommandError, CommandTable, Engine
-from probds.commands.keyspace import KEY_OVERHEAD, KeyDump
+from probds.commands.checking import Saved, saved
+from probds.commands.keyspace import memory_of
 
 TABLE = CommandTable()
 START = 1_700_000_000.0
@@ -25,8 +26,8 @@ FILL = [
 """A key for each module, named after it."""
 
 
-def new_engine(clock: Callable[[], float] = lambda: START) -> Engine:
-    return Engine(TABLE, clock=clock, max_memory=MEMORY)
+def new_engine(clock: Callable[[], float] = lambda: START, *, checking: bool = False) -> Engine:
+    return Engine(TABLE, clock=clock, max_memory=MEMORY, checking=checking)
 
 
 class Alarm(logging.Handler):
@@ -63,21 +64,17 @@ def attempt(db: Engine, request: list[bytes]) -> object:
     return reply
 
 
-def dump(db: Engine) -> dict[bytes, KeyDump]:
-    db.keyspace.sweep(len(db.keyspace))
-    try:
-        return {dumped.key: dumped for dumped in db.keyspace.start_snapshot()}
-    finally:
-        db.keyspace.end_snapshot()
+def dump(db: Engine) -> dict[bytes, Saved | None]:
+    return {key: saved(entry) for key, entry in db.keyspace.scan(0, 2**62)[1]}
 
 
 def check(db: Engine) -> None:
     """Every value is valid, can be loaded again, and is accounted for."""
-    db.keyspace.sweep(len(db.keyspace))
+    db.keyspace.sweep()
     _, entries = db.keyspace.scan(0, 2**62)
     assert len(entries) == len(db.keyspace)
     assert db.keyspace.expiring == sum(entry.expiry is not None for _, entry in entries)
-    assert db.keyspace.used_memory == sum(KEY_OVERHEAD + len(k) + e.size for k, e in entries)
+    assert db.keyspace.used_memory == sum(memory_of(key, entry) for key, entry in entries)
     for _, entry in entries:
         data = entry.kind.dump(entry.value)
         assert entry.kind.dump(entry.kind.load(data)) == data

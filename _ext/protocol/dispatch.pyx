@@ -6,60 +6,115 @@ is not on the way of an ordinary request. Each names the methods that its subcla
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from probds._native.resp import CommandError
 from probds._native.resp_reader import request_size
+
+
+cdef enum:
+    LARGE = 1 << 18
+    PER_KEY = 288
+
+LARGE_SIZE = LARGE
+KEY_OVERHEAD = PER_KEY
+
+cdef object ERROR = CommandError
 
 
 @cython.final
 @cython.no_gc  # a collection must not have to visit every key
 cdef class Entry:
     cdef public object kind, value, expiry
-    cdef public int64_t size
+    cdef readonly int64_t size
     cdef readonly Py_ssize_t slot
-
-    def __init__(self, Py_ssize_t slot):
-        self.slot = slot
+    cdef public uint32_t epoch
+    cdef public bint has_long_dump
 
 
 cdef class KeyspaceBase:
-    """Needs `_create`, `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and
-    `_out_of_memory`."""
+    """Needs `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and `_find_room`."""
 
-    cdef public int64_t now, changes, used_memory, max_memory
-    cdef public object _snapshot
-    cdef public dict _entries, _watches
-    cdef public list replicated
+    cdef public int64_t now, changes, used_memory, peak_memory, max_memory, scratch
+    cdef public int64_t hits, misses, keys_changed, reservations
+    cdef public uint32_t epoch
+    cdef public bint is_writing
+    cdef public object before_write, on_lookup, on_store
+    cdef public dict large, _entries, _watches
+    cdef public list replicated, refused, _slots, _free_slots
+    cdef public tuple to_refuse
+    cdef object last_changed, last_read
 
     def __cinit__(self):
-        self._entries, self._watches, self.replicated = {}, {}, []
+        self.large, self._entries, self._watches = {}, {}, {}
+        self.replicated, self.refused, self._slots, self._free_slots = [], [], [], []
+        self.is_writing, self.to_refuse = True, ()
 
+    @cython.final
+    cdef inline void begin_command(self, bint writes) noexcept:
+        self.is_writing, self.keys_changed, self.reservations = writes, 0, 0
+        self.last_changed = self.last_read = None
+        if self.refused:
+            self.refused = []
+
+    @cython.final
     cdef Entry live(self, key):
         cdef Entry entry = self._entries.get(key)
-        if entry is None:
-            return None
-        if entry.expiry is not None and entry.expiry < self.now:
+        if entry is not None and entry.expiry is not None and entry.expiry < self.now:
             self._drop_expired(key)
-            return None
-        if self._snapshot is not None:
-            self._snapshot.copy_before_write(key)
+            entry = None
+        if not self.is_writing and key is not self.last_read:
+            self.last_read = key
+            self.hits += entry is not None
+            self.misses += entry is None
+        if self.before_write is not None and entry is not None and entry.epoch != self.epoch:
+            # A read may still change a small value, as PFCOUNT does.
+            if self.is_writing or entry.size < LARGE:
+                self.before_write(key, entry)
+        if self.on_lookup is not None:
+            self.on_lookup(key, entry)
         return entry
 
+    @cython.final
+    cdef Entry create(self, key):
+        cdef Entry entry = Entry.__new__(Entry)
+        cdef int64_t size = PER_KEY + len(key)
+        if not self._free_slots:
+            self._slots.append(None)
+            self._free_slots.append(len(self._slots) - 1)
+        self._entries[key] = entry
+        entry.slot, entry.epoch = self._free_slots.pop(), self.epoch
+        self._slots[entry.slot] = key
+        self.used_memory += size
+        return entry
+
+    @cython.final
     cdef int touch(self, key) except -1:
         self.changes += 1
+        if key is not self.last_changed and key != self.last_changed:
+            self.last_changed = key
+            self.keys_changed += 1
         if self._watches:
             self._mark_watches_dirty(key)
         return 0
 
-    cdef inline void resize(self, Entry entry, int64_t size) noexcept:
-        self.used_memory += size - entry.size
-        entry.size = size
-
-    cdef int make_room(self, double size) except -1:  # a double, since any size may be asked for
-        if size > self.max_memory - self.used_memory:
-            raise self._out_of_memory()
+    @cython.final
+    cdef inline int resize(self, key, Entry entry, int64_t size) except -1:
+        if size != entry.size:
+            if size >= LARGE:
+                self.large[key] = entry
+                self.scratch = max(self.scratch, <int64_t>(size * <double>entry.kind._scratch))
+            elif entry.size >= LARGE:
+                self.large.pop(key, None)
+            self.used_memory += size - entry.size
+            entry.size = size
+        self.peak_memory = max(self.peak_memory, self.used_memory)
         return 0
+
+    @cython.final
+    cdef inline bint fits(self, double size) noexcept:  # a double, since any size may be asked for
+        cdef int64_t held_back = max(0, self.scratch - self.max_memory // 5)
+        return size <= <double>self.max_memory - self.used_memory - held_back
 
     def find(self, key, /):
         return self.live(key)
@@ -73,37 +128,61 @@ cdef class KeyspaceBase:
         return entry.value
 
     def put(self, key, kind, value, *, bint keep_expiry=False):
-        cdef int64_t size = kind.size(value)
-        cdef Entry entry = self.live(key) or self._create(key)
-        if entry.expiry is not None and not keep_expiry:
+        self.is_writing = True
+        cdef Entry entry = self.live(key)
+        if self.on_store is not None:
+            self.on_store(key, entry, kind, value)
+        cdef int64_t size = measure(kind, value)
+        if entry is None:
+            entry = self.create(key)
+        elif entry.expiry is not None and not keep_expiry:
             self.expire(key, None)
         entry.kind, entry.value = kind, value
-        self.resize(entry, size)
+        self.resize(key, entry, size)
         self.touch(key)
 
     def changed(self, key):
         cdef Entry entry = <Entry?>self._entries[key]
         self.touch(key)
-        self.resize(entry, entry.kind.size(entry.value))
+        if self.on_store is not None:
+            self.on_store(key, entry, entry.kind, entry.value)
+        self.resize(key, entry, measure(entry.kind, entry.value))
 
     def recode(self, key, value):
         cdef Entry entry = <Entry?>self._entries[key]
-        self.resize(entry, entry.kind.size(value))
+        if self.on_store is not None:
+            self.on_store(key, entry, entry.kind, value)
+        self.resize(key, entry, measure(entry.kind, value))
         entry.value = value
 
     def reserve(self, size):
-        self.make_room(size)
+        self.reservations += 1
+        if not self.fits(size) or self.to_refuse:
+            try:
+                self._find_room(size)
+            except CommandError:
+                self.refused.append(self.reservations)
+                raise
+
+    def has_room(self, size, /):
+        return self.fits(size)
 
     def _touch(self, key, /):
         self.touch(key)
+
+
+cdef inline int64_t measure(kind, value) except? -1:
+    cdef int64_t size = kind.size(value)
+    return size if type(value) is bytes else size + <int64_t>kind._overhead
 
 
 cdef class EngineBase:
     """Needs `_before_clock_steps_back`."""
 
     cdef readonly KeyspaceBase keyspace
-    cdef public object recorder, observe_key
-    cdef public uint64_t observe_one_in
+    cdef public object recorder, observe_key, guard
+    cdef public bint guards_standard_commands
+    cdef public uint64_t observe_one_in, error_replies
     cdef uint64_t dice
     cdef object clock
 
@@ -131,8 +210,17 @@ cdef class EngineBase:
         self.read_clock()
 
 
+cdef bint holds_error(reply) except -1:
+    if type(reply) is list or type(reply) is tuple:
+        for item in reply:
+            if type(item) is not bool and isinstance(item, ERROR):
+                return True
+        return False
+    return type(reply) is not int and isinstance(reply, ERROR)
+
+
 cdef class SessionBase:
-    """Needs `_check_or_queue`, `_failure_reply` and `_record_replicated`."""
+    """Needs `_check_or_queue`, `_failure_reply`, `_outcome` and `_record_replicated`."""
 
     cdef readonly EngineBase engine
     cdef readonly KeyspaceBase keyspace
@@ -150,6 +238,7 @@ cdef class SessionBase:
         if not request:
             raise ValueError("a request needs a command name")
         command = self.by_word.get(request[0])
+        self.engine.read_clock()  # first, since keys that have expired make room
         try:
             if (
                 command is None
@@ -164,8 +253,8 @@ cdef class SessionBase:
                 self.make_room(command.grows, request_size(request))
         except CommandError as error:
             self.aborted = self.queue is not None
+            self.engine.error_replies += 1
             return error.with_traceback(None)
-        self.engine.read_clock()
         return self.perform(command, request)
 
     def admit(self, bint grows, size, /):
@@ -174,27 +263,42 @@ cdef class SessionBase:
     def run(self, command, list request not None, /):
         return self.perform(command, request)
 
+    def outcome(self, reply, /):
+        return self.unusual_outcome(reply)
+
     cdef int make_room(self, bint grows, size) except -1:
-        if grows:
-            self.keyspace.make_room(size)
+        if grows and not self.keyspace.fits(size):
+            self.keyspace._find_room(size)
         recorder = self.engine.recorder
         if recorder is not None and size > recorder.room:
             recorder.admit(size)
         return 0
 
+    cdef object unusual_outcome(self, reply):
+        if self.keyspace.keys_changed != 1 or self.keyspace.refused or holds_error(reply):
+            return self._outcome(reply)
+        return None
+
     cdef object perform(self, command, list request):
+        cdef EngineBase engine = self.engine
         cdef KeyspaceBase keyspace = self.keyspace
-        cdef int64_t changes = keyspace.changes
         cdef bint takes_session = command.takes_session
+        keyspace.begin_command(takes_session or command.writes)
         try:
-            if self.engine.observe_key is not None and self.engine.is_observed():
+            if engine.observe_key is not None and engine.is_observed():
                 for key in command.keys(request):
-                    self.engine.observe_key(key)
-            reply = command.call(self if takes_session else <object>keyspace, request)
+                    engine.observe_key(key)
+            if takes_session:
+                reply = command.call(self, request)
+            elif command.is_standard and not engine.guards_standard_commands:
+                reply = command.call(keyspace, request)
+            else:
+                reply = engine.guard.call(command, request)
         except Exception as error:
             reply = self._failure_reply(command, error)
+            engine.error_replies += 1
         if keyspace.replicated:
             self._record_replicated(command)
-        elif keyspace.changes != changes and self.engine.recorder is not None and not takes_session:
-            self.engine.recorder.record(keyspace.now, command, request)
+        elif keyspace.keys_changed and engine.recorder is not None and not takes_session:
+            engine.recorder.record(keyspace.now, command, request, self.unusual_outcome(reply))
         return reply

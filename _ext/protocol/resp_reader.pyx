@@ -18,6 +18,7 @@ import re
 cdef enum:
     LONGEST_LINE = 65536
     WORD_OVERHEAD = 16  # at least the framing of one bulk string
+    WORD_OBJECT = 64
 
 
 class ProtocolError(Exception):
@@ -69,6 +70,10 @@ cdef class RequestReader:
 
     def __dealloc__(self):
         PyMem_Free(self.buffer.data)
+
+    def __sizeof__(self):
+        words = 0 if self.words is None else self.weight + WORD_OBJECT * len(self.words)
+        return self.buffer.capacity + words
 
     def feed(self, bytes data not None, /):
         if self.start:

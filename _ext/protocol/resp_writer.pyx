@@ -44,6 +44,9 @@ cdef class ReplyWriter:
     def __len__(self):
         return self.buffer.size
 
+    def __sizeof__(self):
+        return self.buffer.capacity
+
     def take(self):
         data = PyBytes_FromStringAndSize(self.buffer.data, self.buffer.size)
         empty(&self.buffer)

@@ -35,14 +35,14 @@ cdef enum:
     PAGE = 1024
     SMALL_RESERVATION = 1 << 16  # is left to the server, which checks before every command
 
-cdef object STRING, ZSET, WRONG_TYPE, make_zset, require_room
+cdef object STRING, ZSET, WRONG_TYPE, make_zset, require_room, require_savable
 
 
-def configure(*, string, zset, sorted_set, wrong_type, reserve):
-    """Supply what belongs to higher layers: two ValueTypes, a class, a text and a function."""
-    global STRING, ZSET, WRONG_TYPE, make_zset, require_room
+def configure(*, string, zset, sorted_set, wrong_type, reserve, check):
+    """Supply what belongs to higher layers: two ValueTypes, a class, a text and two functions."""
+    global STRING, ZSET, WRONG_TYPE, make_zset, require_room, require_savable
     STRING, ZSET, make_zset = string, zset, sorted_set
-    WRONG_TYPE, require_room = wrong_type, reserve
+    WRONG_TYPE, require_room, require_savable = wrong_type, reserve, check
 
 
 @cython.final
@@ -131,7 +131,10 @@ cdef class ServerContext:
     cdef int write_back(self, OpenKey key, kind, value, bint keep_expiry) except -1:
         cdef long long expiry = key.expiry() if keep_expiry else NO_EXPIRY
         cdef Str* string
+        cdef Cell* cell
         if kind is STRING:
+            if isinstance(value, int):  # which would be saved as that many zeros
+                require_savable(kind, value)
             string = as_string(<bytes?>STRING.dump(value))
             api.StringSet(key.handle, string)
             api.FreeString(NULL, string)
@@ -141,6 +144,9 @@ cdef class ServerContext:
             for member, score in pairs:
                 add_member(key.handle, member, score)
         else:
+            cell = cell_at(key.handle)
+            if not cell or cell.value != <PyObject*>value:  # or each change would cost a dump
+                require_savable(kind, value)
             store(key.handle, kind, value)
             kind = value = None
         self.mark(key)

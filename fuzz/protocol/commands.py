@@ -12,6 +12,7 @@ from probds._native.numbers import parse_int
 from probds.commands import Choice, Command, Engine, Float, Key, Maybe, OneOf, Option
 from probds.commands.engine import Session
 from probds.commands.grammar import Argument, Counted, Switches, Word
+from probds.commands.outcome import REPLICATED, Outcome
 
 MAX_REQUESTS = 24
 COMMANDS = list(keys.TABLE.values())
@@ -37,25 +38,28 @@ class Recording:
     room = sys.maxsize
 
     def __init__(self) -> None:
-        self.entries: list[tuple[int, Command | None, list[bytes]]] = []
+        self.entries: list[tuple[int, Command | None, list[bytes], Outcome | None]] = []
 
     def admit(self, size: int) -> None:
         """There is always room."""
 
-    def record(self, now: int, command: Command, request: list[bytes]) -> None:
-        self.entries.append((now, command, request))
+    def record(
+        self, now: int, command: Command, request: list[bytes], outcome: Outcome | None
+    ) -> None:
+        self.entries.append((now, command, request, outcome))
 
     def record_sweep(self, now: int) -> None:
-        self.entries.append((now, None, []))
+        self.entries.append((now, None, [], None))
 
     def replay(self) -> Engine:
         replica = Engine(keys.TABLE)
         session = Session(replica)
-        for replica.keyspace.now, command, request in self.entries:
-            if command is None:
-                replica.keyspace.sweep(sys.maxsize)
-            else:
-                session.run(command, request)
+        for replica.keyspace.now, command, request, first in self.entries:
+            replica.keyspace.sweep()
+            if command is not None:
+                replica.keyspace.to_refuse = first.refused if first else ()
+                again = session.outcome(session.run(command, request))
+                assert first in (again, REPLICATED), f"{request} ended otherwise"
         return replica
 
 
@@ -80,7 +84,7 @@ def asks_for_much(request: list[bytes]) -> bool:
 
 def run(data: bytes) -> None:
     now = keys.START
-    db = keys.new_engine(lambda: now)
+    db = keys.new_engine(lambda: now, checking=True)
     db.recorder = recording = Recording()
     requests = [parse(line) for line in data.split(b"\n")[:MAX_REQUESTS]]
     named = {word for request in requests for word in request}

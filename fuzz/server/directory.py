@@ -1,6 +1,6 @@
 """A server's snapshot and journal.
 
-With an odd first byte, the parts are a snapshot's payload and then the journal's, and they get
+With an odd first byte, the parts are a snapshot's payloads and then the journal's, and they get
 true checksums. Otherwise they are the two files as they are.
 """
 
@@ -10,10 +10,12 @@ from contextlib import closing
 from pathlib import Path
 
 from fuzz import CUT, keys
-from probds import FormatError
+from probds import FormatError, SortedSet
 from probds.commands import Engine
-from probds.hosts.server import frames, journal, snapshot
+from probds.hosts.server import frames, snapshot
 from probds.hosts.server.directory import Directory
+
+NEXT_FRAME = b"\xfeFRAME"
 
 
 def framed(magic: bytes, payloads: list[bytes]) -> bytes:
@@ -29,8 +31,8 @@ def run(data: bytes) -> None:
     first, *rest = data[1:].split(CUT)
     files = {"snapshot": first, "journal.1": b"".join(rest)}
     if data and data[0] & 1:
-        files["snapshot"] = framed(snapshot.MAGIC, [first, b""])
-        files["journal.1"] = framed(journal.MAGIC, rest)
+        files["snapshot"] = framed(frames.SNAPSHOT_MAGIC, [*first.split(NEXT_FRAME), b""])
+        files["journal.1"] = framed(frames.JOURNAL_MAGIC, rest)
     with tempfile.TemporaryDirectory() as name, keys.no_failures():
         path, db = Path(name), keys.new_engine()
         for file, content in files.items():
@@ -66,5 +68,14 @@ def seeds() -> Iterator[bytes]:
                 directory.journal.record_sweep(db.keyspace.now)
             files = path / "snapshot", path / "journal.1"
             yield b"\0" + CUT.join(file.read_bytes() for file in files)
-            saved, commits = (list(frames.read_frames(file)) for file in files)
-            yield b"\1" + CUT.join([b"".join(saved), *commits])
+            saved, commits = (
+                [b"".join(frame.pieces) for frame in frames.read_frames(file)] for file in files
+            )
+            yield b"\1" + CUT.join([NEXT_FRAME.join(saved[:-1]), *commits])
+    yield b"\1" + NEXT_FRAME.join(value_in_pieces())
+
+
+def value_in_pieces() -> list[bytes]:
+    data = SortedSet({b"a": 1}).to_bytes() + SortedSet({b"b": 2}).to_bytes()
+    head = snapshot.RECORD.pack(1, 4, snapshot.NO_EXPIRY, 0) + b"zzset"
+    return [b"V" + head, b"P" + data[:20], b"R", b"P" + data[20:], b"E"]

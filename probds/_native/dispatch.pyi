@@ -3,13 +3,22 @@ from typing import Any, final
 
 from typing_extensions import disjoint_base
 
+LARGE_SIZE: int
+"""A value of this many bytes is saved in pieces, between other clients' commands."""
+KEY_OVERHEAD: int
+"""Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
+
 @final
 class Entry:
     kind: Any
     value: Any
     expiry: int | None
-    size: int
-    def __init__(self, slot: int) -> None: ...
+    epoch: int
+    """While it differs from the keyspace's, the snapshot under way has yet to save this key."""
+    has_long_dump: bool
+    """Whether its dump was found too long to take at every change, whatever `size` says."""
+    @property
+    def size(self) -> int: ...
     @property
     def slot(self) -> int: ...
 
@@ -18,10 +27,34 @@ class KeyspaceBase:
     now: int
     changes: int
     used_memory: int
+    peak_memory: int
     max_memory: int
+    scratch: int
+    """At least the bytes that any one value needs for a moment, when it next reorganises."""
+    large: dict[bytes, Entry]
+    hits: int
+    misses: int
+    epoch: int
+    before_write: Callable[[bytes, Entry], object] | None
+    """Called before a key of an older epoch can change."""
+    on_lookup: Callable[[bytes, Entry | None], object] | None
+    on_store: Callable[[bytes, Entry | None, Any, Any], object] | None
+    """Called with a key, its entry, and the kind and value that it is to hold. It may raise."""
+
+    # Of the command that runs:
+    is_writing: bool
+    keys_changed: int
+    """A key counts again only if another has changed in between."""
     replicated: list[list[bytes]]
-    _snapshot: object
+    reservations: int
+    refused: list[int]
+    """Which calls of `reserve` raised, counting from 1."""
+    to_refuse: tuple[int, ...]
+    """Which are to raise whatever room there is, as they did before a restart."""
+
     _entries: dict[bytes, Entry]
+    _slots: list[bytes | None]
+    _free_slots: list[int]
     _watches: dict[bytes, set[Any]]
     def find(self, key: bytes, /) -> Entry | None:
         """Return the entry of a live key, for reading, or None. O(1)."""
@@ -35,6 +68,8 @@ class KeyspaceBase:
         """Store an equal form of the key's value, which counts as no change. O(1)."""
     def reserve(self, size: int) -> None:
         """Raise CommandError(OUT_OF_MEMORY) unless `size` more bytes would fit. O(1)."""
+    def has_room(self, size: int, /) -> bool:
+        """Say whether `size` more bytes fit, beside what `scratch` needs past a fifth of all."""
     def _touch(self, key: bytes, /) -> None: ...
 
 @disjoint_base
@@ -42,6 +77,9 @@ class EngineBase:
     recorder: Any
     observe_key: Callable[[bytes], object] | None
     observe_one_in: int
+    guard: Any
+    guards_standard_commands: bool
+    error_replies: int
     def __init__(self, keyspace: KeyspaceBase, clock: Callable[[], float]) -> None: ...
     @property
     def keyspace(self) -> KeyspaceBase:
@@ -65,3 +103,5 @@ class SessionBase:
         """Refuse a write while nothing has changed yet, if memory or the journal is full."""
     def run(self, command: Any, request: list[bytes], /) -> object:
         """Run a request that was admitted, at the time that the keyspace has."""
+    def outcome(self, reply: object, /) -> Any:
+        """Return how the last command ended, or None if it changed one key with no error."""

@@ -8,6 +8,7 @@ def configure(
     sorted_set: Callable[[Any], object],
     wrong_type: str,
     reserve: Callable[[int], None],
+    check: Callable[[Any, object], None],
 ) -> None: ...
 
 @final

@@ -12,7 +12,8 @@ from typing import Literal
 import click
 
 from probds.cli.sizes import Size
-from probds.commands.table import STANDARD, CommandTable
+from probds.commands.command import YIELDS
+from probds.commands.table import CommandTable
 from probds.hosts.server import Limits, Server
 from probds.hosts.server.server import FSYNC_POLICIES, SERVER_MODULES
 
@@ -22,10 +23,13 @@ SPARE_DESCRIPTORS = 64
 def build_table(
     sources: tuple[str, ...], renames: tuple[tuple[str, str], ...], disabled: tuple[str, ...]
 ) -> CommandTable:
-    table = CommandTable([*STANDARD, *SERVER_MODULES])
+    table = CommandTable()
+    for module in SERVER_MODULES:
+        table.load(module)
     changes = [(name, partial(table.rename, name, new_name)) for name, new_name in renames]
     changes += [(name, partial(table.disable, name)) for name in disabled]
-    later = [change for name, change in changes if name not in table]
+    # A name that yields is a loaded module's, if one has it.
+    later = [change for name, change in changes if name not in table or YIELDS in table[name].flags]
     for _, change in changes:
         if change not in later:  # first, so that a loaded module can take a name that is freed
             change()
@@ -75,7 +79,12 @@ def allow_descriptors(count: int) -> None:
 @click.option("--load", multiple=True, metavar="IMPORT.PATH", help="Load a module of commands.")
 @click.option("--rename", multiple=True, nargs=2, metavar="OLD NEW", help="Rename a command.")
 @click.option("--disable", multiple=True, metavar="NAME", help="Disable a command.")
-@click.option("--max-memory", "memory", type=Size(), help="For keys.  [default: half of RAM]")
+@click.option(
+    "--max-memory",
+    "memory",
+    type=Size(),
+    help="For keys.  [default: half of RAM, or of the container's]",
+)
 @click.option("--max-request-size", "request_size", type=Size(), help="[default: 128mb]")
 @click.option("--max-reply-size", "reply_size", type=Size(), help="[default: 1gb]")
 @click.option("--max-unread-output", "unread_output", type=Size(), help="[default: 32mb]")

@@ -7,10 +7,11 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from probds.commands import errors
-from probds.commands.binding import bind
+from probds.commands.binding import Call, bind
 from probds.commands.context import ValueType
 from probds.commands.grammar import (
     Argument,
@@ -24,7 +25,7 @@ from probds.commands.grammar import (
     Words,
     as_option,
 )
-from probds.commands.replies import CommandError, Reply
+from probds.commands.replies import CommandError, Reply, quote
 
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
@@ -32,6 +33,13 @@ Handler = TypeVar("Handler", bound=Callable[..., Reply])
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_][\w.:-]*( [\w-]+)?", name, re.ASCII):
         raise ValueError(f"{name!r} cannot name a command: use letters, digits and . _ - :")
+
+
+def echoing(call: Call, context: Any, request: list[bytes]) -> Reply:
+    try:
+        return call(context, request)
+    except CommandError as error:
+        raise CommandError(str(error).replace("{name}", quote(request[0]))) from None
 
 
 class Trait(enum.Flag):
@@ -55,6 +63,10 @@ class Trait(enum.Flag):
     """It is refused inside MULTI."""
     CACHES = enum.auto()
     """It counts as a read, but may store its answer in the value that it read."""
+    YIELDS = enum.auto()
+    """It is newer than users' modules may be, so it gives way to their command of its name."""
+    ECHOES = enum.auto()
+    """Its errors may have `{name}` for the command's name, as the client spelt it."""
 
 
 READ = Trait(0)
@@ -62,6 +74,7 @@ WRITE = Trait.WRITE
 GROWS = Trait.WRITE | Trait.GROWS
 FAST = Trait.FAST
 TIMED = Trait.TIMED
+YIELDS = Trait.YIELDS
 
 
 class Command:
@@ -101,14 +114,18 @@ class Command:
         self.writes = Trait.WRITE in flags
         self.grows = Trait.GROWS in flags
         self.takes_session = Trait.SESSION in flags
+        self.is_standard = str(getattr(handler, "__module__", "")).startswith("probds.commands.")
 
         self._fewest = len(self.words) + (grammar.fewest if fewest is None else fewest)
         self._most = sys.maxsize if most is None else len(self.words) + most
         self.arity = self._fewest if grammar.fixed else -self._fewest
         self.key_range, self.movable_keys = self._locate_keys()
+        self.has_keys = grammar.key_count > 0
         self.call = bind(
             grammar, handler, self._parse_and_call, len(self.words), self._fewest, self._most
         )
+        if Trait.ECHOES in flags:
+            self.call = partial(echoing, self.call)
 
     def __repr__(self) -> str:
         return f"<Command {self.syntax}>"

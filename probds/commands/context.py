@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field, replace
+from io import BufferedReader
 from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
@@ -21,6 +22,9 @@ class ValueType(Generic[Value]):
     `name` is the reply to TYPE and marks the value in saved data, so it must never change.
     Clients may be able to reach `load`: it must raise on bad bytes, and must not unpickle.
     `size` estimates bytes of memory after every change, so it should take constant time.
+
+    A type whose values grow very large can have both `dump_pieces`, which yields a value's bytes
+    a little at a time, and `load_stream`, which reads those, or what `dump` gave, from a file.
     """
 
     name: str
@@ -28,6 +32,15 @@ class ValueType(Generic[Value]):
     load: Callable[[bytes], Value]
     size: Callable[[Value], int]
     clone: Callable[[Value], Value] | None = None
+    _: KW_ONLY
+    dump_pieces: Callable[[Value], Iterable[bytes]] | None = None
+    load_stream: Callable[[BufferedReader], Value] | None = None
+    _overhead: int = field(default=320, repr=False)  # object headers, which `size` leaves out
+    _scratch: float = field(default=0, repr=False)  # the share of `size` that reorganising takes
+
+    def __post_init__(self) -> None:
+        if self.dump_pieces is not None and self.load_stream is None:
+            raise ValueError(f"the type {self.name} has dump_pieces, so it needs load_stream")
 
     @classmethod
     def of(cls, name: str, structure: type[Value]) -> ValueType[Value]:
@@ -52,8 +65,8 @@ def _string_size(value: String) -> int:
     return value.nbytes if isinstance(value, HyperLogLog) else len(value)
 
 
-STRING: ValueType[String] = ValueType("string", _string_bytes, bytes, _string_size)
-ZSET: ValueType[SortedSet] = ValueType.of("zset", SortedSet)
+STRING: ValueType[String] = ValueType("string", _string_bytes, bytes, _string_size, _overhead=64)
+ZSET: ValueType[SortedSet] = replace(ValueType.of("zset", SortedSet), _overhead=224, _scratch=0.5)
 
 make_zset: Callable[[Iterable[tuple[bytes, float]]], object] = SortedSet
 """Builds a `ZSET` value from members and scores, for a host that keeps them in its own form."""

@@ -7,14 +7,18 @@ import numbers
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from probds._native.dispatch import EngineBase, SessionBase
 from probds._native.resp_reader import request_size
 from probds.commands import errors
+from probds.commands.checking import Checker
 from probds.commands.command import Command, Trait
+from probds.commands.guard import Guard
 from probds.commands.keyspace import Keyspace, Watch
+from probds.commands.outcome import REPLICATED, Outcome, outcome_of
 from probds.commands.replies import CommandError, Reply, Status, plain
 from probds.commands.table import CommandTable
 
@@ -34,8 +38,10 @@ class Recorder(Protocol):
     def admit(self, size: int) -> None:
         """Raise CommandError unless requests of this many bytes can be recorded."""
 
-    def record(self, now: int, command: Command, request: list[bytes]) -> None:
-        """Note a request that changed the keyspace."""
+    def record(
+        self, now: int, command: Command, request: list[bytes], outcome: Outcome | None
+    ) -> None:
+        """Note a request that changed the keyspace, and how it ended if that was unusual."""
 
     def record_sweep(self, now: int) -> None:
         """Note that every key that had expired by `now` is gone."""
@@ -49,6 +55,8 @@ class Engine(EngineBase):
     1
 
     `clock` returns Unix time in seconds. Past `max_memory` bytes, commands that grow are refused.
+    `checking` is for the tests of a module: `execute` then raises AssertionError for a handler
+    that breaks a rule that servers rely on.
     """
 
     keyspace: Keyspace
@@ -64,9 +72,14 @@ class Engine(EngineBase):
         *,
         clock: Callable[[], float] = time.time,
         max_memory: int | None = None,
+        checking: bool = False,
     ) -> None:
         self.table = CommandTable() if table is None else table
         super().__init__(Keyspace(max_memory), clock)
+        self._mistakes: list[str] = []
+        watcher = Checker if checking else Guard
+        self.guard = watcher(self.keyspace, self.table, self._mistakes.append)
+        self.guards_standard_commands = checking
         self._lock = threading.Lock()
         self._sessions = threading.local()
 
@@ -80,17 +93,24 @@ class Engine(EngineBase):
         request = [as_word(word) for word in words]
         if not hasattr(self._sessions, "current"):
             self._sessions.current = Session(self)
+        mistakes = ""
         with self._lock:
             reply = self._sessions.current.dispatch(request)
             if self.keyspace.expiring:
                 self.keyspace.sweep(SWEPT_PER_CALL)
+            if self._mistakes:
+                mistakes, self._mistakes[:] = "; ".join(self._mistakes), []
+        if mistakes and self.guards_standard_commands:
+            raise AssertionError(mistakes)
+        if mistakes:
+            warnings.warn(mistakes, RuntimeWarning, stacklevel=2)
         if isinstance(reply, CommandError):
             raise reply
         return plain(reply)
 
     def _before_clock_steps_back(self) -> None:
         """Which keys had expired must not depend on whether anything noticed them in time."""
-        self.keyspace.sweep(len(self.keyspace))
+        self.keyspace.sweep()
         if self.recorder is not None:
             self.recorder.record_sweep(self.keyspace.now)
 
@@ -173,12 +193,15 @@ class Session(SessionBase):
         self.queue.append((command, request))
         return command, QUEUED
 
+    def _outcome(self, reply: Reply) -> Outcome:
+        return outcome_of(reply, self.keyspace.keys_changed, self.keyspace.refused)
+
     def _record_replicated(self, command: Command) -> None:
         requests, self.keyspace.replicated = self.keyspace.replicated, []
         if recorder := self.engine.recorder:
             for request in requests:
                 name = f"{command.module}/".encode() + request[0].upper()
                 if substitute := self.engine.table.by_id.get(name):
-                    recorder.record(self.keyspace.now, substitute, request)
+                    recorder.record(self.keyspace.now, substitute, request, REPLICATED)
                 else:
                     log.error("%s replicated %r, which is not a command", command.name, name)

@@ -3,38 +3,43 @@
 SCAN      A key keeps one slot of a list for as long as it exists, and a cursor is an index into
           that list. So a key that is there for a whole scan is returned exactly once.
 Expiry    A key goes when it is next touched, or when `sweep` reaches it in deadline order.
-Snapshot  Copy on write: `start_snapshot` copies only the index. Any key that is touched before the
-          snapshot has reached it is dumped first, so it shows one instant while commands carry on.
+Snapshot  Copy on write. A snapshot begins a new epoch, and moves each key into it as it is saved.
+          A key of an older epoch goes to the snapshot before a command can change it.
+Memory    `used_memory` counts all that a key keeps in the process, index and headers included.
 """
 
 from __future__ import annotations
 
+import random
 import sys
-from collections import deque
-from collections.abc import Iterator
-from typing import NamedTuple, cast
+from collections.abc import Callable
+from itertools import islice
+from typing import Protocol, cast
 
 from probds._native.calls import direct_calls
-from probds._native.dispatch import Entry, KeyspaceBase
+from probds._native.dispatch import KEY_OVERHEAD, LARGE_SIZE, Entry, KeyspaceBase
 from probds.commands import errors
 from probds.commands.context import Context
 from probds.commands.replies import CommandError
 from probds.sortedset import SortedSet
 
-KEY_OVERHEAD = 256
-"""Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
+EXPIRY_OVERHEAD = 128
+"""Bytes that an expiry costs beyond two copies of the key: a number, and a sorted set's entry."""
 
 EMPTY_SLOTS_PER_KEY = 10
 """Empty slots that one SCAN may pass for each key that it was asked for."""
+SWEPT_AT_ONCE = 256
+RANDOM_TRIES = 64
 
 
-class KeyDump(NamedTuple):
-    """One key in a snapshot: the name of its type, its expiry, and its value as bytes."""
+class Snapshot(Protocol):
+    """What a keyspace needs of a snapshot that is under way."""
 
-    key: bytes
-    kind: str
-    expiry: int | None
-    data: bytes
+    def save(self, key: bytes, entry: Entry) -> None:
+        """Save a key now, and move it into the keyspace's epoch."""
+
+    def finish(self) -> None:
+        """Save all the remaining keys now."""
 
 
 class Watch:
@@ -45,33 +50,13 @@ class Watch:
         self.dirty = False
 
 
-class Snapshot(Iterator[KeyDump]):
-    """The keyspace as it was at one instant, to be read a key at a time."""
+def memory_of(key: bytes, entry: Entry) -> int:
+    """Return the bytes that a key counts for."""
+    return KEY_OVERHEAD + len(key) + entry.size + (entry.expiry is not None) * expiry_size(key)
 
-    def __init__(self, entries: dict[bytes, Entry]) -> None:
-        self.unread = entries
-        self._dumped_early: deque[KeyDump | Exception] = deque()
 
-    def copy_before_write(self, key: bytes) -> None:
-        """Dump a key that may be about to change. A failure is the snapshot's, not the caller's."""
-        if (entry := self.unread.pop(key, None)) is not None:
-            try:
-                self._dumped_early.append(self._dump(key, entry))
-            except Exception as error:
-                self._dumped_early.append(error)
-
-    def __next__(self) -> KeyDump:
-        if self._dumped_early:
-            if isinstance(dump := self._dumped_early.popleft(), Exception):
-                raise dump
-            return dump
-        if not self.unread:
-            raise StopIteration
-        return self._dump(*self.unread.popitem())
-
-    @staticmethod
-    def _dump(key: bytes, entry: Entry) -> KeyDump:
-        return KeyDump(key, entry.kind.name, entry.expiry, entry.kind.dump(entry.value))
+def expiry_size(key: bytes) -> int:
+    return EXPIRY_OVERHEAD + 2 * len(key)
 
 
 @direct_calls
@@ -80,9 +65,10 @@ class Keyspace(KeyspaceBase, Context):
 
     def __init__(self, max_memory: int | None = None) -> None:
         self.max_memory = sys.maxsize if max_memory is None else max_memory
-        self.expired = 0
-        self._slots: list[bytes | None] = []
-        self._free_slots: list[int] = []
+        self.expired = self.expiries_set = 0
+        self.on_shortage: Callable[[], object] | None = None
+        """Called before memory is refused. It may raise `max_memory`."""
+        self.snapshot: Snapshot | None = None
         self._deadlines = SortedSet()
 
     def __len__(self) -> int:
@@ -92,19 +78,25 @@ class Keyspace(KeyspaceBase, Context):
         return self.find(key) is not None
 
     def delete(self, key: bytes) -> bool:
+        self.is_writing = True
         if self.find(key) is None:
             return False
         self._remove(key)
-        self.changes += 1
+        self._touch(key)
         return True
 
     def expire(self, key: bytes, at: int | None) -> None:
+        self.is_writing = True
         if (entry := self.find(key)) is None:
             return
-        if at is None:
-            self._deadlines.discard(key)
-        else:
+        if at is not None:
             self._deadlines[key] = float(at)
+            if entry.expiry is None:
+                self.used_memory += expiry_size(key)
+                self.expiries_set += 1
+        elif entry.expiry is not None:
+            self._deadlines.discard(key)
+            self.used_memory -= expiry_size(key)
         entry.expiry = at
         self._touch(key)
 
@@ -116,14 +108,33 @@ class Keyspace(KeyspaceBase, Context):
         """How many keys have an expiry."""
         return len(self._deadlines)
 
+    def peek(self, key: bytes) -> Entry | None:
+        """Return a key's entry, even if it has expired, with none of a lookup's effects."""
+        return self._entries.get(key)
+
     def clear(self) -> None:
         """Remove all keys, in O(N)."""
+        if self.snapshot is not None:
+            self.snapshot.finish()
         for key in self._watches.keys() & self._entries.keys():
             self._mark_watches_dirty(key)
-        self.changes += bool(self._entries)
-        self._entries, self._slots, self._free_slots = {}, [], []
+        self.changes += 1
+        self.keys_changed += 1  # however many had expired unnoticed
+        self._entries, self.large, self._slots, self._free_slots = {}, {}, [], []
         self._deadlines = SortedSet()
-        self.used_memory = 0
+        self.used_memory = self.scratch = 0
+
+    def random_key(self) -> bytes | None:
+        """Return one of the live keys, each as likely as the others."""
+        while self._entries:
+            tries = (random.choice(self._slots) for _ in range(RANDOM_TRIES))
+            if (key := next((key for key in tries if key is not None), None)) is None:
+                key = next(islice(self._entries, random.randrange(len(self._entries)), None))
+            expiry = self._entries[key].expiry
+            if expiry is None or expiry >= self.now:
+                return key
+            self.sweep(SWEPT_AT_ONCE)
+        return None
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[tuple[bytes, Entry]]]:
         """Return the next cursor, 0 at the end, and up to `count` live keys with their entries."""
@@ -138,12 +149,20 @@ class Keyspace(KeyspaceBase, Context):
                     found.append((key, entry))
         return (cursor if cursor < len(self._slots) else 0), found
 
-    def sweep(self, most: int) -> int:
+    def sweep(self, most: int = sys.maxsize) -> int:
         """Drop up to `most` keys that have expired, and return how many went."""
-        due = min(most, self._deadlines.count_by_score(float("-inf"), float(self.now - 1)))
-        for key, _ in self._deadlines.range(0, due):
-            self._drop_expired(cast(bytes, key))
+        due = min(most, self._deadlines.count_by_score(None, float(self.now - 1)))
+        for done in range(0, due, SWEPT_AT_ONCE):
+            for key, _ in self._deadlines.range(0, min(SWEPT_AT_ONCE, due - done)):
+                self._drop_expired(cast(bytes, key))
         return due
+
+    def average_ttl(self) -> int:
+        """Estimate the milliseconds that expiring keys have left, from some evenly spaced ones."""
+        step = self.expiring // 16 + 1
+        ranks = range(step // 2, self.expiring, step)
+        left = [max(self._deadlines.range(rank, rank + 1)[0][1] - self.now, 0) for rank in ranks]
+        return int(sum(left) / len(left)) if left else 0
 
     def watch(self, key: bytes, watch: Watch) -> None:
         """Make `watch` dirty when this key changes or expires."""
@@ -161,37 +180,43 @@ class Keyspace(KeyspaceBase, Context):
         dirty, watch.dirty, watch.keys = watch.dirty, False, set()
         return dirty
 
-    def start_snapshot(self) -> Snapshot:
-        """Return a snapshot, for an O(N) copy of the index. There is one at a time."""
-        self._snapshot = snapshot = Snapshot(self._entries.copy())
-        return snapshot
+    def start_snapshot(self, snapshot: Snapshot) -> None:
+        """Begin an epoch, in O(1). There is one snapshot at a time."""
+        self.snapshot, self.before_write = snapshot, snapshot.save
+        self.epoch = (self.epoch + 1) % 2**32
 
     def end_snapshot(self) -> None:
-        """Stop dumping keys for the snapshot before they change."""
-        self._snapshot = None
+        """Stop saving keys before they change."""
+        self.snapshot = self.before_write = None
 
-    def _create(self, key: bytes) -> Entry:
-        if self._free_slots:
-            entry = Entry(self._free_slots.pop())
-            self._slots[entry.slot] = key
-        else:
-            entry = Entry(len(self._slots))
-            self._slots.append(key)
-        self._entries[key] = entry
-        self.used_memory += KEY_OVERHEAD + len(key)
-        return entry
+    def _find_room(self, size: int) -> None:
+        if self.reservations in self.to_refuse:
+            raise CommandError(errors.OUT_OF_MEMORY)
+        while not self.has_room(size) and self.sweep(SWEPT_AT_ONCE):
+            pass
+        if self.scratch > self.max_memory // 5:  # the value that needed it may have gone since
+            needs = (entry.size * entry.kind._scratch for entry in self.large.values())
+            self.scratch = int(max(needs, default=0))
+        if self.on_shortage is not None and not self.has_room(size):
+            self.on_shortage()
+        if not self.has_room(size):
+            raise CommandError(errors.OUT_OF_MEMORY)
 
     def _remove(self, key: bytes) -> None:
         entry = self._entries.pop(key)
         self.used_memory -= KEY_OVERHEAD + len(key) + entry.size
         if entry.expiry is not None:
             self._deadlines.discard(key)
+            self.used_memory -= expiry_size(key)
+        if entry.size >= LARGE_SIZE:
+            self.large.pop(key, None)
         if self._entries:
             self._slots[entry.slot] = None
             self._free_slots.append(entry.slot)
         else:
-            self._slots, self._free_slots = [], []
-        self._mark_watches_dirty(key)
+            self._entries, self._slots, self._free_slots = {}, [], []
+        if self._watches:
+            self._mark_watches_dirty(key)
 
     def _drop_expired(self, key: bytes) -> None:
         self._remove(key)
@@ -199,9 +224,6 @@ class Keyspace(KeyspaceBase, Context):
 
     def _wrong_type(self) -> CommandError:
         return CommandError(errors.WRONG_TYPE)
-
-    def _out_of_memory(self) -> CommandError:
-        return CommandError(errors.OUT_OF_MEMORY)
 
     def _mark_watches_dirty(self, key: bytes) -> None:
         for watch in self._watches.get(key, ()):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from probds.commands import STRING, WRONG_TYPE, ZSET, Command, CommandError, Module
+from probds.commands import STRING, WRONG_TYPE, ZSET, Command, CommandError, Module, saving
 from probds.commands.context import ValueType, make_zset
 from probds.commands.engine import failure_reply
 from probds.hosts import _fakeredis_adapter as adapter
@@ -90,6 +91,7 @@ class _FakeContext(adapter.FakeKeys):
     def put(
         self, key: bytes, kind: ValueType[Any], value: Any, *, keep_expiry: bool = False
     ) -> None:
+        self._warn_if_unsavable(key, kind, value)
         stored: object = _PicklableValue(kind, value)
         if kind is STRING:
             stored = STRING.dump(value)
@@ -98,6 +100,17 @@ class _FakeContext(adapter.FakeKeys):
         self.write(key, stored, keep_expiry=keep_expiry)
         if not isinstance(stored, _PicklableValue):
             self._copies[key] = kind, value
+
+    def _warn_if_unsavable(self, key: bytes, kind: ValueType[Any], value: object) -> None:
+        """fakeredis saves nothing, but the server that it stands in for would refuse this."""
+        if kind is ZSET or getattr(self.read(key), "value", None) is value:
+            return
+        problem = saving.UNLISTED.format(name=kind.name)
+        if _kinds.get(kind.name) is kind:
+            problem = saving.why_unsavable(kind, value) or ""
+        if problem:
+            message = f"a handler stored what a server could not save: {problem}"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def changed(self, key: bytes) -> None:
         if key in self._copies:

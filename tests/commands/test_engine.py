@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuzz.keys import dump
 from probds.commands import CommandError, Engine
 from probds.hosts.server import Server
 from tests.server.harness import Clock, client
@@ -205,7 +206,7 @@ def test_rebuild_keeps_only_the_history_in_one_layer(db):
 def test_no_request_makes_a_handler_fail_or_changes_keys_unreported(caplog):
     """Replaying just the requests that reported a change must give the same keys."""
     chance, clock = random.Random(1), Clock()
-    db, replica = Engine(clock=clock, max_memory=2**22), Engine(clock=clock)
+    db, replica = Engine(clock=clock, max_memory=2**22, checking=True), Engine(clock=clock)
     extremes = [2**63 - 1, -(2**63), 2**52, 2**30, "inf", "-inf", 1e308, 5e-324, "", "(1", "[a"]
     ordinary = [0, 1, 1, 2, 2, 3, -1, 0.5, "a", "b", "km", "MIN"]
     commands = [one for one in db.table.values() if not (one.takes_session or "FLUSH" in one.name)]
@@ -221,4 +222,4 @@ def test_no_request_makes_a_handler_fail_or_changes_keys_unreported(caplog):
             replica.execute(*request)
     assert caplog.text == ""
     assert len(db.keyspace) > 10
-    assert sorted(db.keyspace.start_snapshot()) == sorted(replica.keyspace.start_snapshot())
+    assert dump(db) == dump(replica)

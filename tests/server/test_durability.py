@@ -54,8 +54,10 @@ def run(db, script):
 
 @contextmanager
 def opened(directory, **options):
+    """Stops without a snapshot, so that the next start replays the journal."""
     with Server(directory=directory, **options) as server, client(server) as db:
         yield db
+        db.shutdown(nosave=True)
 
 
 @pytest.mark.parametrize("snapshot", [False, True])
@@ -194,10 +196,10 @@ def test_a_crash_at_every_step_of_a_compaction_keeps_every_write_once(tmp_path, 
     engine, chance = Engine(), random.Random(2)
     directory = Directory(tmp_path / "live", engine, "no", 2**40)
     for number in range(100):
-        engine.execute("SET", number, "x" * 3000)
+        engine.execute("SET", number, "x" * (3000 if number % 30 else 300_000))
     directory.start_compaction()
     for step in itertools.count():
-        directory.step()
+        directory.step(waits=True)
         for _ in range(10):
             engine.execute("APPEND", chance.randrange(110), step)
         engine.execute("DEL", chance.randrange(100))

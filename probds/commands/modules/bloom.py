@@ -14,7 +14,7 @@ from probds.commands.command import FAST, GROWS, Module
 from probds.commands.context import Context, ValueType
 from probds.commands.grammar import Flag, Float, Int, Key, Many, Maybe, Option, Text
 from probds.commands.replies import OK, CommandError, Fields, Reply, Status
-from probds.storage import FormatError
+from probds.storage import FormatError, Section, read_next, read_whole
 
 Filter: TypeAlias = BloomFilter | ScalableBloomFilter
 
@@ -56,19 +56,22 @@ INFO_LABELS = {
 }
 
 
-def load_filter(data: bytes) -> Filter:
-    bloom: Filter
-    try:
-        bloom = ScalableBloomFilter.from_bytes(data)
-    except FormatError:
-        bloom = BloomFilter.from_bytes(data)
+def restore_filter(kind: int, sections: list[Section]) -> Filter:
+    saved_as = ScalableBloomFilter if kind == ScalableBloomFilter._kind else BloomFilter
+    bloom = saved_as._from_sections(kind, sections)
     if bloom.layout != "redis":
         raise FormatError('a key can only hold a filter with layout="redis"')
     return bloom
 
 
 # Both classes of filter are saved, sized and copied by the same inherited methods.
-BLOOM = replace(ValueType[Filter].of("MBbloom--", BloomFilter), load=load_filter)
+BLOOM = replace(
+    ValueType[Filter].of("MBbloom--", BloomFilter),
+    load=lambda data: restore_filter(*read_whole(data)),
+    dump_pieces=BloomFilter._pieces,
+    load_stream=lambda stream: restore_filter(*read_next(stream)),
+    _overhead=512,
+)
 
 module = Module("bloom", "Bloom filters, with RedisBloom's bits.", types=[BLOOM])
 

@@ -7,7 +7,7 @@ from typing import Any
 from probds import geohash
 from probds._native.geohash import redis_base32
 from probds.commands import errors
-from probds.commands.command import GROWS, Module
+from probds.commands.command import GROWS, Module, Trait
 from probds.commands.context import Context
 from probds.commands.grammar import (
     Choice,
@@ -206,16 +206,17 @@ def search(
     return rows
 
 
-def take_area(options: dict[str, Any], command: str) -> tuple[Centre, Shape]:
+def take_area(options: dict[str, Any]) -> tuple[Centre, Shape]:
     needed = {"centre": "FROMMEMBER or FROMLONLAT", "shape": "BYRADIUS and BYBOX"}
     for name, keywords in needed.items():
         if name not in options:
-            raise CommandError(f"ERR exactly one of {keywords} can be specified for {command}")
+            raise CommandError(f"ERR exactly one of {keywords} can be specified for {{name}}")
     return options.pop("centre")[1], options.pop("shape")[1]
 
 
 @module.command(
     "GEOSEARCH",
+    flags=Trait.ECHOES,
     args=[CHECKED_SOURCE],
     options=[*AREA, *ORDER_AND_COUNT, *EXTRAS],
     fewest=6,
@@ -224,13 +225,13 @@ def take_area(options: dict[str, Any], command: str) -> tuple[Centre, Shape]:
 )
 def search_area(db: Context, key: bytes, **options: Any) -> Reply:
     """Find the members in a circle or a box, nearest first. A centre and a shape are required."""
-    centre, shape = take_area(options, "GEOSEARCH")
+    centre, shape = take_area(options)
     return search(db, key, centre, shape, **options)
 
 
 @module.command(
     "GEOSEARCHSTORE",
-    flags=GROWS,
+    flags=GROWS | Trait.ECHOES,
     args=[DESTINATION, CHECKED_SOURCE],
     options=[*AREA, *ORDER_AND_COUNT, Flag("STOREDIST"), *(extra.hidden() for extra in EXTRAS)],
     fewest=7,
@@ -243,7 +244,7 @@ def store_area(
     """Store what GEOSEARCH would find, with positions as scores or, with STOREDIST, distances."""
     if options.keys() & {extra.parameter for extra in EXTRAS}:
         raise CommandError(f"ERR GEOSEARCHSTORE {NO_EXTRAS}")
-    centre, shape = take_area(options, "GEOSEARCHSTORE")
+    centre, shape = take_area(options)
     into = "storedist" if storedist else "store", destination
     return search(db, source, centre, shape, into=into, **options)
 

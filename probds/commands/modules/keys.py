@@ -1,9 +1,10 @@
 """Commands on keys of any type: removal, expiry, listing."""
 
-from probds.commands import errors
-from probds.commands.command import FAST, GROWS, TIMED, WRITE, Module
+from probds._native.dispatch import LARGE_SIZE, Entry
+from probds.commands import errors, saving
+from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.grammar import Choice, Flag, Int, Key, Many, Maybe, Option, Text
-from probds.commands.keyspace import KEY_OVERHEAD, Keyspace
+from probds.commands.keyspace import Keyspace, memory_of
 from probds.commands.replies import OK, CommandError, Reply, Status
 from probds.commands.scanning import CURSOR, PATTERN, SCAN_OPTIONS, Matcher
 
@@ -12,6 +13,12 @@ module = Module("keys", "Keys of any type, and their expiry.")
 KEY = Key("key")
 KEYS = Many(KEY)
 FLUSH_MODE = Maybe(Choice("mode", ["ASYNC", "SYNC"]))
+DATABASE = Int(
+    "db",
+    least=-(2**31),
+    most=2**31 - 1,
+    range_error=f"ERR value is out of range, value must between {-(2**31)} and {2**31 - 1}",
+)
 
 
 def deadline(amount: int, unit: int, origin: int, command: str) -> int:
@@ -72,23 +79,36 @@ def rename_if_free(db: Keyspace, key: bytes, new_key: bytes) -> Reply:
     return int(move(db, key, new_key, replace=False))
 
 
+def clone(entry: Entry) -> object:
+    kind, value = entry.kind, entry.value
+    if entry.size >= LARGE_SIZE and kind._scratch:  # its own `copy` needs a whole dump as well
+        return saving.load_stream(kind, saving.as_stream(saving.dump_pieces(kind, value)))
+    return kind.copy(value)
+
+
+def only_database(word: bytes) -> int:
+    if DATABASE.convert(word):
+        raise CommandError("ERR DB index is out of range")
+    return 0
+
+
 @module.command(
     "COPY",
     flags=GROWS,
     args=[Key("source", read_only=True), Key("destination")],
-    options=[Flag("REPLACE")],
+    options=[Option("DB", Text("destination-db", only_database)), Flag("REPLACE")],
     reply="1 if copied, or 0",
     complexity="O(size)",
 )
-def copy(db: Keyspace, source: bytes, destination: bytes, *, replace: bool = False) -> Reply:
-    """Copy a value and its expiry to another key."""
+def copy(db: Keyspace, source: bytes, destination: bytes, /, **options: object) -> Reply:
+    """Copy a value and its expiry to another key. The only DB is 0."""
     if source == destination:
         raise CommandError("ERR source and destination objects are the same")
     entry = db.find(source)
-    if entry is None or (destination in db and not replace):
+    if entry is None or (destination in db and "replace" not in options):
         return 0
     db.reserve(entry.size)
-    db.put(destination, entry.kind, entry.kind.copy(entry.value))
+    db.put(destination, entry.kind, clone(entry))
     db.expire(destination, entry.expiry)
     return 1
 
@@ -184,6 +204,12 @@ def scan(
     return [b"%d" % cursor, [key for key, _ in found if match is None or match(key)]]
 
 
+@module.command("RANDOMKEY", flags=YIELDS, reply="a key, or null")
+def random_key(db: Keyspace) -> Reply:
+    """Pick a key at random."""
+    return db.random_key()
+
+
 @module.command("DBSIZE", flags=FAST, reply="a count")
 def size(db: Keyspace) -> Reply:
     """Count the keys, with any that have expired but are not cleared away yet."""
@@ -207,4 +233,4 @@ def flush(db: Keyspace, mode: str | None) -> Reply:
 def memory_usage(db: Keyspace, key: bytes, *, samples: int = 0) -> Reply:
     """Return the memory that a key counts for. The whole value is always measured."""
     entry = db.find(key)
-    return KEY_OVERHEAD + len(key) + entry.size if entry else None
+    return memory_of(key, entry) if entry else None

@@ -1,12 +1,12 @@
 """Transactions, and the commands that need no key."""
 
+from probds._native.dispatch import KEY_OVERHEAD
 from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import FAST, Module, Trait
 from probds.commands.context import Context
 from probds.commands.engine import Session, aborted
 from probds.commands.grammar import Key, Many, Maybe, Text
-from probds.commands.keyspace import KEY_OVERHEAD
 from probds.commands.replies import NULL_ARRAY, OK, CommandError, Reply, Status
 
 module = Module("session", "Transactions and connection checks.")

@@ -1,12 +1,14 @@
 """Strings and counters."""
 
+from probds._native.dispatch import KEY_OVERHEAD
+from probds._native.long_double import LONGEST_DECIMAL, add_decimals
 from probds._native.numbers import parse_int
 from probds.commands import errors
-from probds.commands.command import FAST, GROWS, TIMED, WRITE, Module
+from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.context import STRING, Context
 from probds.commands.grammar import Flag, Int, Key, Many, OneOf, Option, Text
 from probds.commands.keyspace import Keyspace
-from probds.commands.modules.keys import deadline, expire_or_delete
+from probds.commands.modules.keys import deadline, expire_or_delete, persist
 from probds.commands.replies import OK, CommandError, Reply
 from probds.hyperloglog import HyperLogLog
 
@@ -18,6 +20,12 @@ NO_DIGESTS = "ERR IFDEQ and IFDNE are not supported; compare values with IFEQ or
 KEY = Key("key")
 VALUE = Text("value")
 NUMBER = Int("number")
+EXPIRIES = (
+    Option("EX", Text("seconds")),
+    Option("PX", Text("milliseconds")),
+    Option("EXAT", Text("unix-seconds")),
+    Option("PXAT", Text("unix-milliseconds")),
+)
 EXPIRY_UNITS = {"ex": (1000, True), "px": (1, True), "exat": (1000, False), "pxat": (1, False)}
 
 
@@ -64,14 +72,7 @@ def get(db: Context, key: bytes) -> Reply:
             Option("IFDNE", Text("digest")),
         ),
         Flag("GET"),
-        OneOf(
-            "expiry",
-            Option("EX", Text("seconds")),
-            Option("PX", Text("milliseconds")),
-            Option("EXAT", Text("unix-seconds")),
-            Option("PXAT", Text("unix-milliseconds")),
-            Flag("KEEPTTL"),
-        ),
+        OneOf("expiry", *EXPIRIES, Flag("KEEPTTL")),
     ],
     reply="OK, or null if the condition is not met; with GET, the old value",
 )
@@ -138,6 +139,32 @@ def get_and_delete(db: Context, key: bytes) -> Reply:
 
 
 @module.command(
+    "GETEX",
+    flags=WRITE | FAST | TIMED | YIELDS,
+    args=[KEY],
+    options=[OneOf("expiry", *EXPIRIES, Flag("PERSIST"))],
+    reply="the value, or null",
+)
+def get_and_expire(db: Keyspace, key: bytes, *, expiry: tuple[str, bytes] | None = None) -> Reply:
+    """Return a string, and set or remove its expiry."""
+    if (value := get(db, key)) is None or expiry is None:
+        return value
+    if expiry[0] == "persist":
+        persist(db, key)
+    else:
+        expire_or_delete(db, key, expiry_time(db, expiry[0], NUMBER.convert(expiry[1]), "getex"))
+    return value
+
+
+@module.command(
+    "GETSET", flags=GROWS | FAST | YIELDS, args=[KEY, VALUE], reply="the old value, or null"
+)
+def get_and_set(db: Keyspace, key: bytes, value: bytes) -> Reply:
+    """SET with GET."""
+    return set_string(db, key, value, get=True)
+
+
+@module.command(
     "MGET",
     flags=FAST,
     args=[Many(KEY)],
@@ -163,9 +190,25 @@ def get_many(db: Keyspace, keys: list[bytes]) -> Reply:
 )
 def set_many(db: Context, pairs: list[tuple[bytes, bytes]]) -> Reply:
     """Store several strings at once."""
+    db.reserve(sum(KEY_OVERHEAD + len(key) + len(value) for key, value in pairs))
     for key, value in pairs:
         db.put(key, STRING, value)
     return OK
+
+
+@module.command(
+    "MSETNX",
+    flags=GROWS | YIELDS,
+    args=[Many(KEY, VALUE, error=errors.ARITY)],
+    reply="1 if stored, or 0",
+    complexity="O(1) a key",
+)
+def set_many_if_missing(db: Keyspace, pairs: list[tuple[bytes, bytes]]) -> Reply:
+    """Store several strings, or none if any of the keys is in use."""
+    if any(key in db for key, _ in pairs):
+        return 0
+    set_many(db, pairs)
+    return 1
 
 
 @module.command(
@@ -212,10 +255,10 @@ def overwrite(db: Context, key: bytes, old: bytes | bytearray, offset: int, data
     """Edit in place, so that a run of appends takes linear time."""
     if (end := offset + len(data)) > MAX_STRING_SIZE:
         raise CommandError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
-    db.reserve(end - len(old))
+    db.reserve(end - len(old) if isinstance(old, bytearray) else max(end, len(old)))
     value = old if isinstance(old, bytearray) else bytearray(old)
     value += bytes(max(end - len(value), 0))
-    value[offset:end] = data
+    memoryview(value)[offset:end] = data
     db.put(key, STRING, value, keep_expiry=True)
     return len(value)
 
@@ -262,3 +305,23 @@ def decrement(db: Context, key: bytes, amount: int = 1) -> Reply:
     if amount == -(2**63):
         raise CommandError("ERR decrement would overflow")
     return increment(db, key, -amount)
+
+
+@module.command(
+    "INCRBYFLOAT",
+    flags=GROWS | FAST | YIELDS,
+    args=[KEY, Text("increment")],
+    reply="the new value, to 17 decimals",
+)
+def increment_decimal(db: Context, key: bytes, amount: bytes) -> Reply:
+    """Add to a number, which starts at 0. The sum is taken in C's `long double`, as in Redis."""
+    old = read(db, key)
+    try:
+        value = add_decimals(b"0" if old is None else bytes(old[:LONGEST_DECIMAL]), amount)
+    except ValueError:
+        raise CommandError(errors.NOT_FLOAT) from None
+    except OverflowError:
+        raise CommandError("ERR increment would produce NaN or Infinity") from None
+    db.put(key, STRING, value, keep_expiry=True)
+    db.replicate(b"SET", key, value, b"KEEPTTL")  # another processor may round differently
+    return value

@@ -23,14 +23,19 @@ KEY = Key("key")
 ITEM = Text("item")
 
 
-def load_sketch(data: bytes) -> TopK:
-    sketch = TopK.from_bytes(data)
+def checked(sketch: TopK) -> TopK:
     if sketch._half_life or sketch.total > MAX_TOTAL:
         raise FormatError(f"a key's TopK has no half-life, and a total of at most {MAX_TOTAL}")
     return sketch
 
 
-TOP = replace(ValueType.of("topk", TopK), load=load_sketch)
+TOP = replace(
+    ValueType.of("topk", TopK),
+    load=lambda data: checked(TopK.from_bytes(data)),
+    dump_pieces=TopK._pieces,
+    load_stream=lambda stream: checked(TopK._from_pieces(stream)),
+    _scratch=1,
+)
 
 module = Module("topk", "The most frequent items, in a fixed number of counters.", types=[TOP])
 
@@ -92,8 +97,13 @@ def add(db: Context, key: bytes, items: list[bytes]) -> Reply:
 def increase(db: Context, key: bytes, pairs: list[tuple[bytes, int]]) -> Reply:
     """Count each item that many times."""
     sketch = find_for_increase(db, key, sum(count for _, count in pairs))
-    counts = [sketch.add(item, count) for item, count in pairs]
-    db.put(key, TOP, sketch, keep_expiry=True)
+    counts = []
+    try:
+        for item, count in pairs:
+            counts.append(sketch.add(item, count))
+    finally:  # even out of memory, the host must hear of what did change
+        if counts:
+            db.put(key, TOP, sketch, keep_expiry=True)
     return counts
 
 

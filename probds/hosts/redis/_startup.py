@@ -6,13 +6,15 @@ import logging
 import os
 import platform
 import sys
+from typing import Any
 
 from probds._native import module_api, module_commands, module_keys, module_values
 from probds._native.memory import allocated
-from probds.commands import STRING, WRONG_TYPE, ZSET, CommandError, CommandTable
+from probds.commands import STRING, WRONG_TYPE, ZSET, CommandError, CommandTable, ValueType
 from probds.commands.context import make_zset
 from probds.commands.engine import failure_reply
 from probds.commands.errors import OUT_OF_MEMORY
+from probds.commands.saving import why_unsavable
 from probds.commands.table import find_module
 from probds.hosts import __version__
 from probds.hosts._external import external_table
@@ -49,7 +51,12 @@ def start(context: object, words: list[str]) -> None:
     settings = Settings.parse(words)
     table = load_modules(settings)
     module_keys.configure(
-        string=STRING, zset=ZSET, sorted_set=make_zset, wrong_type=WRONG_TYPE, reserve=require_room
+        string=STRING,
+        zset=ZSET,
+        sorted_set=make_zset,
+        wrong_type=WRONG_TYPE,
+        reserve=require_room,
+        check=require_savable,
     )
     module_commands.register_commands(
         context,
@@ -97,6 +104,11 @@ def require_room(size: int) -> None:
         room = limit - (used - exempt if policy == "noeviction" else 0)
     if size > room:
         raise CommandError(OUT_OF_MEMORY)
+
+
+def require_savable(kind: ValueType[Any], value: object) -> None:
+    if (problem := why_unsavable(kind, value)) is not None:
+        raise TypeError(problem)
 
 
 def info_fields() -> dict[str, object]:

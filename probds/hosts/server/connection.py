@@ -5,17 +5,22 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import cast
 
-from probds._native.resp_reader import ProtocolError, RequestReader
+from probds._native.resp_reader import ProtocolError, RequestReader, request_size
 from probds._native.resp_writer import ReplyWriter
 from probds.commands.engine import Session
 from probds.commands.replies import CommandError, Reply
 from probds.hosts.server.state import ServerState
 
 REPLY_BATCH_SIZE = 256 * 1024
-"""Bytes of replies after which a client yields to the others."""
+TURN_SECONDS = 0.01
+"""After this many bytes of replies, or this long, a client yields to the others."""
+CONNECTION_OVERHEAD = 8 * 1024
+OBJECTS_PER_BYTE = 4
+"""The memory of a parsed request, at most, for each byte of its `request_size`."""
 MAX_UNAUTHENTICATED_BYTES = 16 * 1024
 MAX_UNAUTHENTICATED_WORDS = 10
 """What a request may hold before its client has authenticated."""
@@ -28,8 +33,8 @@ class Client(Session, asyncio.Protocol):
         limits = server.limits
         super().__init__(server.engine, limits.request_size)
         self.server = server
-        server.connections_received += 1
-        self.number = server.connections_received
+        server.counts.connections += 1
+        self.number = server.counts.connections
         self.details = {"name": "", "lib-name": "", "lib-ver": ""}
         self.connected_at = time.monotonic()
         self.replies = ReplyWriter(limits.reply_size)
@@ -37,6 +42,7 @@ class Client(Session, asyncio.Protocol):
         self._requests = RequestReader(MAX_UNAUTHENTICATED_BYTES, MAX_UNAUTHENTICATED_WORDS)
         self._batch_size = min(REPLY_BATCH_SIZE, limits.unread_output)
         self._backlog = False  # complete requests may be waiting in the reader
+        self._held: list[bytes] | None = None  # the next request, if it had to wait
         self._write_paused = False  # the client is not reading its replies
         self._closing = False
         if server.password is None:
@@ -52,6 +58,12 @@ class Client(Session, asyncio.Protocol):
         """Return host:port of the client's end, or with "sockname" of the server's."""
         host, port, *_ = self.transport.get_extra_info(end) or ("?", 0)
         return f"{host}:{port}"
+
+    def buffered_bytes(self) -> int:
+        """Return about how much memory this connection takes, with its transaction."""
+        own = sys.getsizeof(self._requests) + sys.getsizeof(self.replies) + CONNECTION_OVERHEAD
+        words = self._buffered + request_size(self._held or [])
+        return own + OBJECTS_PER_BYTE * words + self.transport.get_write_buffer_size()
 
     def collect(self, replies: Iterator[Reply]) -> Reply:
         """Return a transaction's replies, or an error if they are too large to send.
@@ -80,15 +92,19 @@ class Client(Session, asyncio.Protocol):
         if len(self.server.clients) < self.server.limits.connections:
             self.server.clients.add(self)
         else:
+            self.server.counts.rejected_connections += 1
             self.fail("ERR max number of clients reached")
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._closing = True
         self.server.clients.discard(self)
+        self.server.held.pop(self, None)
+        self.server.backups.drop(self.number)
         self.end_transaction()
 
     def data_received(self, data: bytes) -> None:
         if not self._closing:
+            self.server.counts.bytes_in += len(data)
             self._requests.feed(data)
             self._run_requests()
 
@@ -120,31 +136,71 @@ class Client(Session, asyncio.Protocol):
         """Send the replies so far, then close or go on to the requests that wait."""
         if self.transport.is_closing():
             return
-        if self.replies:
+        if size := len(self.replies):
+            self.server.counts.bytes_out += size
             self.transport.write(self.replies.take())
         if self._closing:
             self.transport.close()
         elif self._backlog and not self._write_paused:
             asyncio.get_running_loop().call_soon(self._resume)
 
+    def resume_if_free(self) -> None:
+        """Go on, unless the request that was held must still wait."""
+        if self._held is None or not self._must_wait(self._held):
+            del self.server.held[self]
+            self.server.loop.call_soon(self._resume)
+
     def _resume(self) -> None:
-        if not self._closing and not self._write_paused and not self.transport.is_closing():
+        is_stopped = self._closing or self._write_paused or self in self.server.held
+        if not is_stopped and not self.transport.is_closing():
             self._backlog = False
             self.transport.resume_reading()
             self._run_requests()
 
     def _run_requests(self) -> None:
-        dispatch, add = self.dispatch, self.replies.add
-        count = 0
+        server, dispatch, add, clock = (
+            self.server,
+            self.dispatch,
+            self.replies.add,
+            time.perf_counter,
+        )
+        requests: Iterable[list[bytes]] = self._requests
+        if server.may_hold or self._held:
+            requests = self._until_held()
+        count, started = 0, clock()
+        deadline = started + TURN_SECONDS
         try:
-            for request in self._requests:
+            for request in requests:
                 count += 1
-                if add(dispatch(request)) > self._batch_size:
+                if add(dispatch(request)) > self._batch_size or clock() > deadline:
                     self._backlog = True
                     self.transport.pause_reading()
                     break
         except ProtocolError as error:
             add(CommandError(f"ERR Protocol error: {error}"))
             self.close_after_reply()
-        self.server.commands_processed += count
-        self.server.deliver(self)
+        seconds = clock() - started
+        server.counts.commands += count
+        server.deliver(self)
+        server.after_requests(seconds)
+
+    def _until_held(self) -> Iterator[list[bytes]]:
+        first, self._held = [self._held] if self._held else [], None
+        for request in chain(first, self._requests):
+            if self._must_wait(request):
+                self._held = request
+                self.server.held[self] = None
+                self.transport.pause_reading()
+                return
+            yield request
+
+    def _must_wait(self, request: list[bytes]) -> bool:
+        table, holds_up = self.engine.table, self.server.holds_up
+        try:
+            command = table.by_word.get(request[0]) or table.resolve(request)
+        except CommandError:
+            return False
+        if self.queue is None:
+            return command.writes and self.authenticated and holds_up(command, request)
+        queued = self.queue if command.name == "EXEC" else ()
+        return any(holds_up(one, words) for one, words in queued if one.writes)

@@ -9,21 +9,41 @@ a frame that a crash cut short.
 
 from __future__ import annotations
 
-import mmap
+import os
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from probds.storage import FormatError
 
-VERSION = 1
+VERSION = 2
+SNAPSHOT_MAGIC = b"probdsSN"
+JOURNAL_MAGIC = b"probdsJN"
 MARKER = b"\xffREC"
 FILE_HEADER = struct.Struct("<8sHQ")
 FRAME_HEADER = struct.Struct("<4sQI")
 CHECKSUM_SIZE = 4
 FILE_START = FILE_HEADER.size + CHECKSUM_SIZE
 PAYLOAD_START = FRAME_HEADER.size + CHECKSUM_SIZE
+READ_SIZE = 2**18
+"""A longer frame is read twice, in pieces of this size: to check it, and then to use it."""
+
+
+class Header(NamedTuple):
+    """What follows a file's magic."""
+
+    version: int
+    generation: int
+
+
+class Frame(NamedTuple):
+    """A payload whose checksum is right. Its pieces can be read once, until the next frame."""
+
+    offset: int
+    size: int
+    pieces: Iterable[bytes]
 
 
 class TornTailError(FormatError):
@@ -46,7 +66,7 @@ def file_header(magic: bytes, generation: int) -> bytes:
     return with_checksum(FILE_HEADER.pack(magic, VERSION, generation))
 
 
-def frame(*parts: bytes) -> list[bytes]:
+def frame(*parts: bytes | bytearray) -> list[bytes | bytearray]:
     """Return a header and then the parts of its payload, which may be too large to copy."""
     checksum = 0
     for part in parts:
@@ -54,7 +74,7 @@ def frame(*parts: bytes) -> list[bytes]:
     return [with_checksum(FRAME_HEADER.pack(MARKER, sum(map(len, parts)), checksum)), *parts]
 
 
-def read_generation(path: Path, magic: bytes) -> int:
+def read_header(path: Path, magic: bytes) -> Header:
     with path.open("rb") as stream:
         header = stream.read(FILE_START)
     if not header.startswith(magic) or not has_checksum(header, FILE_START):
@@ -62,34 +82,48 @@ def read_generation(path: Path, magic: bytes) -> int:
     _, version, generation = FILE_HEADER.unpack_from(header)
     if version > VERSION:
         raise FormatError(f"{path} has format version {version}; upgrade probds to open it")
-    return int(generation)
+    return Header(version, generation)
 
 
-def read_frames(path: Path) -> Iterator[bytes]:
-    """Yield each payload. Raise TornTailError for what a crash leaves, FormatError for damage."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        offset = FILE_START
-        while offset < len(data):
-            start = offset + PAYLOAD_START
-            if not has_checksum(data[offset:start], PAYLOAD_START):
-                raise diagnose(path, offset, torn=not frame_follows(data, offset + 1))
-            _, size, checksum = FRAME_HEADER.unpack_from(data, offset)
-            if start + size > len(data):
+def read_range(file: BinaryIO, start: int, stop: int) -> Iterator[bytes]:
+    for offset in range(start, stop, READ_SIZE):
+        file.seek(offset)
+        yield file.read(min(READ_SIZE, stop - offset))
+
+
+def read_frames(path: Path) -> Generator[Frame, None, None]:
+    """Yield each frame. Raise TornTailError for what a crash leaves, FormatError for damage."""
+    with path.open("rb") as file:
+        offset, end = FILE_START, os.fstat(file.fileno()).st_size
+        while offset < end:
+            file.seek(offset)
+            if not has_checksum(header := file.read(PAYLOAD_START), PAYLOAD_START):
+                raise diagnose(path, offset, torn=not frame_follows(file, offset + 1, end))
+            _, size, expected = FRAME_HEADER.unpack_from(header)
+            start, stop = offset + PAYLOAD_START, offset + PAYLOAD_START + size
+            if stop > end:
                 raise TornTailError(path, offset)
-            payload = data[start : start + size]
-            if zlib.crc32(payload) != checksum:
+            last = file.read(min(size, READ_SIZE))
+            checksum = zlib.crc32(last)
+            for last in read_range(file, start + READ_SIZE, stop):
+                checksum = zlib.crc32(last, checksum)
+            if checksum != expected:
                 # A power cut can leave a file its full length, with zeros in its last blocks.
-                unwritten = payload.endswith(b"\0") and not frame_follows(data, start + size)
+                unwritten = last.endswith(b"\0") and not frame_follows(file, stop, end)
                 raise diagnose(path, offset, torn=unwritten)
-            yield payload
-            offset = start + size
+            yield Frame(
+                offset, size, [last] if size <= READ_SIZE else read_range(file, start, stop)
+            )
+            offset = stop
 
 
-def frame_follows(data: mmap.mmap, offset: int) -> bool:
-    while (offset := data.find(MARKER, offset)) >= 0:
-        if has_checksum(data[offset : offset + PAYLOAD_START], PAYLOAD_START):
-            return True
-        offset += 1
+def frame_follows(file: BinaryIO, offset: int, end: int) -> bool:
+    window = b""
+    for piece in read_range(file, offset, end):
+        window, at = window[-PAYLOAD_START:] + piece, -1
+        while (at := window.find(MARKER, at + 1)) >= 0:
+            if has_checksum(window[at : at + PAYLOAD_START], PAYLOAD_START):
+                return True
     return False
 
 

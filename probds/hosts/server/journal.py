@@ -5,6 +5,8 @@ A frame is one commit, and a transaction never spans two. Its payload is RESP ar
     @time ms               the clock for the entries that follow
     @sweep ms              the clock was about to step back, and what had expired was dropped
     module/NAME words...   a request, under its command's declared name
+    @ended keys errors n.. the `Outcome` of the next request. Without it, that changed one key and
+                           had no error. Version 1 has none, so its outcomes are unknown.
 
 Disk space is reserved before a write runs, so a full disk refuses it with nothing changed.
 """
@@ -17,24 +19,18 @@ import logging
 import os
 import resource
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from probds._native.numbers import parse_int
-from probds._native.resp_reader import ProtocolError, RequestReader
 from probds._native.resp_writer import ReplyWriter
-from probds.commands import errors
 from probds.commands.command import Command
-from probds.commands.engine import Engine, Session
+from probds.commands.outcome import Outcome
 from probds.commands.replies import CommandError
 from probds.hosts.server import frames
-from probds.storage import FormatError, replacing
+from probds.storage import replacing
 
 log = logging.getLogger("probds")
 
-MAGIC = b"probdsJN"
 RESERVED_AHEAD = 2**20
-MAX_TIME = 10**18  # Unix milliseconds that an engine takes from its clock
 KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 
 
@@ -61,7 +57,7 @@ class JournalFile:
     def __init__(self, path: Path, generation: int) -> None:
         if not path.exists():
             with replacing(path) as stream:
-                stream.write(frames.file_header(MAGIC, generation))
+                stream.write(frames.file_header(frames.JOURNAL_MAGIC, generation))
         self.generation = generation
         self._file = path.open("ab", buffering=0)
         self.size = self.reserved = self._synced = path.stat().st_size
@@ -82,10 +78,12 @@ class JournalFile:
 
     def append(self, payload: bytes) -> None:
         """Write one frame, without an fsync."""
-        data = memoryview(b"".join(frames.frame(payload)))
-        written = 0
-        while written < len(data):
-            written += self._file.write(data[written:])
+        header, _ = frames.frame(payload)
+        written = os.writev(self._file.fileno(), (header, payload))
+        if written < len(header):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        while written < len(header) + len(payload):
+            written += self._file.write(memoryview(payload)[written - len(header) :])
         self.size += written
 
     def sync(self) -> None:
@@ -103,13 +101,15 @@ class Journal:
     """The engine's `Recorder`: it gathers entries until `commit` writes them to `file`."""
 
     OVERHEAD = 512
-    """Bytes for a frame's header, a clock entry and a command's id."""
+    """Bytes for a frame's header, a clock entry, an outcome and a command's id."""
 
     def __init__(self, file: JournalFile) -> None:
         self.file = file
         self.pending = ReplyWriter(sys.maxsize)
         self.failure: OSError | None = None
         """Why the file can no longer be trusted. Only a new snapshot makes up for that."""
+        self.is_unrepeatable = False
+        """Whether a pending write ran out of room half way, which no replay would do again."""
         self.room = self._capacity = 0
         self._now: int | None = None
 
@@ -129,7 +129,9 @@ class Journal:
                 return
         raise CommandError(f"MISCONF writes are refused: the journal cannot be written: {problem}")
 
-    def record(self, now: int, command: Command, request: list[bytes]) -> None:
+    def record(
+        self, now: int, command: Command, request: list[bytes], outcome: Outcome | None
+    ) -> None:
         """Add a request that ran at `now` to what is pending."""
         if not command.writes:
             try:
@@ -139,6 +141,10 @@ class Journal:
         if now != self._now:
             self._now = now
             self.pending.add((b"@time", b"%d" % now))
+        if outcome is not None:
+            numbers = [b"%d" % number for number in outcome.refused]
+            self.pending.add((b"@ended", b"%d" % outcome.keys, outcome.errors, *numbers))
+            self.is_unrepeatable |= outcome.lacked_room and not outcome.refused
         self.room = self._capacity - self.pending.add((command.id, *request))
 
     def record_sweep(self, now: int) -> None:
@@ -154,6 +160,9 @@ class Journal:
 
     def commit(self, *, sync: bool) -> None:
         """Write what is pending. If that fails, `failure` says why."""
+        if self.is_unrepeatable:
+            self.is_unrepeatable = False
+            self.fail(OSError(errno.ENOMEM, "a write ran out of room half way"))
         if self.failure is None:
             try:
                 if self.pending:
@@ -168,39 +177,3 @@ class Journal:
         log.error("the journal failed, so writes are refused until a snapshot is saved: %s", error)
         self.failure = error
         self.room = self._capacity = 0
-
-
-def entries(path: Path) -> Iterator[list[bytes]]:
-    reader = RequestReader(sys.maxsize, sys.maxsize)
-    for payload in frames.read_frames(path):
-        reader.feed(payload)
-        reader.feed(b"*1\r\n$4\r\n@end\r\n")  # an unfinished entry would swallow this
-        try:
-            commit = list(reader)
-        except ProtocolError:
-            commit = []
-        if not commit or commit.pop() != [b"@end"]:
-            raise FormatError(f"{path} holds a commit that is not a list of requests")
-        yield from commit
-
-
-def replay(path: Path, engine: Engine) -> None:
-    """Run a journal's requests again, each at its own time."""
-    session, keyspace = Session(engine), engine.keyspace
-    for name, *request in entries(path):
-        if name in (b"@time", b"@sweep"):
-            now = parse_int(request[0]) if request else None
-            if now is None or not 0 <= now <= MAX_TIME:
-                raise FormatError(f"{path} holds a time that no clock gives")
-            keyspace.now = now
-            if name == b"@sweep":
-                keyspace.sweep(len(keyspace))
-        elif (command := engine.table.by_id.get(name)) is None:
-            module, _, missing = name.decode(errors="replace").rpartition("/")
-            raise FormatError(f"{path} holds the command {missing}; load the module {module}")
-        elif command.takes_session or not request:
-            raise FormatError(f"{path} holds a {command.name} that no server would have written")
-        elif isinstance(reply := session.run(command, request), CommandError):
-            if str(reply) == errors.OUT_OF_MEMORY:
-                raise MemoryError(f"there is not enough memory to replay {path}")
-            log.warning("%s in %s answered: %s", command.name, path, reply)

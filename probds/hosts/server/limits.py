@@ -1,15 +1,8 @@
 """How much the server lets its clients ask for."""
 
-import os
 from dataclasses import asdict, dataclass, field
 
-MIB = 2**20
-
-
-def half_of_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return 4096 * MIB
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+from probds.hosts.server.memory import MIB, available_memory
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +19,11 @@ class Limits:
     """Clients at once. The next is told so and closed."""
     unread_output: int = 32 * MIB
     """Replies that a client has not read. Past this, its requests wait."""
-    memory: int = field(default_factory=half_of_memory)
-    """Of all keys. Past this, commands that grow answer OOM."""
+    memory: int = field(default_factory=lambda: available_memory() // 2)
+    """Of all keys. Past this, commands that grow answer OOM.
+
+    The default is half of what the machine, or the container, has.
+    """
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -22,15 +22,15 @@ from probds.commands.table import CommandTable
 from probds.hosts.server import admin, introspection
 from probds.hosts.server.connection import Client
 from probds.hosts.server.hotkeys import HotKeys
-from probds.hosts.server.limits import MIB, Limits
+from probds.hosts.server.housekeeping import Housekeeping
+from probds.hosts.server.limits import Limits
+from probds.hosts.server.memory import MIB, ResidentLimit
 from probds.hosts.server.state import ServerState
 
 log = logging.getLogger("probds")
 
 FSYNC_POLICIES = ("always", "everysec", "no")
 SERVER_MODULES = (admin.module, introspection.module)
-TASK_INTERVAL = 0.05
-SWEPT_PER_STEP = 256
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
@@ -50,7 +50,8 @@ class Server:
 
     Port 0 picks a free one. Without `directory`, keys live in memory only. With one, `fsync` is
     "always", "everysec" or "no", and the journal is compacted once it is larger than both
-    `compact_after` bytes and the snapshot. The server's own commands are added to `table`.
+    `compact_after` bytes and the snapshot, or slow to replay. The server's own commands are added
+    to `table`.
     """
 
     def __init__(
@@ -103,7 +104,7 @@ class Server:
 
         def serve() -> None:
             try:
-                self._run(lambda: started.set_result(None))
+                self._run(lambda: started.set_result(None), owns_process=False)
             except BaseException as error:
                 if started.done():
                     raise
@@ -116,7 +117,7 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Sync the journal, stop, and wait for the thread to end."""
+        """Stop, save a snapshot if there is a directory, and wait for the thread to end."""
         with suppress(RuntimeError):  # a client's SHUTDOWN has closed the loop
             self._state.loop.call_soon_threadsafe(self._state.stopping.set)
         if self._thread is not None:
@@ -124,33 +125,57 @@ class Server:
         self._thread = None
 
     def run(self) -> None:
-        """Serve on this thread until SHUTDOWN or, on the main thread, SIGINT or SIGTERM."""
+        """Serve on this thread until SHUTDOWN or, on the main thread, SIGINT or SIGTERM.
+
+        On the main thread it takes the process for its own, and holds all of that to the limit
+        on memory.
+        """
+        is_main = threading.current_thread() is threading.main_thread()
 
         def handle_signals() -> None:
-            if threading.current_thread() is threading.main_thread() and os.name == "posix":
+            if is_main and os.name == "posix":
                 for number in (signal.SIGINT, signal.SIGTERM):
                     self._state.loop.add_signal_handler(number, self._state.stopping.set)
 
-        self._run(handle_signals)
+        self._run(handle_signals, owns_process=is_main)
 
-    def _run(self, on_ready: Callable[[], None]) -> None:
+    def _run(self, on_ready: Callable[[], None], *, owns_process: bool) -> None:
         engine = Engine(self._table, clock=self._clock)
-        self._state = state = ServerState[Client](engine, self.limits, self._password, self._fsync)
+        engine.guard.report = log.warning
         with ExitStack() as cleanup:
             family, address = self._resolve()
+            loop = cleanup.enter_context(closing(new_loop()))
+            state = ServerState[Client](engine, self.limits, self._password, self._fsync)
+            self._state, state.loop = state, loop
             if self._path is not None:
                 from probds.hosts.server.directory import Directory  # needs a POSIX system
 
-                state.directory = Directory(self._path, engine, self._fsync, self._compact_after)
-                cleanup.callback(state.directory.close)
-            engine.keyspace.max_memory = self.limits.memory
-            state.hot_keys = HotKeys(engine, self._clock)  # not before: replay is no traffic
+                directory = Directory(self._path, engine, self._fsync, self._compact_after)
+                cleanup.callback(lambda: directory.close(save=state.saves_on_stop))
+                state.directory = directory
+            cleanup.callback(state.backups.close)
+            housekeeping = self._prepare_for_clients(owns_process)
             listener = cleanup.enter_context(socket.create_server(address, family=family))
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # clients inherit it
             self.port = state.port = listener.getsockname()[1]
-            state.loop = new_loop()
-            cleanup.callback(state.loop.close)
-            state.loop.run_until_complete(self._serve(listener, on_ready))
+            loop.run_until_complete(self._serve(listener, housekeeping, on_ready))
+
+    def _prepare_for_clients(self, owns_process: bool) -> Housekeeping:
+        """Begin the limits and the counts, which do not apply to replay."""
+        state, limit = self._state, self.limits.memory
+        keyspace = state.engine.keyspace
+        keyspace.max_memory = limit
+        keyspace.hits = keyspace.misses = keyspace.expired = state.engine.error_replies = 0
+        state.hot_keys = HotKeys(state.engine, self._clock)
+        resident_limit = None
+        if owns_process and state.idle_memory:
+            resident_limit = ResidentLimit(keyspace, limit, state.idle_memory, self._buffered_bytes)
+        housekeeping = Housekeeping(state, resident_limit)
+        state.after_requests = housekeeping.after_requests
+        return housekeeping
+
+    def _buffered_bytes(self) -> int:
+        return sum(client.buffered_bytes() for client in self._state.clients)
 
     def _resolve(self) -> tuple[socket.AddressFamily, tuple[str, int]]:
         found = socket.getaddrinfo(
@@ -161,33 +186,24 @@ class Server:
             raise ValueError(f"{host} is not a loopback address, so it needs a password")
         return family, (str(host), self.port)
 
-    async def _serve(self, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+    async def _serve(
+        self, listener: socket.socket, housekeeping: Housekeeping, on_ready: Callable[[], None]
+    ) -> None:
         state = self._state
         accepting = await state.loop.create_server(
             partial(Client, state), sock=listener, backlog=1024
         )
-        self._run_tasks()
+        housekeeping.on_timer()
+        state.saves_on_stop = True
         on_ready()
         where = f"keys are kept in {self._path}, fsync {self._fsync}"
         where = where if self._path else "memory only: keys are lost on exit"
         log.info("ready to accept connections on %s:%d; %s", self.host, self.port, where)
         await state.stopping.wait()
         accepting.close()
-        self._timer.cancel()
         await asyncio.sleep(0)  # connections that were just accepted become clients
         state.commit()
         for client in list(state.clients):
             client.transport.abort()
+        housekeeping.stop()
         await asyncio.sleep(0)
-
-    def _run_tasks(self) -> None:
-        """Take one small step of expiry and of compaction, and come back when there is more."""
-        state = self._state
-        state.engine.tick()
-        state.hot_keys.adjust_sampling()
-        busy = state.engine.keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
-        if state.directory is not None:
-            state.commit()
-            state.directory.maintain()
-            busy |= state.directory.step()
-        self._timer = state.loop.call_later(0 if busy else TASK_INTERVAL, self._run_tasks)

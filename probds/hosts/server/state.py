@@ -1,21 +1,28 @@
-"""What the clients of a running server share, and the group commit of their writes."""
+"""What the clients of a running server share: the group commit of their writes, and waiting."""
 
 from __future__ import annotations
 
 import asyncio
+import secrets
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
+from probds.commands.command import Command
 from probds.commands.engine import Engine
+from probds.hosts.server.backups import Backups
+from probds.hosts.server.capture import Capture
 from probds.hosts.server.hotkeys import HotKeys
 from probds.hosts.server.limits import Limits
+from probds.hosts.server.memory import resident_memory
 
 if TYPE_CHECKING:
     from probds.hosts.server.directory import Directory
 
 
 class Connection(Protocol):
-    """What a group commit needs of a client."""
+    """What the server's state needs of a client."""
 
     def flush(self) -> None:
         """Send the replies so far."""
@@ -23,8 +30,23 @@ class Connection(Protocol):
     def fail(self, message: str) -> None:
         """Close, with this error in place of any replies that were not sent yet."""
 
+    def resume_if_free(self) -> None:
+        """Go on, unless the request that was held must still wait."""
+
 
 ClientT = TypeVar("ClientT", bound=Connection)
+
+
+@dataclass(slots=True)
+class Counts:
+    """What INFO reports of the traffic since the start."""
+
+    connections: int = 0
+    rejected_connections: int = 0
+    commands: int = 0
+    commands_per_second: int = 0
+    bytes_in: int = 0
+    bytes_out: int = 0
 
 
 class ServerState(Generic[ClientT]):
@@ -34,6 +56,7 @@ class ServerState(Generic[ClientT]):
     hot_keys: HotKeys
     port: int
     loop: asyncio.AbstractEventLoop
+    after_requests: Callable[[float], None]
 
     def __init__(self, engine: Engine, limits: Limits, password: bytes | None, fsync: str) -> None:
         self.engine = engine
@@ -41,10 +64,19 @@ class ServerState(Generic[ClientT]):
         self.password = password
         self.fsync = fsync
         self.directory: Directory | None = None
+        self.backups = Backups()
         self.clients: set[ClientT] = set()
-        self.connections_received = self.commands_processed = 0
+        self.counts = Counts()
+        self.run_id = secrets.token_hex(20)
         self.started_at = time.monotonic()
+        self.idle_memory = resident_memory() or 0
         self.stopping = asyncio.Event()
+        self.saves_on_stop = False
+        self.may_hold = False
+        """Whether writes must be put to `holds_up` first."""
+        self.held: dict[ClientT, None] = {}
+        """The clients whose next request waits for a snapshot, longest first."""
+        self._holds_all = False
         self._awaiting_commit: dict[ClientT, None] = {}
 
     def deliver(self, client: ClientT) -> None:
@@ -67,3 +99,26 @@ class ServerState(Generic[ClientT]):
                 client.flush()
             else:
                 client.fail("MISCONF the journal failed; unanswered writes may or may not be kept")
+
+    def update_holds(self) -> None:
+        """Find out anew whether any write may have to wait."""
+        self._holds_all = self.directory is not None and self.directory.is_overdue
+        self.may_hold = self._holds_all or self.engine.keyspace.snapshot is not None
+
+    def holds_up(self, command: Command, request: list[bytes]) -> bool:
+        """Say whether a write must wait: for room in the journal, or for its keys to be saved."""
+        if self._holds_all:
+            return True
+        capture = self.engine.keyspace.snapshot
+        if not isinstance(capture, Capture):
+            return False
+        if command.has_keys:
+            return capture.has_large_values and capture.holds_up(command.keys(request))
+        # FLUSHALL would have to save every key first. What a user's command does is not known.
+        return command.is_standard or capture.has_large_values
+
+    def release_held(self) -> None:
+        """Let the clients go on that need wait no longer."""
+        if not self._holds_all:
+            for client in list(self.held):
+                client.resume_if_free()

@@ -3,8 +3,8 @@
 import time
 
 from probds.commands.command import FAST, Trait
-from probds.commands.grammar import Choice, Int, Text
-from probds.commands.replies import OK, Reply
+from probds.commands.grammar import Int, Text
+from probds.commands.replies import OK, CommandError, Reply, quote
 from probds.hosts.server.admin.common import module, printable, session_command
 from probds.hosts.server.connection import Client
 
@@ -42,17 +42,16 @@ def get_name(client: Client) -> Reply:
 @session_command("CLIENT SETNAME", args=[Text("name", printable)], reply="OK")
 def set_name(client: Client, name: str) -> Reply:
     """Name this connection."""
-    return set_detail(client, "name", name)
+    client.details["name"] = name
+    return OK
 
 
-@session_command(
-    "CLIENT SETINFO",
-    args=[Choice("detail", ["LIB-NAME", "LIB-VER"]), Text("value", printable)],
-    reply="OK",
-)
-def set_detail(client: Client, detail: str, value: str) -> Reply:
+@session_command("CLIENT SETINFO", args=[Text("LIB-NAME|LIB-VER"), Text("value")], reply="OK")
+def set_detail(client: Client, detail: bytes, value: bytes) -> Reply:
     """Note which library this connection uses."""
-    client.details[detail] = value
+    if detail.lower() not in (b"lib-name", b"lib-ver"):
+        raise CommandError(f"ERR Unrecognized option '{quote(detail)}'")
+    client.details[detail.lower().decode()] = printable(value, detail.decode())
     return OK
 
 

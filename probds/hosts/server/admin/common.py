@@ -14,14 +14,12 @@ REDIS_VERSION = "8.8.0"
 MAX_NAME_SIZE = 1024
 
 
-def printable(word: bytes) -> str:
+def printable(word: bytes, what: str = "Client names") -> str:
     """Keep a client's text from passing for further fields of CLIENT LIST."""
     if len(word) > MAX_NAME_SIZE:
         raise CommandError(f"ERR Client names are limited to {MAX_NAME_SIZE} bytes.")
     if not all(ord("!") <= byte <= ord("~") for byte in word):
-        raise CommandError(
-            "ERR Client names cannot contain spaces, newlines or special characters."
-        )
+        raise CommandError(f"ERR {what} cannot contain spaces, newlines or special characters.")
     return word.decode()
 
 

@@ -49,12 +49,16 @@ def save_in_background(client: Client, *, schedule: bool = False) -> Reply:
     reply="none: the connection closes",
 )
 def shutdown(client: Client, **options: bool) -> Reply:
-    """Sync the journal and stop. With SAVE, write a snapshot first."""
+    """Sync the journal, write a snapshot unless NOSAVE, and stop.
+
+    With SAVE, a snapshot that fails is an error, and the server goes on.
+    """
     if "save" in options:
         if "nosave" in options:
             raise CommandError(errors.SYNTAX)
         save(client)
     client.close_after_reply()
     client.commit_and_flush()  # closes the connection, so this reply is never sent
+    client.server.saves_on_stop = "nosave" not in options
     client.server.stopping.set()
     return OK

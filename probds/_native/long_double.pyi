@@ -1,0 +1,3 @@
+LONGEST_DECIMAL: int
+
+def add_decimals(one: bytes, other: bytes, /) -> bytes: ...

@@ -1,0 +1,95 @@
+"""The work between requests: expiry, compaction, backups and the memory limit.
+
+It runs on a timer, and also between two clients' batches, since under load one turn of the loop
+can last for seconds. While it has work, it gets as much time as the clients do.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from time import perf_counter
+from typing import Any
+
+from probds.hosts.server.memory import ResidentLimit
+from probds.hosts.server.state import ServerState
+
+IDLE_INTERVAL = 0.05
+BUSY_INTERVAL = 0.002
+LEAST_SHARE, MOST_SHARE = 0.001, 0.025
+SWEPT_PER_STEP = 256
+MAX_PENDING = 2**18
+"""Bytes of writes that are committed without waiting for the other clients of this turn."""
+
+
+class Housekeeping:
+    """Only the event loop's thread may use this."""
+
+    def __init__(self, state: ServerState[Any], resident_limit: ResidentLimit | None) -> None:
+        self._state = state
+        self._keyspace = state.engine.keyspace
+        self._resident_limit = resident_limit
+        self._timer: asyncio.TimerHandle | None = None
+        self._delay = IDLE_INTERVAL
+        self._client_seconds = 0.0
+        self._changes = self._keyspace.changes
+        self._second = perf_counter(), 0
+
+    def after_requests(self, seconds: float) -> None:
+        """Note a client's batch, and take a share of the time if one is due."""
+        directory = self._state.directory
+        if directory is not None and self._keyspace.changes != self._changes:
+            self._changes = self._keyspace.changes
+            directory.replay_seconds += seconds
+            if len(directory.journal.pending) > MAX_PENDING:
+                self._state.commit()
+                self._state.update_holds()
+        self._client_seconds += seconds
+        if self._client_seconds >= BUSY_INTERVAL and (delay := self._work()) < self._delay:
+            self._come_back(delay)
+
+    def on_timer(self) -> None:
+        """Take a share, and come back the sooner the more is left."""
+        self._come_back(self._work())
+
+    def stop(self) -> None:
+        """Cancel the timer."""
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _come_back(self, delay: float) -> None:
+        self.stop()
+        self._delay, self._timer = delay, self._state.loop.call_later(delay, self.on_timer)
+
+    def _work(self) -> float:
+        """Return how long the next share can wait."""
+        state, keyspace, directory = self._state, self._keyspace, self._state.directory
+        now = perf_counter()
+        until = now + min(max(self._client_seconds, LEAST_SHARE), MOST_SHARE)
+        self._client_seconds = 0.0
+        state.engine.tick()
+        state.hot_keys.adjust_sampling()
+        if keyspace.expiries_set:  # whatever time it takes, so that no load outruns it
+            keyspace.sweep(2 * keyspace.expiries_set)
+            keyspace.expiries_set = 0
+        if directory is not None:
+            state.commit()
+            directory.maintain()
+        while (has_more := self._step()) and perf_counter() < until:
+            pass
+        if is_new_second := now - self._second[0] >= 1:
+            commands = state.counts.commands - self._second[1]
+            state.counts.commands_per_second = round(commands / (now - self._second[0]))
+            self._second = now, state.counts.commands
+        if self._resident_limit is not None:
+            self._resident_limit.adjust(is_due=is_new_second)
+        state.update_holds()
+        state.release_held()
+        if has_more:
+            return 0
+        return BUSY_INTERVAL if directory and directory.is_compacting else IDLE_INTERVAL
+
+    def _step(self) -> bool:
+        keyspace, directory = self._keyspace, self._state.directory
+        has_more = bool(keyspace.expiring) and keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
+        has_more |= directory is not None and directory.step()
+        return self._state.backups.step() or has_more
