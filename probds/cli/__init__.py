@@ -19,6 +19,7 @@ _MODULES = {
     "info": "saved",
     "merge": "saved",
     "serve": "serve",
+    "backup": "backup",
     "bigkeys": "bigkeys",
     "module-args": "module_args",
 }
