@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
 from probds import _scandump
@@ -39,6 +39,10 @@ def _checked_rate(error_rate: float, layout: str) -> float:
     if layout == "blocked" and error_rate < _MIN_BLOCKED_RATE:
         raise ValueError(f"error_rate must be at least {_MIN_BLOCKED_RATE}, not {error_rate}")
     return min(error_rate, _MAX_REDIS_RATE) if layout == "redis" else error_rate
+
+
+def _fitting_capacity(distinct: HyperLogLog, least: int) -> int:
+    return max(least, int(distinct.count() * _HEADROOM) + 4)
 
 
 class _Bloom(BloomFilterBase, Stored):
@@ -85,6 +89,14 @@ class _Bloom(BloomFilterBase, Stored):
         fill = self._fitted_to if capacity is None else self._filled_with
         self._rebuild(lambda: fill(batch, least, rate), least)
 
+    def _rebuild_in_two_passes(self, items: Callable[[], Batch], error_rate: float | None) -> None:
+        """`rebuild` with no capacity and no temporary file, for items that can be read twice."""
+        rate = self.error_rate if error_rate is None else _checked_rate(error_rate, self.layout)
+        distinct, least = HyperLogLog(), self._least_capacity
+        self._hash(items(), lambda halves, _: distinct.update(memoryview(halves).cast("Q")))
+        capacity = _fitting_capacity(distinct, least)
+        self._rebuild(lambda: self._filled_with(items(), capacity, rate), least)
+
     def _empty(self, capacity: int, error_rate: float) -> _Bloom:
         kind = ScalableBloomFilter if self._grows else BloomFilter
         return kind.__new__(kind)._start(capacity, error_rate, self._growth, self.layout)
@@ -106,8 +118,7 @@ class _Bloom(BloomFilterBase, Stored):
                 spool.flush()  # or a forked child would write the buffer's copy into the same file
 
             self._hash(batch, keep)
-            capacity = max(least_capacity, int(distinct.count() * _HEADROOM) + 4)
-            fresh = self._empty(capacity, error_rate)
+            fresh = self._empty(_fitting_capacity(distinct, least_capacity), error_rate)
             spool.seek(0)
             while prefix := spool.read(8):
                 size = int.from_bytes(prefix, "little")

@@ -36,6 +36,8 @@ Pair: TypeAlias = tuple[Member, float]
 Scores: TypeAlias = "SupportsKeysAndGetItem[Any, float] | Iterable[tuple[Item, float]]"
 Ends: TypeAlias = bool | tuple[bool, bool]
 Aggregate: TypeAlias = Literal["sum", "min", "max"]
+Pages: TypeAlias = Callable[["SortedSet", "SortedSet"], Iterable[list[Pair]]]
+"""How set algebra reads an input, given that and the result so far."""
 
 _BOTH = (True, True)
 _PAGE = 256  # members that an iterator reads at a time
@@ -61,6 +63,11 @@ def _ends(inclusive: Ends) -> tuple[bool, bool]:
 
 def _or_zero(score: float) -> float:
     return 0.0 if math.isnan(score) else score
+
+
+def _at_once(source: SortedSet, result: SortedSet) -> Iterable[list[Pair]]:
+    """Another thread may be changing the source, so this takes it as of one instant."""
+    return [source.range()]
 
 
 def _columns(scores: Any) -> Iterable[tuple[list[Item], list[float]]]:
@@ -312,14 +319,20 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
         the smallest set to the largest. A result that would be NaN is 0. O(m log m) for
         m members in all.
         """
+        return self._union(others, weights, aggregate, _at_once)
+
+    def _union(
+        self, others: Sequence[SortedSet], weights: Sequence[float], aggregate: str, pages: Pages
+    ) -> SortedSet:
         combine, inputs = self._weighted(others, weights, aggregate)
         result = SortedSet()
         for scores, weight in inputs:
-            for member, score in scores.range():
-                score, old = _or_zero(weight * score), result.get(member)
-                if old == 0:  # or the set, to which -0 equals 0, would keep the old sign
-                    del result[member]
-                result[member] = score if old is None else _or_zero(combine(old, score))
+            for page in pages(scores, result):
+                for member, score in page:
+                    score, old = _or_zero(weight * score), result.get(member)
+                    if old == 0:  # or the set, to which -0 equals 0, would keep the old sign
+                        del result[member]
+                    result[member] = score if old is None else _or_zero(combine(old, score))
         return result
 
     def intersection(
@@ -329,28 +342,41 @@ class SortedSet(SortedSetBase, MutableMapping[Member, float], Stored, kind=4, re
 
         It looks each member of the smallest set up in the others.
         """
+        return self._intersection(others, weights, aggregate, _at_once)
+
+    def _intersection(
+        self, others: Sequence[SortedSet], weights: Sequence[float], aggregate: str, pages: Pages
+    ) -> SortedSet:
         combine, ((smallest, first_weight), *rest) = self._weighted(others, weights, aggregate)
-        common = []
-        for member, total in smallest.range():
-            total = _or_zero(first_weight * total)
-            for scores, weight in rest:
-                if (score := scores.get(member)) is None:
-                    break
-                total = _or_zero(combine(total, weight * score))  # min and max skip a NaN
-            else:
-                common.append((member, total))
-        return SortedSet(common)
+        result = SortedSet()
+        for page in pages(smallest, result):
+            common = []
+            for member, total in page:
+                total = _or_zero(first_weight * total)
+                for scores, weight in rest:
+                    if (score := scores.get(member)) is None:
+                        break
+                    total = _or_zero(combine(total, weight * score))  # min and max skip a NaN
+                else:
+                    common.append((member, total))
+            result.update(common)
+        return result
 
     def difference(self, *others: SortedSet) -> SortedSet:
         """Return this set's pairs whose members are in none of the others, as ZDIFF does.
 
         It looks each member up in the others.
         """
+        return self._difference(others, _at_once)
+
+    def _difference(self, others: Sequence[SortedSet], pages: Pages) -> SortedSet:
         self._require_sets(others)
-        pairs = self.range()
-        for other in others:
-            pairs = [pair for pair in pairs if pair[0] not in other]
-        return SortedSet(pairs)
+        result = SortedSet()
+        for page in pages(self, result):
+            for other in others:
+                page = [pair for pair in page if pair[0] not in other]
+            result.update(page)
+        return result
 
     @staticmethod
     def _require_sets(others: Sequence[SortedSet]) -> None:

@@ -14,7 +14,7 @@ from probds._native.resp_reader import request_size
 
 cdef enum:
     LARGE = 1 << 18
-    PER_KEY = 288
+    PER_KEY = 256
 
 LARGE_SIZE = LARGE
 KEY_OVERHEAD = PER_KEY

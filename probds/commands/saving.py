@@ -52,6 +52,14 @@ def load_stream(kind: ValueType[Value], stream: io.BufferedReader) -> Value:
     return kind.load(whole.getvalue())
 
 
+def load_editable(stream: io.BufferedReader) -> bytearray:
+    """Return a string in the form that APPEND works on, which would otherwise take a copy."""
+    value = bytearray()
+    while piece := stream.read(PIECE_SIZE):
+        value += piece
+    return value
+
+
 class PieceReader(io.RawIOBase):
     """Pieces of bytes as one stream."""
 

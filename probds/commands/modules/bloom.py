@@ -368,6 +368,9 @@ def rebuild(
         capacity = max(capacity, len(history))
     expected = capacity or max(bloom._least_capacity, len(history) * 11 // 10)
     reserve_layer(db, isinstance(bloom, ScalableBloomFilter), expected, error or bloom.error_rate)
-    bloom.rebuild(history.members(), capacity=capacity, error_rate=error)
+    if capacity is None:  # a journal must replay on a full disk too
+        bloom._rebuild_in_two_passes(history.members, error)
+    else:
+        bloom.rebuild(history.members(), capacity=capacity, error_rate=error)
     db.put(key, BLOOM, bloom, keep_expiry=True)
     return OK

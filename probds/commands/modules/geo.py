@@ -1,6 +1,6 @@
 """Positions and searches around them. The key is a sorted set of geohash scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from probds.commands.modules.zset.common import (
     DESTINATION,
     KEY,
     MEMBER,
+    collect,
     find,
     set_scores,
     store,
@@ -161,7 +162,7 @@ def area_of(centre: Centre, shape: Shape) -> dict[str, Any]:
 
 def find_hits(
     zset: SortedSet, area: dict[str, Any], descending: bool, count: int | None, any_match: bool
-) -> list[Hit]:
+) -> Iterable[Hit]:
     if any_match and count is None:
         raise CommandError("ERR the ANY argument requires COUNT argument")
     if not zset:
@@ -169,7 +170,8 @@ def find_hits(
     if "member" in area and score_of(zset, area["member"]) is None:
         raise CommandError("ERR could not decode requested zset member")
     hits = GeoIndex(zset).search(**area, count=None if descending and not any_match else count)
-    return hits[-(count or len(hits)) :][::-1] if descending else list(hits)
+    ranks = range(len(hits))
+    return (hits[rank] for rank in ranks[::-1][:count]) if descending else hits
 
 
 def search(
@@ -191,12 +193,14 @@ def search(
     hits = find_hits(zset, area, order == ("desc", True), count, any)
     if into:
         by_distance = into[0] == "storedist"
-        scored = [(hit.member, hit.distance if by_distance else zset[hit.member]) for hit in hits]
-        return store(db, into[1], SortedSet(scored))
+        scored = ((hit.member, hit.distance if by_distance else zset[hit.member]) for hit in hits)
+        return store(db, into[1], collect(db, scored))
     if not extras:
         return [hit.member for hit in hits]
-    rows: list[list[Reply]] = [[hit.member] for hit in hits]
-    for row, hit in zip(rows, hits, strict=True):
+    rows: list[list[Reply]] = []
+    for hit in hits:
+        row: list[Reply] = [hit.member]
+        rows.append(row)
         if "withdist" in extras:
             row.append(format_distance(hit.distance))
         if "withhash" in extras:

@@ -3,6 +3,7 @@
     R   records: key size:u64 | type name size:u16 | expiry in Unix ms, or -1:i64 | value size:u64 |
         the three
     V   one record with no value. That follows in pieces, between which R frames may come.
+    A   the same for a string that was being edited in place
     P   a piece
     E   the end of the pieces
 
@@ -19,7 +20,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from probds._native.dispatch import LARGE_SIZE, Entry
 from probds.commands import saving
-from probds.commands.context import ValueType
+from probds.commands.context import STRING, ValueType
 from probds.commands.engine import Engine
 from probds.hosts.server import frames
 from probds.storage import PIECE_SIZE, FormatError
@@ -48,7 +49,8 @@ class Writer:
 
     def add_in_pieces(self, key: bytes, entry: Entry) -> Iterator[None]:
         """Write a piece for each step. Meanwhile only `add` may be called."""
-        self._write(b"V", self._head(key, entry, 0))
+        is_edited = entry.kind is STRING and isinstance(entry.value, bytearray)
+        self._write(b"A" if is_edited else b"V", self._head(key, entry, 0))
         parts, size = [], 0
         for piece in saving.dump_pieces(entry.kind, entry.value):
             parts.append(piece)
@@ -104,9 +106,9 @@ class Loader:
         version, generation = frames.read_header(self._path, frames.SNAPSHOT_MAGIC)
         try:
             for tag, stream in self._other_than_records(version):
-                if tag != b"V":
+                if tag not in (b"V", b"A"):
                     raise FormatError(f"{self._path} holds a frame that is out of place")
-                self._store(self._read_head(stream), self._pieces())
+                self._store(self._read_head(stream), self._pieces(), is_edited=tag == b"A")
         finally:
             self._frames.close()
         return generation
@@ -154,11 +156,13 @@ class Loader:
             raise FormatError(f"{self._path} holds a value of type {name}; load its module")
         return Head(names[:key_size], kind, expiry, size)
 
-    def _store(self, head: Head, data: bytes | Iterator[bytes]) -> None:
+    def _store(self, head: Head, data: bytes | Iterator[bytes], *, is_edited: bool = False) -> None:
         key, kind, expiry, _ = head
         try:
             if isinstance(data, bytes):
                 value = kind.load(data)
+            elif is_edited and kind is STRING:
+                value = saving.load_editable(saving.as_stream(data))
             else:
                 value = saving.load_stream(kind, saving.as_stream(data))
                 for _ in data:  # to their end, which a type need not look for

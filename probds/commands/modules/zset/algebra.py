@@ -1,6 +1,6 @@
 """Unions, intersections and differences of sorted sets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,14 +11,16 @@ from probds.commands.grammar import Choice, Counted, Float, Int, Option, PerCoun
 from probds.commands.modules.zset.common import (
     CHECKED_SOURCE,
     DESTINATION,
+    PAGE,
     WITH_SCORES,
     find,
     listing,
     module,
+    reserve_growing,
     store,
 )
 from probds.commands.replies import Reply
-from probds.sortedset import SortedSet
+from probds.sortedset import Pages, Pair, SortedSet
 
 SOURCES = Counted(
     Int("numkeys"),
@@ -32,33 +34,53 @@ SCORING = (
 COMPLEXITY = "O(all members + M log M)"
 
 
+def pages_of(source: SortedSet, result: SortedSet) -> Iterator[list[Pair]]:
+    return (source.range(start, start + PAGE) for start in range(0, len(source), PAGE))
+
+
+def pages_while_room(db: Context, source: SortedSet, result: SortedSet) -> Iterator[list[Pair]]:
+    for page in pages_of(source, result):
+        reserve_growing(db, result)
+        yield page
+
+
+def with_scores_of_one(zset: SortedSet, pages: Pages) -> SortedSet:
+    result = SortedSet()
+    for page in pages(zset, result):
+        result.update([(member, 1.0) for member, _ in page])
+    return result
+
+
 def combine(
     operation: Callable[..., SortedSet],
     db: Context,
     keys: list[bytes],
+    pages: Pages,
     *,
     weights: Sequence[float] = (),
     aggregate: str = "sum",
 ) -> SortedSet:
     sets = {key: find(db, key) for key in keys}
     if aggregate == "count":
-        sets = {key: SortedSet(dict.fromkeys(zset, 1.0)) for key, zset in sets.items()}
+        sets = {key: with_scores_of_one(zset, pages) for key, zset in sets.items()}
         aggregate = "sum"
-    return operation(*(sets[key] for key in keys), weights=weights, aggregate=aggregate)
+    first, *others = (sets[key] for key in keys)
+    return operation(first, others, weights, aggregate, pages)
 
 
-def subtract(db: Context, keys: list[bytes]) -> SortedSet:
-    return SortedSet.difference(*(find(db, key) for key in keys))
+def subtract(db: Context, keys: list[bytes], pages: Pages) -> SortedSet:
+    first, *others = (find(db, key) for key in keys)
+    return first._difference(others, pages)
 
 
 def declare(
     name: str, compute: Callable[..., SortedSet], options: Sequence[Option], members: str
 ) -> None:
     def read(db: Context, keys: list[bytes], *, withscores: bool = False, **scoring: Any) -> Reply:
-        return listing(compute(db, keys, **scoring).range(), withscores)
+        return listing(compute(db, keys, pages_of, **scoring).range(), withscores)
 
     def write(db: Context, destination: bytes, keys: list[bytes], **scoring: Any) -> Reply:
-        return store(db, destination, compute(db, keys, **scoring))
+        return store(db, destination, compute(db, keys, partial(pages_while_room, db), **scoring))
 
     read.__doc__ = f"Return the members {members}."
     write.__doc__ = f"Store what {name} would return."
@@ -79,8 +101,8 @@ def declare(
     )(write)
 
 
-declare("ZUNION", partial(combine, SortedSet.union), SCORING, "of any of the sets")
-declare("ZINTER", partial(combine, SortedSet.intersection), SCORING, "that all the sets have")
+declare("ZUNION", partial(combine, SortedSet._union), SCORING, "of any of the sets")
+declare("ZINTER", partial(combine, SortedSet._intersection), SCORING, "that all the sets have")
 declare("ZDIFF", subtract, (), "that only the first set has")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import chain, takewhile
 from typing import Any
 
 from probds._native.numbers import parse_float
@@ -11,8 +12,10 @@ from probds.commands.grammar import Flag, Int, OneOf, Option, Text
 from probds.commands.modules.zset.common import (
     DESTINATION,
     KEY,
+    PAGE,
     SOURCE,
     WITH_SCORES,
+    collect,
     find,
     listing,
     module,
@@ -45,8 +48,11 @@ class ByRank:
         self.stop = None if (last := RANK.convert(stop)) in (-1, RANK.most) else last + 1
 
     def read(self, zset: SortedSet, reverse: bool, offset: int, count: int | None) -> list[Pair]:
-        """Return the members and scores. A range of ranks takes no `offset` or `count`."""
-        return zset.range(self.start, self.stop, reverse=reverse)
+        """Return up to `count` members and scores after `offset`."""
+        if not offset and count is None:
+            return zset.range(self.start, self.stop, reverse=reverse)
+        ranks = range(len(zset))[self.start : self.stop][offset:][:count]
+        return zset.range(ranks.start, ranks.stop, reverse=reverse) if ranks else []
 
     def remove(self, zset: SortedSet) -> int:
         """Remove the members, and return how many."""
@@ -114,16 +120,15 @@ Range = ByRank | ByScore | ByMember
 """A part of a sorted set, between two ends that a client gave."""
 
 
-def select(
-    db: Context,
-    key: bytes,
+def parse_range(
     first: bytes,
     last: bytes,
     *,
     by: tuple[str, bool] | None = None,
     rev: bool = False,
     limit: Limit = NO_LIMIT,
-) -> list[Pair]:
+) -> tuple[Range, bool, int, int | None]:
+    """Return the range, whether it is reversed, how many to skip, and the most to take."""
     offset, count = limit
     span: Range
     if by is not None:
@@ -135,8 +140,7 @@ def select(
         raise CommandError(
             "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX"
         )
-    zset = find(db, key)
-    return [] if offset < 0 else span.read(zset, rev, offset, None if count < 0 else count)
+    return (span, rev, 0, 0) if offset < 0 else (span, rev, offset, None if count < 0 else count)
 
 
 @module.command(
@@ -156,7 +160,8 @@ def read_range(
     """
     if withscores and options.get("by") == ("bylex", True):
         raise CommandError("ERR syntax error, WITHSCORES not supported in combination with BYLEX")
-    return listing(select(db, key, first, last, **options), withscores)
+    span, rev, offset, count = parse_range(first, last, **options)
+    return listing(span.read(find(db, key), rev, offset, count), withscores)
 
 
 @module.command(
@@ -171,7 +176,11 @@ def store_range(
     db: Context, destination: bytes, source: bytes, first: bytes, last: bytes, **options: Any
 ) -> Reply:
     """Store what ZRANGE would return."""
-    return store(db, destination, SortedSet(select(db, source, first, last, **options)))
+    span, rev, offset, most = parse_range(first, last, **options)
+    zset = find(db, source)
+    stop = len(zset) if most is None else min(len(zset), offset + most)
+    pages = (span.read(zset, rev, at, min(PAGE, stop - at)) for at in range(offset, stop, PAGE))
+    return store(db, destination, collect(db, chain.from_iterable(takewhile(bool, pages))))
 
 
 def declare_shorthand(name: str, by: str | None, *, rev: bool) -> None:
