@@ -8,6 +8,8 @@ is not on the way of an ordinary request. Each names the methods that its subcla
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from .key_table cimport Entry, KeyTable
+
 from probds._native.resp import CommandError
 from probds._native.resp_reader import request_size
 
@@ -22,16 +24,6 @@ KEY_OVERHEAD = PER_KEY
 cdef object ERROR = CommandError
 
 
-@cython.final
-@cython.no_gc  # a collection must not have to visit every key
-cdef class Entry:
-    cdef public object kind, value, expiry
-    cdef readonly int64_t size
-    cdef readonly Py_ssize_t slot
-    cdef public uint32_t epoch
-    cdef public bint has_long_dump
-
-
 cdef class KeyspaceBase:
     """Needs `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and `_find_room`."""
 
@@ -40,14 +32,15 @@ cdef class KeyspaceBase:
     cdef public uint32_t epoch
     cdef public bint is_writing
     cdef public object before_write, on_lookup, on_store
-    cdef public dict large, _entries, _watches
-    cdef public list replicated, refused, _slots, _free_slots
+    cdef public KeyTable _table
+    cdef public dict large, _watches
+    cdef public list replicated, refused
     cdef public tuple to_refuse
     cdef object last_changed, last_read
 
     def __cinit__(self):
-        self.large, self._entries, self._watches = {}, {}, {}
-        self.replicated, self.refused, self._slots, self._free_slots = [], [], [], []
+        self._table, self.large, self._watches = KeyTable(), {}, {}
+        self.replicated, self.refused = [], []
         self.is_writing, self.to_refuse = True, ()
 
     @cython.final
@@ -59,9 +52,9 @@ cdef class KeyspaceBase:
 
     @cython.final
     cdef Entry live(self, key):
-        cdef Entry entry = self._entries.get(key)
+        cdef Entry entry = self._table.get(key)
         if entry is not None and entry.expiry is not None and entry.expiry < self.now:
-            self._drop_expired(key)
+            self._drop_expired(entry)
             entry = None
         if not self.is_writing and key is not self.last_read:
             self.last_read = key
@@ -77,15 +70,17 @@ cdef class KeyspaceBase:
 
     @cython.final
     cdef Entry create(self, key):
-        cdef Entry entry = Entry.__new__(Entry)
         cdef int64_t size = PER_KEY + len(key)
-        if not self._free_slots:
-            self._slots.append(None)
-            self._free_slots.append(len(self._slots) - 1)
-        self._entries[key] = entry
-        entry.slot, entry.epoch = self._free_slots.pop(), self.epoch
-        self._slots[entry.slot] = key
+        cdef Entry entry = self._table.insert(key)
+        entry.epoch = self.epoch
         self.used_memory += size
+        return entry
+
+    @cython.final
+    cdef Entry existing(self, key):
+        cdef Entry entry = self._table.get(key)
+        if entry is None:
+            raise KeyError(key)
         return entry
 
     @cython.final
@@ -142,14 +137,14 @@ cdef class KeyspaceBase:
         self.touch(key)
 
     def changed(self, key):
-        cdef Entry entry = <Entry?>self._entries[key]
+        cdef Entry entry = self.existing(key)
         self.touch(key)
         if self.on_store is not None:
             self.on_store(key, entry, entry.kind, entry.value)
         self.resize(key, entry, measure(entry.kind, entry.value))
 
     def recode(self, key, value):
-        cdef Entry entry = <Entry?>self._entries[key]
+        cdef Entry entry = self.existing(key)
         if self.on_store is not None:
             self.on_store(key, entry, entry.kind, value)
         self.resize(key, entry, measure(entry.kind, value))
@@ -166,6 +161,12 @@ cdef class KeyspaceBase:
 
     def has_room(self, size, /):
         return self.fits(size)
+
+    def _unlink(self, Entry entry not None, /):
+        self._table.remove(entry)
+        self.used_memory -= PER_KEY + len(entry.key) + entry.size
+        if entry.size >= LARGE:
+            self.large.pop(entry.key, None)
 
     def _touch(self, key, /):
         self.touch(key)

@@ -1,26 +1,14 @@
 from collections.abc import Callable
-from typing import Any, final
+from typing import Any
 
 from typing_extensions import disjoint_base
+
+from probds._native.key_table import Entry, KeyTable
 
 LARGE_SIZE: int
 """A value of this many bytes is saved in pieces, between other clients' commands."""
 KEY_OVERHEAD: int
 """Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
-
-@final
-class Entry:
-    kind: Any
-    value: Any
-    expiry: int | None
-    epoch: int
-    """While it differs from the keyspace's, the snapshot under way has yet to save this key."""
-    has_long_dump: bool
-    """Whether its dump was found too long to take at every change, whatever `size` says."""
-    @property
-    def size(self) -> int: ...
-    @property
-    def slot(self) -> int: ...
 
 @disjoint_base
 class KeyspaceBase:
@@ -52,9 +40,7 @@ class KeyspaceBase:
     to_refuse: tuple[int, ...]
     """Which are to raise whatever room there is, as they did before a restart."""
 
-    _entries: dict[bytes, Entry]
-    _slots: list[bytes | None]
-    _free_slots: list[int]
+    _table: KeyTable
     _watches: dict[bytes, set[Any]]
     def find(self, key: bytes, /) -> Entry | None:
         """Return the entry of a live key, for reading, or None. O(1)."""
@@ -70,6 +56,7 @@ class KeyspaceBase:
         """Raise CommandError(OUT_OF_MEMORY) unless `size` more bytes would fit. O(1)."""
     def has_room(self, size: int, /) -> bool:
         """Say whether `size` more bytes fit, beside what `scratch` needs past a fifth of all."""
+    def _unlink(self, entry: Entry, /) -> None: ...
     def _touch(self, key: bytes, /) -> None: ...
 
 @disjoint_base

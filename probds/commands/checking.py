@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from probds._native.dispatch import Entry
+from probds._native.key_table import Entry
 from probds.commands import saving
 from probds.commands.command import Command, Trait
 from probds.commands.context import STRING, ValueType
@@ -72,10 +72,7 @@ class Checker:
         self, key: bytes, entry: Entry | None, kind: ValueType[Any], value: object
     ) -> None:
         self._stored.add(key)
-        problem = saving.why_unsavable(kind, value)
-        if self._types.get(kind.name) is not kind:
-            problem = saving.UNLISTED.format(name=kind.name)
-        if problem is not None:
+        if (problem := saving.why_not_kept(self._types, key, kind, value)) is not None:
             self._mistakes.append(f"stored what a server could not save: {problem}")
             raise CommandError(f"ERR {problem}")
 

@@ -10,7 +10,7 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from probds._native.dispatch import Entry
+from probds._native.key_table import Entry
 from probds.commands import saving
 from probds.commands.command import Command
 from probds.commands.context import STRING, ValueType
@@ -20,6 +20,8 @@ from probds.commands.table import CommandTable
 from probds.storage import Stored
 
 SMALL_SIZE = 4096
+LONG_DUMP = 16 * SMALL_SIZE
+"""A type that gives this for a value that it calls small does not know its sizes."""
 
 
 class Policy(enum.Enum):
@@ -55,6 +57,7 @@ class Guard:
         self._keyspace = keyspace
         self._types = table.types
         self._reported: set[Command] = set()
+        self._unmeasured: set[ValueType[Any]] = set()
         self._before: dict[bytes, Before | None] = {}
         self._changed_in_place: set[bytes] = set()
         self._mistake: str | None = None
@@ -94,14 +97,21 @@ class Guard:
                 entry.kind, entry.value, entry.expiry, self._small_dump(entry)
             )
 
+    def _is_worth_dumping(self, entry: Entry) -> bool:
+        """No change in place keeps one of our own values from being saved."""
+        kind = entry.kind
+        is_small = entry.size - kind._overhead <= SMALL_SIZE and kind not in self._unmeasured
+        return is_small and kind is not STRING and kind.dump is not Stored.to_bytes
+
     def _small_dump(self, entry: Entry) -> bytes | None:
-        if not may_become_unsavable(entry):
+        if not self._is_worth_dumping(entry):
             return None
         try:
             data = saving.dump(entry.kind, entry.value)
         except Exception:  # an earlier command's doing, which this one may be about to mend
             return None
-        entry.has_long_dump = len(data) > SMALL_SIZE
+        if len(data) > LONG_DUMP:
+            self._unmeasured.add(entry.kind)
         return data
 
     def _check_store(
@@ -110,17 +120,15 @@ class Guard:
         if entry is not None and entry.value is value and entry.kind is kind:
             self._changed_in_place.add(key)
             problem = self._problem_in_place(key, entry)
-        elif self._types.get(kind.name) is not kind:
-            problem = saving.UNLISTED.format(name=kind.name)
         else:
-            problem = saving.why_unsavable(kind, value)
+            problem = saving.why_not_kept(self._types, key, kind, value)
         if problem is not None:
             self._mistake = self._mistake or problem
             if self.policy is not Policy.WARN:
                 raise CommandError(f"ERR {problem}")
 
     def _problem_in_place(self, key: bytes, entry: Entry) -> str | None:
-        if not may_become_unsavable(entry):
+        if not self._is_worth_dumping(entry):
             return None
         if self.policy is Policy.WARN and self._small_dump(entry) is None:
             return saving.why_unsavable(entry.kind, entry.value)
@@ -163,10 +171,3 @@ class Guard:
                 keyspace.put(key, before.kind, values[key])
                 keyspace.expire(key, before.expiry)
         keyspace.keys_changed, keyspace.replicated = 0, []
-
-
-def may_become_unsavable(entry: Entry) -> bool:
-    """Say whether a value is worth dumping at each change. Ours can always be saved."""
-    kind = entry.kind
-    is_small = entry.size - kind._overhead <= SMALL_SIZE and not entry.has_long_dump
-    return is_small and kind is not STRING and kind.dump is not Stored.to_bytes

@@ -1,7 +1,7 @@
 """The in-memory keyspace: `Context`, plus what the key and string commands need.
 
-SCAN      A key keeps one slot of a list for as long as it exists, and a cursor is an index into
-          that list. So a key that is there for a whole scan is returned exactly once.
+SCAN      A key keeps one slot of the table for as long as it exists, and a cursor is a slot's
+          number. So a key that is there for a whole scan is returned exactly once.
 Expiry    A key goes when it is next touched, or when `sweep` reaches it in deadline order.
 Snapshot  Copy on write. A snapshot begins a new epoch, and moves each key into it as it is saved.
           A key of an older epoch goes to the snapshot before a command can change it.
@@ -13,11 +13,11 @@ from __future__ import annotations
 import random
 import sys
 from collections.abc import Callable
-from itertools import islice
 from typing import Protocol, cast
 
 from probds._native.calls import direct_calls
-from probds._native.dispatch import KEY_OVERHEAD, LARGE_SIZE, Entry, KeyspaceBase
+from probds._native.dispatch import KEY_OVERHEAD, KeyspaceBase
+from probds._native.key_table import Entry, KeyTable
 from probds.commands import errors
 from probds.commands.context import Context
 from probds.commands.replies import CommandError
@@ -72,16 +72,16 @@ class Keyspace(KeyspaceBase, Context):
         self._deadlines = SortedSet()
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._table)
 
     def __contains__(self, key: bytes) -> bool:
         return self.find(key) is not None
 
     def delete(self, key: bytes) -> bool:
         self.is_writing = True
-        if self.find(key) is None:
+        if (entry := self.find(key)) is None:
             return False
-        self._remove(key)
+        self._remove(entry)
         self._touch(key)
         return True
 
@@ -110,51 +110,45 @@ class Keyspace(KeyspaceBase, Context):
 
     def peek(self, key: bytes) -> Entry | None:
         """Return a key's entry, even if it has expired, with none of a lookup's effects."""
-        return self._entries.get(key)
+        return self._table.get(key)
 
     def clear(self) -> None:
         """Remove all keys, in O(N)."""
         if self.snapshot is not None:
             self.snapshot.finish()
-        for key in self._watches.keys() & self._entries.keys():
+        for key in filter(self._table.get, self._watches):
             self._mark_watches_dirty(key)
         self.changes += 1
         self.keys_changed += 1  # however many had expired unnoticed
-        self._entries, self.large, self._slots, self._free_slots = {}, {}, [], []
+        self._table, self.large = KeyTable(), {}
         self._deadlines = SortedSet()
         self.used_memory = self.scratch = 0
 
     def random_key(self) -> bytes | None:
         """Return one of the live keys, each as likely as the others."""
-        while self._entries:
-            tries = (random.choice(self._slots) for _ in range(RANDOM_TRIES))
-            if (key := next((key for key in tries if key is not None), None)) is None:
-                key = next(islice(self._entries, random.randrange(len(self._entries)), None))
-            expiry = self._entries[key].expiry
-            if expiry is None or expiry >= self.now:
-                return key
+        while table := self._table:
+            slots = (random.randrange(table.slot_count) for _ in range(RANDOM_TRIES))
+            tried = (entry for slot in slots for entry in table.entries(slot, slot + 1, 1)[1])
+            entry = next(tried, None) or table.nth(random.randrange(len(table)))
+            if entry.expiry is None or entry.expiry >= self.now:
+                return entry.key
             self.sweep(SWEPT_AT_ONCE)
         return None
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[tuple[bytes, Entry]]]:
         """Return the next cursor, 0 at the end, and up to `count` live keys with their entries."""
-        found: list[tuple[bytes, Entry]] = []
-        stop = min(len(self._slots), cursor + count * EMPTY_SLOTS_PER_KEY)
-        while cursor < stop and len(found) < count:
-            key = self._slots[cursor]
-            cursor += 1
-            if key is not None:
-                entry = self._entries[key]
-                if entry.expiry is None or entry.expiry >= self.now:
-                    found.append((key, entry))
-        return (cursor if cursor < len(self._slots) else 0), found
+        end, now = self._table.slot_count, self.now
+        stop = min(end, cursor + count * EMPTY_SLOTS_PER_KEY)
+        cursor, entries = self._table.entries(cursor, stop, count)
+        live = [(one.key, one) for one in entries if one.expiry is None or one.expiry >= now]
+        return (cursor if cursor < end else 0), live
 
     def sweep(self, most: int = sys.maxsize) -> int:
         """Drop up to `most` keys that have expired, and return how many went."""
         due = min(most, self._deadlines.count_by_score(None, float(self.now - 1)))
         for done in range(0, due, SWEPT_AT_ONCE):
             for key, _ in self._deadlines.range(0, min(SWEPT_AT_ONCE, due - done)):
-                self._drop_expired(cast(bytes, key))
+                self._drop_expired(cast(Entry, self._table.get(cast(bytes, key))))
         return due
 
     def average_ttl(self) -> int:
@@ -202,24 +196,16 @@ class Keyspace(KeyspaceBase, Context):
         if not self.has_room(size):
             raise CommandError(errors.OUT_OF_MEMORY)
 
-    def _remove(self, key: bytes) -> None:
-        entry = self._entries.pop(key)
-        self.used_memory -= KEY_OVERHEAD + len(key) + entry.size
+    def _remove(self, entry: Entry) -> None:
+        self._unlink(entry)
         if entry.expiry is not None:
-            self._deadlines.discard(key)
-            self.used_memory -= expiry_size(key)
-        if entry.size >= LARGE_SIZE:
-            self.large.pop(key, None)
-        if self._entries:
-            self._slots[entry.slot] = None
-            self._free_slots.append(entry.slot)
-        else:
-            self._entries, self._slots, self._free_slots = {}, [], []
+            self._deadlines.discard(entry.key)
+            self.used_memory -= expiry_size(entry.key)
         if self._watches:
-            self._mark_watches_dirty(key)
+            self._mark_watches_dirty(entry.key)
 
-    def _drop_expired(self, key: bytes) -> None:
-        self._remove(key)
+    def _drop_expired(self, entry: Entry) -> None:
+        self._remove(entry)
         self.expired += 1
 
     def _wrong_type(self) -> CommandError:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from probds.commands.context import STRING, Value, ValueType
@@ -103,3 +103,14 @@ def why_unsavable(kind: ValueType[Any], value: object) -> str | None:
         else:
             return None
     return f"the type {kind.name} cannot save this {type(value).__name__} ({cause})"
+
+
+def why_not_kept(
+    types: Mapping[str, ValueType[Any]], key: object, kind: ValueType[Any], value: object
+) -> str | None:
+    """Say what keeps a host that has these types from saving a key and loading it again."""
+    if not isinstance(key, bytes):
+        return f"a key is bytes, not {type(key).__name__}"
+    if types.get(kind.name) is not kind:
+        return UNLISTED.format(name=kind.name)
+    return why_unsavable(kind, value)

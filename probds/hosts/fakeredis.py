@@ -7,7 +7,16 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar, cast
 
-from probds.commands import STRING, WRONG_TYPE, ZSET, Command, CommandError, Module, saving
+from probds.commands import (
+    STRING,
+    WRONG_TYPE,
+    ZSET,
+    Command,
+    CommandError,
+    CommandTable,
+    Module,
+    saving,
+)
 from probds.commands.context import ValueType, make_zset
 from probds.commands.engine import failure_reply
 from probds.hosts import _fakeredis_adapter as adapter
@@ -40,13 +49,13 @@ def mount(*modules: Module | str, prefix: str = "", replace: bool = False) -> Ex
     _kinds.update(table.types)
     undo = ExitStack()
     for name, command in table.items():
-        adapter.add_command(name.lower(), command, partial(_run, command), undo)
+        adapter.add_command(name.lower(), command, partial(_run, table, command), undo)
     return undo
 
 
-def _run(command: Command, db: Any, request: list[bytes]) -> object:
+def _run(table: CommandTable, command: Command, db: Any, request: list[bytes]) -> object:
     try:
-        return command.call(_FakeContext(db), request)
+        return command.call(_FakeContext(db, table.types), request)
     except Exception as error:
         return failure_reply(command, error)
 
@@ -65,8 +74,9 @@ def _restore(name: str, data: bytes) -> _PicklableValue:
 class _FakeContext(adapter.FakeKeys):
     """Strings and sorted sets are fakeredis's own: `get` copies one, `changed` writes it back."""
 
-    def __init__(self, db: Any) -> None:
+    def __init__(self, db: Any, types: dict[str, ValueType[Any]]) -> None:
         super().__init__(db)
+        self._types = types
         self._copies: dict[bytes, tuple[ValueType[Any], Any]] = {}
 
     def write(self, key: bytes, stored: object, *, keep_expiry: bool = True) -> None:
@@ -105,10 +115,7 @@ class _FakeContext(adapter.FakeKeys):
         """fakeredis saves nothing, but the server that it stands in for would refuse this."""
         if kind is ZSET or getattr(self.read(key), "value", None) is value:
             return
-        problem = saving.UNLISTED.format(name=kind.name)
-        if _kinds.get(kind.name) is kind:
-            problem = saving.why_unsavable(kind, value) or ""
-        if problem:
+        if problem := saving.why_not_kept(self._types, key, kind, value):
             message = f"a handler stored what a server could not save: {problem}"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 

@@ -37,7 +37,7 @@ def test_redis_py(server, protocol):
         assert set(db.scan_iter(count=1)) == {b"visitors", b"seen", b"board", b"n"}
         assert db.client_info()["name"] == db.client_list()[0]["name"] == "app"
         assert db.info()["db0"] == {"keys": 4, "expires": 1, "avg_ttl": 10_000}
-        assert db.info("clients").keys() == {"connected_clients", "maxclients"}
+        assert db.info("clients").keys() == {"connected_clients", "maxclients", "blocked_clients"}
         assert db.command()["zadd"]["arity"] == -4
         assert db.command_count() == len(db.command())
         assert db.config_get("appendo*") == {"appendonly": "no"}

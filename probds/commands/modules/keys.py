@@ -1,6 +1,7 @@
 """Commands on keys of any type: removal, expiry, listing."""
 
-from probds._native.dispatch import LARGE_SIZE, Entry
+from probds._native.dispatch import LARGE_SIZE
+from probds._native.key_table import Entry
 from probds.commands import errors, saving
 from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.grammar import Choice, Flag, Int, Key, Many, Maybe, Option, Text

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from probds._native.dispatch import Entry
+from probds._native.key_table import Entry
 from probds.commands.engine import Engine
 from probds.hosts.server.snapshot import Writer
 

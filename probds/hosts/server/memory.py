@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -56,7 +57,8 @@ def resident_memory() -> int | None:
 
 
 def return_free_memory() -> None:
-    """glibc keeps freed pages in the middle of its heap until it is asked for them."""
+    """Python's free lists pin whole arenas, and glibc keeps freed pages until asked for them."""
+    gc.collect()
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -18,7 +18,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from probds._native.dispatch import LARGE_SIZE, Entry
+from probds._native.dispatch import LARGE_SIZE
+from probds._native.key_table import Entry
 from probds.commands import saving
 from probds.commands.context import STRING, ValueType
 from probds.commands.engine import Engine
