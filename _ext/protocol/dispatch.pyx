@@ -1,17 +1,19 @@
 # cython: nonecheck=True
 """The steps that every command takes: find it, read the clock, run it, look up its keys.
 
-These are the bases of `Keyspace`, `Engine` and `Session` in probds.commands, which add all that
-is not on the way of an ordinary request. Each names the methods that its subclass supplies.
+These are the bases of `Command`, `Keyspace`, `Engine` and `Session` in probds.commands, which add
+all that is not on the way of an ordinary request. Each names the methods that its subclass supplies.
 """
 
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .key_table cimport Entry, KeyTable
+from .resp_buffer cimport size_in_resp
+
+from time import perf_counter
 
 from probds._native.resp import CommandError
-from probds._native.resp_reader import request_size
 
 
 cdef enum:
@@ -24,6 +26,11 @@ KEY_OVERHEAD = PER_KEY
 cdef object ERROR = CommandError
 
 
+cdef class CommandBase:
+    cdef public bint writes, grows, takes_session, is_standard
+    cdef public object call
+
+
 cdef class KeyspaceBase:
     """Needs `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and `_find_room`."""
 
@@ -31,7 +38,7 @@ cdef class KeyspaceBase:
     cdef public int64_t hits, misses, keys_changed, reservations
     cdef public uint32_t epoch
     cdef public bint is_writing
-    cdef public object before_write, on_lookup, on_store
+    cdef public object before_write, on_lookup, on_store, _string
     cdef public KeyTable _table
     cdef public dict large, _watches
     cdef public list replicated, refused
@@ -94,6 +101,12 @@ cdef class KeyspaceBase:
         return 0
 
     @cython.final
+    cdef inline int64_t measure(self, kind, value) except? -1:
+        if kind is self._string and type(value) is bytes:
+            return len(<bytes>value)
+        return <int64_t>kind.size(value) + <int64_t>kind._overhead
+
+    @cython.final
     cdef inline int resize(self, key, Entry entry, int64_t size) except -1:
         if size != entry.size:
             if size >= LARGE:
@@ -127,7 +140,7 @@ cdef class KeyspaceBase:
         cdef Entry entry = self.live(key)
         if self.on_store is not None:
             self.on_store(key, entry, kind, value)
-        cdef int64_t size = measure(kind, value)
+        cdef int64_t size = self.measure(kind, value)
         if entry is None:
             entry = self.create(key)
         elif entry.expiry is not None and not keep_expiry:
@@ -141,13 +154,13 @@ cdef class KeyspaceBase:
         self.touch(key)
         if self.on_store is not None:
             self.on_store(key, entry, entry.kind, entry.value)
-        self.resize(key, entry, measure(entry.kind, entry.value))
+        self.resize(key, entry, self.measure(entry.kind, entry.value))
 
     def recode(self, key, value):
         cdef Entry entry = self.existing(key)
         if self.on_store is not None:
             self.on_store(key, entry, entry.kind, value)
-        self.resize(key, entry, measure(entry.kind, value))
+        self.resize(key, entry, self.measure(entry.kind, value))
         entry.value = value
 
     def reserve(self, size):
@@ -172,18 +185,14 @@ cdef class KeyspaceBase:
         self.touch(key)
 
 
-cdef inline int64_t measure(kind, value) except? -1:
-    cdef int64_t size = kind.size(value)
-    return size if type(value) is bytes else size + <int64_t>kind._overhead
-
-
 cdef class EngineBase:
     """Needs `_before_clock_steps_back`."""
 
     cdef readonly KeyspaceBase keyspace
     cdef public object recorder, observe_key, guard
     cdef public bint guards_standard_commands
-    cdef public uint64_t observe_one_in, error_replies
+    cdef public uint64_t observe_one_in, requests_served, error_replies
+    cdef public double seconds_serving, seconds_writing
     cdef uint64_t dice
     cdef object clock
 
@@ -227,6 +236,7 @@ cdef class SessionBase:
     cdef readonly KeyspaceBase keyspace
     cdef public bint authenticated, aborted
     cdef public list queue
+    cdef public Py_ssize_t batch_size
     cdef dict by_word
 
     def __init__(self, EngineBase engine not None, dict by_word not None):
@@ -236,9 +246,34 @@ cdef class SessionBase:
         self.authenticated = True
 
     def dispatch(self, list request not None, /):
+        return self.answer(request)
+
+    def serve(self, requests, add_reply, double most_seconds, /):
+        cdef EngineBase engine = self.engine
+        cdef int64_t count = 0, changes = self.keyspace.changes, checked_at = -1
+        cdef double seconds, started = perf_counter()
+        try:
+            for request in requests:
+                count += 1
+                if <Py_ssize_t>add_reply(self.answer(<list?>request)) > self.batch_size:
+                    return True
+                # The command has read a clock already, though perhaps one that stands still.
+                if count > 1 and (self.keyspace.now != checked_at or count % 64 == 0):
+                    if <double>perf_counter() - started > most_seconds:
+                        return True
+                checked_at = self.keyspace.now
+            return False
+        finally:
+            seconds = <double>perf_counter() - started
+            engine.requests_served += count
+            engine.seconds_serving += seconds
+            engine.seconds_writing += seconds * (self.keyspace.changes != changes)
+
+    @cython.final
+    cdef object answer(self, list request):
         if not request:
             raise ValueError("a request needs a command name")
-        command = self.by_word.get(request[0])
+        cdef CommandBase command = self.by_word.get(request[0])
         self.engine.read_clock()  # first, since keys that have expired make room
         try:
             if (
@@ -251,36 +286,39 @@ cdef class SessionBase:
                 if queued is not None:
                     return queued
             if command.writes:
-                self.make_room(command.grows, request_size(request))
+                self.make_room(command.grows, size_in_resp(request))
         except CommandError as error:
             self.aborted = self.queue is not None
             self.engine.error_replies += 1
             return error.with_traceback(None)
         return self.perform(command, request)
 
-    def admit(self, bint grows, size, /):
+    def admit(self, bint grows, Py_ssize_t size, /):
         self.make_room(grows, size)
 
-    def run(self, command, list request not None, /):
+    def run(self, CommandBase command not None, list request not None, /):
         return self.perform(command, request)
 
     def outcome(self, reply, /):
         return self.unusual_outcome(reply)
 
-    cdef int make_room(self, bint grows, size) except -1:
+    @cython.final
+    cdef int make_room(self, bint grows, Py_ssize_t size) except -1:
         if grows and not self.keyspace.fits(size):
             self.keyspace._find_room(size)
         recorder = self.engine.recorder
-        if recorder is not None and size > recorder.room:
+        if recorder is not None and size > <Py_ssize_t>recorder.room:
             recorder.admit(size)
         return 0
 
+    @cython.final
     cdef object unusual_outcome(self, reply):
         if self.keyspace.keys_changed != 1 or self.keyspace.refused or holds_error(reply):
             return self._outcome(reply)
         return None
 
-    cdef object perform(self, command, list request):
+    @cython.final
+    cdef object perform(self, CommandBase command, list request):
         cdef EngineBase engine = self.engine
         cdef KeyspaceBase keyspace = self.keyspace
         cdef bint takes_session = command.takes_session

@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 
 cdef enum:
     IDLE_CAPACITY = 65536  # an empty buffer larger than this is given back
+    WORD_OVERHEAD = 16  # at least the framing of one bulk string
 
 cdef struct Bytes:
     char* data
@@ -36,3 +37,11 @@ cdef inline void empty(Bytes* buffer) noexcept:
     if buffer.capacity > IDLE_CAPACITY:
         PyMem_Free(buffer.data)
         buffer.data, buffer.capacity = NULL, 0
+
+
+cdef inline Py_ssize_t size_in_resp(list request) except -1:
+    """An upper bound."""
+    cdef Py_ssize_t size = WORD_OVERHEAD
+    for word in request:
+        size += len(<bytes?>word) + WORD_OVERHEAD
+    return size

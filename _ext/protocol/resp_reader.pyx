@@ -11,13 +11,12 @@ from cpython.mem cimport PyMem_Free
 from libc.stdint cimport int64_t
 from libc.string cimport memchr, memmove
 
-from .resp_buffer cimport Bytes, append, empty
+from .resp_buffer cimport Bytes, append, empty, size_in_resp
 
 import re
 
 cdef enum:
     LONGEST_LINE = 65536
-    WORD_OVERHEAD = 16  # at least the framing of one bulk string
     WORD_OBJECT = 64
 
 
@@ -59,6 +58,7 @@ cdef class RequestReader:
     """Feed it bytes as they arrive, and iterate for the requests that are complete."""
 
     cdef public Py_ssize_t max_bytes, max_words
+    cdef readonly int64_t fed
     cdef Bytes buffer
     cdef Py_ssize_t start  # the first byte not yet consumed
     cdef Py_ssize_t searched  # bytes of an inline request known to hold no line end
@@ -81,6 +81,7 @@ cdef class RequestReader:
             memmove(self.buffer.data, self.buffer.data + self.start, self.buffer.size)
             self.start = 0
         append(&self.buffer, PyBytes_AS_STRING(data), PyBytes_GET_SIZE(data))
+        self.fed += PyBytes_GET_SIZE(data)
 
     def __iter__(self):
         return self
@@ -197,7 +198,4 @@ cdef class RequestReader:
 
 def request_size(list request not None, /):
     """Return an upper bound on the bytes that this request takes in RESP."""
-    cdef Py_ssize_t size = WORD_OVERHEAD
-    for word in request:
-        size += len(<bytes?>word) + WORD_OVERHEAD
-    return size
+    return size_in_resp(request)

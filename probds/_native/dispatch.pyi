@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from typing_extensions import disjoint_base
@@ -9,6 +9,14 @@ LARGE_SIZE: int
 """A value of this many bytes is saved in pieces, between other clients' commands."""
 KEY_OVERHEAD: int
 """Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
+
+@disjoint_base
+class CommandBase:
+    writes: bool
+    grows: bool
+    takes_session: bool
+    is_standard: bool
+    call: Callable[[Any, list[bytes]], object]
 
 @disjoint_base
 class KeyspaceBase:
@@ -40,6 +48,7 @@ class KeyspaceBase:
     to_refuse: tuple[int, ...]
     """Which are to raise whatever room there is, as they did before a restart."""
 
+    _string: object
     _table: KeyTable
     _watches: dict[bytes, set[Any]]
     def find(self, key: bytes, /) -> Entry | None:
@@ -67,6 +76,10 @@ class EngineBase:
     guard: Any
     guards_standard_commands: bool
     error_replies: int
+    requests_served: int
+    seconds_serving: float
+    seconds_writing: float
+    """The part of `seconds_serving` that went to batches which changed something."""
     def __init__(self, keyspace: KeyspaceBase, clock: Callable[[], float]) -> None: ...
     @property
     def keyspace(self) -> KeyspaceBase:
@@ -78,6 +91,7 @@ class EngineBase:
 class SessionBase:
     authenticated: bool
     aborted: bool
+    batch_size: int
     queue: list[tuple[Any, list[bytes]]] | None
     def __init__(self, engine: EngineBase, by_word: dict[bytes, Any]) -> None: ...
     @property
@@ -86,6 +100,14 @@ class SessionBase:
     def keyspace(self) -> KeyspaceBase: ...
     def dispatch(self, request: list[bytes], /) -> object:
         """Run or queue one request. Errors are returned, never raised."""
+    def serve(
+        self,
+        requests: Iterable[list[bytes]],
+        add_reply: Callable[[object], int],
+        most_seconds: float,
+        /,
+    ) -> bool:
+        """Dispatch requests, and say whether time or `batch_size` bytes of replies cut it short."""
     def admit(self, grows: bool, size: int, /) -> None:
         """Refuse a write while nothing has changed yet, if memory or the journal is full."""
     def run(self, command: Any, request: list[bytes], /) -> object:

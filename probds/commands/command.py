@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
+from probds._native.dispatch import CommandBase
 from probds.commands import errors
 from probds.commands.binding import Call, bind
 from probds.commands.context import ValueType
@@ -77,7 +78,7 @@ TIMED = Trait.TIMED
 YIELDS = Trait.YIELDS
 
 
-class Command:
+class Command(CommandBase):
     """One declared command. `call(context, request)` parses a request and runs the handler.
 
     A request is a list of bytes that starts with the command's name, in whatever spelling the

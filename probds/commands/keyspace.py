@@ -19,7 +19,7 @@ from probds._native.calls import direct_calls
 from probds._native.dispatch import KEY_OVERHEAD, KeyspaceBase
 from probds._native.key_table import Entry, KeyTable
 from probds.commands import errors
-from probds.commands.context import Context
+from probds.commands.context import STRING, Context
 from probds.commands.replies import CommandError
 from probds.sortedset import SortedSet
 
@@ -69,7 +69,7 @@ class Keyspace(KeyspaceBase, Context):
         self.on_shortage: Callable[[], object] | None = None
         """Called before memory is refused. It may raise `max_memory`."""
         self.snapshot: Snapshot | None = None
-        self._deadlines = SortedSet()
+        self._string, self._deadlines = STRING, SortedSet()
 
     def __len__(self) -> int:
         return len(self._table)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import sys
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 from typing import cast
 
@@ -18,6 +18,8 @@ from probds.hosts.server.state import ServerState
 REPLY_BATCH_SIZE = 256 * 1024
 TURN_SECONDS = 0.01
 """After this many bytes of replies, or this long, a client yields to the others."""
+HOUSEKEEPING_AFTER = 0.002
+"""Seconds of all clients' commands."""
 CONNECTION_OVERHEAD = 8 * 1024
 OBJECTS_PER_BYTE = 4
 """The memory of a parsed request, at most, for each byte of its `request_size`."""
@@ -40,7 +42,7 @@ class Client(Session, asyncio.Protocol):
         self.replies = ReplyWriter(limits.reply_size)
         self.authenticated = False
         self._requests = RequestReader(MAX_UNAUTHENTICATED_BYTES, MAX_UNAUTHENTICATED_WORDS)
-        self._batch_size = min(REPLY_BATCH_SIZE, limits.unread_output)
+        self.batch_size = min(REPLY_BATCH_SIZE, limits.unread_output)
         self._backlog = False  # complete requests may be waiting in the reader
         self._held: list[bytes] | None = None  # the next request, if it had to wait
         self._write_paused = False  # the client is not reading its replies
@@ -58,6 +60,11 @@ class Client(Session, asyncio.Protocol):
         """Return host:port of the client's end, or with "sockname" of the server's."""
         host, port, *_ = self.transport.get_extra_info(end) or ("?", 0)
         return f"{host}:{port}"
+
+    @property
+    def bytes_in(self) -> int:
+        """How much the client has sent."""
+        return self._requests.fed
 
     def buffered_bytes(self) -> int:
         """Return about how much memory this connection takes, with its transaction."""
@@ -98,13 +105,13 @@ class Client(Session, asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._closing = True
         self.server.clients.discard(self)
+        self.server.counts.bytes_from_closed += self.bytes_in
         self.server.held.pop(self, None)
         self.server.backups.drop(self.number)
         self.end_transaction()
 
     def data_received(self, data: bytes) -> None:
         if not self._closing:
-            self.server.counts.bytes_in += len(data)
             self._requests.feed(data)
             self._run_requests()
 
@@ -123,7 +130,7 @@ class Client(Session, asyncio.Protocol):
 
     def close_after_reply(self) -> None:
         """Run no further request, and close once the replies so far are sent."""
-        self._closing, self._batch_size = True, -1
+        self._closing, self.batch_size = True, -1
 
     def fail(self, message: str) -> None:
         """Close, with this error in place of any replies that were not sent yet."""
@@ -158,31 +165,18 @@ class Client(Session, asyncio.Protocol):
             self._run_requests()
 
     def _run_requests(self) -> None:
-        server, dispatch, add, clock = (
-            self.server,
-            self.dispatch,
-            self.replies.add,
-            time.perf_counter,
-        )
-        requests: Iterable[list[bytes]] = self._requests
-        if server.may_hold or self._held:
-            requests = self._until_held()
-        count, started = 0, clock()
-        deadline = started + TURN_SECONDS
+        server = self.server
+        requests = self._until_held() if server.may_hold or self._held else self._requests
         try:
-            for request in requests:
-                count += 1
-                if add(dispatch(request)) > self._batch_size or clock() > deadline:
-                    self._backlog = True
-                    self.transport.pause_reading()
-                    break
+            if self.serve(requests, self.replies.add, TURN_SECONDS):
+                self._backlog = True
+                self.transport.pause_reading()
         except ProtocolError as error:
-            add(CommandError(f"ERR Protocol error: {error}"))
+            self.replies.add(CommandError(f"ERR Protocol error: {error}"))
             self.close_after_reply()
-        seconds = clock() - started
-        server.counts.commands += count
         server.deliver(self)
-        server.after_requests(seconds)
+        if server.engine.seconds_serving > HOUSEKEEPING_AFTER:
+            server.keep_house()
 
     def _until_held(self) -> Iterator[list[bytes]]:
         first, self._held = [self._held] if self._held else [], None

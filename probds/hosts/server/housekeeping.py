@@ -17,8 +17,6 @@ IDLE_INTERVAL = 0.05
 BUSY_INTERVAL = 0.002
 LEAST_SHARE, MOST_SHARE = 0.001, 0.025
 SWEPT_PER_STEP = 256
-MAX_PENDING = 2**18
-"""Bytes of writes that are committed without waiting for the other clients of this turn."""
 
 
 class Housekeeping:
@@ -30,21 +28,11 @@ class Housekeeping:
         self._resident_limit = resident_limit
         self._timer: asyncio.TimerHandle | None = None
         self._delay = IDLE_INTERVAL
-        self._client_seconds = 0.0
-        self._changes = self._keyspace.changes
         self._second = perf_counter(), 0
 
-    def after_requests(self, seconds: float) -> None:
-        """Note a client's batch, and take a share of the time if one is due."""
-        directory = self._state.directory
-        if directory is not None and self._keyspace.changes != self._changes:
-            self._changes = self._keyspace.changes
-            directory.replay_seconds += seconds
-            if len(directory.journal.pending) > MAX_PENDING:
-                self._state.commit()
-                self._state.update_holds()
-        self._client_seconds += seconds
-        if self._client_seconds >= BUSY_INTERVAL and (delay := self._work()) < self._delay:
+    def between_batches(self) -> None:
+        """Take a share, and bring the timer forward if there is more."""
+        if (delay := self._work()) < self._delay:
             self._come_back(delay)
 
     def on_timer(self) -> None:
@@ -64,9 +52,12 @@ class Housekeeping:
         """Return how long the next share can wait."""
         state, keyspace, directory = self._state, self._keyspace, self._state.directory
         now = perf_counter()
-        until = now + min(max(self._client_seconds, LEAST_SHARE), MOST_SHARE)
-        self._client_seconds = 0.0
-        state.engine.tick()
+        engine = state.engine
+        until = now + min(max(engine.seconds_serving, LEAST_SHARE), MOST_SHARE)
+        if directory is not None:
+            directory.replay_seconds += engine.seconds_writing
+        engine.seconds_serving = engine.seconds_writing = 0
+        engine.tick()
         state.hot_keys.adjust_sampling()
         if keyspace.expiries_set:  # whatever time it takes, so that no load outruns it
             keyspace.sweep(2 * keyspace.expiries_set)
@@ -77,9 +68,9 @@ class Housekeeping:
         while (has_more := self._step()) and perf_counter() < until:
             pass
         if is_new_second := now - self._second[0] >= 1:
-            commands = state.counts.commands - self._second[1]
+            commands = engine.requests_served - self._second[1]
             state.counts.commands_per_second = round(commands / (now - self._second[0]))
-            self._second = now, state.counts.commands
+            self._second = now, engine.requests_served
         if self._resident_limit is not None:
             self._resident_limit.adjust(is_due=is_new_second)
         state.update_holds()

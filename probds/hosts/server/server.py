@@ -171,7 +171,7 @@ class Server:
         if owns_process and state.idle_memory:
             resident_limit = ResidentLimit(keyspace, limit, state.idle_memory, self._buffered_bytes)
         housekeeping = Housekeeping(state, resident_limit)
-        state.after_requests = housekeeping.after_requests
+        state.keep_house = housekeeping.between_batches
         return housekeeping
 
     def _buffered_bytes(self) -> int:

@@ -20,6 +20,9 @@ from probds.hosts.server.memory import resident_memory
 if TYPE_CHECKING:
     from probds.hosts.server.directory import Directory
 
+MAX_PENDING = 2**18
+"""Bytes of writes that are committed without waiting for the other clients of this turn."""
+
 
 class Connection(Protocol):
     """What the server's state needs of a client."""
@@ -43,9 +46,8 @@ class Counts:
 
     connections: int = 0
     rejected_connections: int = 0
-    commands: int = 0
     commands_per_second: int = 0
-    bytes_in: int = 0
+    bytes_from_closed: int = 0
     bytes_out: int = 0
 
 
@@ -56,7 +58,7 @@ class ServerState(Generic[ClientT]):
     hot_keys: HotKeys
     port: int
     loop: asyncio.AbstractEventLoop
-    after_requests: Callable[[float], None]
+    keep_house: Callable[[], None]
 
     def __init__(self, engine: Engine, limits: Limits, password: bytes | None, fsync: str) -> None:
         self.engine = engine
@@ -81,14 +83,20 @@ class ServerState(Generic[ClientT]):
 
     def deliver(self, client: ClientT) -> None:
         """Send a client's replies, but not ahead of any write that they may have seen."""
-        journal = self.directory and self.directory.journal
-        if self._awaiting_commit:
-            self._awaiting_commit[client] = None
-        elif journal and journal.pending and journal.failure is None:
-            self._awaiting_commit[client] = None
-            self.loop.call_soon(self.commit)
-        else:
+        if self.directory is None:
             client.flush()
+            return
+        journal = self.directory.journal
+        pending = len(journal.pending)
+        if not self._awaiting_commit:
+            if not pending or journal.failure is not None:
+                client.flush()
+                return
+            self.loop.call_soon(self.commit)
+        self._awaiting_commit[client] = None
+        if pending > MAX_PENDING:
+            self.commit()
+            self.update_holds()
 
     def commit(self) -> None:
         """Journal the writes of all clients in this turn of the loop with one system call."""

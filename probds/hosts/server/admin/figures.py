@@ -94,9 +94,10 @@ def stats_fields(server: State) -> Section:
     counts, keyspace = server.counts, server.engine.keyspace
     return {
         "total_connections_received": counts.connections,
-        "total_commands_processed": counts.commands,
+        "total_commands_processed": server.engine.requests_served,
         "instantaneous_ops_per_sec": counts.commands_per_second,
-        "total_net_input_bytes": counts.bytes_in,
+        "total_net_input_bytes": counts.bytes_from_closed
+        + sum(one.bytes_in for one in server.clients),
         "total_net_output_bytes": counts.bytes_out,
         "rejected_connections": counts.rejected_connections,
         "expired_keys": keyspace.expired,
