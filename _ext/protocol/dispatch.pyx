@@ -18,7 +18,7 @@ from probds._native.resp import CommandError
 
 cdef enum:
     LARGE = 1 << 18
-    PER_KEY = 256
+    PER_KEY = 176
 
 LARGE_SIZE = LARGE
 KEY_OVERHEAD = PER_KEY
@@ -337,7 +337,7 @@ cdef class SessionBase:
             reply = self._failure_reply(command, error)
             engine.error_replies += 1
         if keyspace.replicated:
-            self._record_replicated(command)
+            self._record_replicated(command, request)
         elif keyspace.keys_changed and engine.recorder is not None and not takes_session:
             engine.recorder.record(keyspace.now, command, request, self.unusual_outcome(reply))
         return reply

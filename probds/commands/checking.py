@@ -44,7 +44,7 @@ class Checker:
         self, keyspace: Keyspace, table: CommandTable, report: Callable[[str], object]
     ) -> None:
         self._keyspace = keyspace
-        self._types = table.types
+        self._table = table
         self._report = report
         self._before: dict[bytes, Saved | None] = {}
         self._stored: set[bytes] = set()
@@ -72,7 +72,7 @@ class Checker:
         self, key: bytes, entry: Entry | None, kind: ValueType[Any], value: object
     ) -> None:
         self._stored.add(key)
-        if (problem := saving.why_not_kept(self._types, key, kind, value)) is not None:
+        if (problem := saving.why_not_kept(self._table.types, key, kind, value)) is not None:
             self._mistakes.append(f"stored what a server could not save: {problem}")
             raise CommandError(f"ERR {problem}")
 
@@ -94,6 +94,11 @@ class Checker:
             is_new = after and after.data is not None and key in self._stored
             if entry and is_new and (loss := lost_in_saving(entry.kind, entry.value)):
                 yield f"left a value at {key!r} that does not survive saving: {loss}"
+        for words in keyspace.replicated:
+            try:
+                self._table.substitute(command, words)
+            except CommandError as error:
+                yield f"replicated a request that cannot run: {error}"
         if has_changed and not command.writes and not is_caching:
             yield "changed keys, but its flags have neither WRITE nor GROWS"
         if has_changed and failed and not self._mistakes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import numbers
 import sys
 import threading
 import time
@@ -18,8 +17,8 @@ from probds.commands.checking import Checker
 from probds.commands.command import Command, Trait
 from probds.commands.guard import Guard
 from probds.commands.keyspace import Keyspace, Watch
-from probds.commands.outcome import REPLICATED, Outcome, outcome_of
-from probds.commands.replies import CommandError, Reply, Status, plain
+from probds.commands.outcome import REPLICATED, UNREPEATABLE, Outcome, outcome_of
+from probds.commands.replies import CommandError, Reply, Status, as_word, plain
 from probds.commands.table import CommandTable
 
 log = logging.getLogger("probds")
@@ -115,18 +114,6 @@ class Engine(EngineBase):
             self.recorder.record_sweep(self.keyspace.now)
 
 
-def as_word(value: object) -> bytes:
-    if isinstance(value, str):
-        return value.encode()
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        return b"%d" % int(value)
-    if isinstance(value, float):
-        return repr(float(value)).encode()
-    raise TypeError(f"a command is made of str, bytes, int or float, not {type(value).__name__}")
-
-
 def aborted(cause: CommandError) -> CommandError:
     reason = str(cause).removeprefix("ERR ")
     return CommandError(f"EXECABORT Transaction discarded because of: {reason}")
@@ -196,12 +183,14 @@ class Session(SessionBase):
     def _outcome(self, reply: Reply) -> Outcome:
         return outcome_of(reply, self.keyspace.keys_changed, self.keyspace.refused)
 
-    def _record_replicated(self, command: Command) -> None:
+    def _record_replicated(self, command: Command, request: list[bytes]) -> None:
         requests, self.keyspace.replicated = self.keyspace.replicated, []
         if recorder := self.engine.recorder:
-            for request in requests:
-                name = f"{command.module}/".encode() + request[0].upper()
-                if substitute := self.engine.table.by_id.get(name):
-                    recorder.record(self.keyspace.now, substitute, request, REPLICATED)
+            for words in requests:
+                try:
+                    substitute = self.engine.table.substitute(command, words)
+                except CommandError as error:
+                    log.error("%s replicated a request that cannot run: %s", command.name, error)
+                    recorder.record(self.keyspace.now, command, request, UNREPEATABLE)
                 else:
-                    log.error("%s replicated %r, which is not a command", command.name, name)
+                    recorder.record(self.keyspace.now, substitute, words, REPLICATED)

@@ -20,7 +20,7 @@ from probds._native.dispatch import KEY_OVERHEAD, KeyspaceBase
 from probds._native.key_table import Entry, KeyTable
 from probds.commands import errors
 from probds.commands.context import STRING, Context
-from probds.commands.replies import CommandError
+from probds.commands.replies import CommandError, as_word
 from probds.sortedset import SortedSet
 
 EXPIRY_OVERHEAD = 128
@@ -101,7 +101,7 @@ class Keyspace(KeyspaceBase, Context):
         self._touch(key)
 
     def replicate(self, *request: bytes) -> None:
-        self.replicated.append(list(request))
+        self.replicated.append(list(map(as_word, request)))
 
     @property
     def expiring(self) -> int:

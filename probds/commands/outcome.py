@@ -18,7 +18,7 @@ class Outcome(NamedTuple):
     """It leaves out a reply's values and an error's wording, which may differ harmlessly."""
 
     keys: int = 1
-    """How many keys changed, or -1 for a request from `replicate`, which has never run."""
+    """How many keys changed, or less than 0 for a request that has not run as it stands."""
     errors: str = ""
     refused: tuple[int, ...] = ()
     """Which calls of `reserve` were refused."""
@@ -28,6 +28,11 @@ class Outcome(NamedTuple):
         """Whether it ran out of memory or disk."""
         return LACKED_ROOM in self.errors
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a replay can end the same. It is told of `refused`, but of no other shortage."""
+        return self != UNREPEATABLE and (bool(self.refused) or not self.lacked_room)
+
     def __str__(self) -> str:
         keys = "" if self.keys < 0 else f"{self.keys} key{'s' * (self.keys != 1)} changed and "
         return keys + (self.errors or "no error")
@@ -35,6 +40,7 @@ class Outcome(NamedTuple):
 
 USUAL = Outcome()
 REPLICATED = Outcome(-1)
+UNREPEATABLE = Outcome(-2)
 
 
 def errors_in(reply: Reply) -> dict[int, CommandError]:

@@ -16,6 +16,7 @@
 | CommandError             | error                 | error          |
 """
 
+import numbers
 from typing import TypeAlias
 
 from probds._native.numbers import format_double
@@ -29,6 +30,7 @@ __all__ = [
     "Pairs",
     "Reply",
     "Status",
+    "as_word",
     "format_double",
     "plain",
     "quote",
@@ -37,6 +39,18 @@ __all__ = [
 Reply: TypeAlias = object
 
 OK = Status("OK")
+
+
+def as_word(value: object) -> bytes:
+    if isinstance(value, str):
+        return value.encode()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        return b"%d" % int(value)
+    if isinstance(value, float):
+        return repr(float(value)).encode()
+    raise TypeError(f"a command is made of str, bytes, int or float, not {type(value).__name__}")
 
 
 def quote(word: bytes) -> str:

@@ -94,8 +94,8 @@ def why_unsavable(kind: ValueType[Any], value: object) -> str | None:
         cause = f"it holds a {structure.__name__}"
     else:
         try:
-            dump(kind, value)
             kind.size(value)
+            dump(kind, value)
         except MemoryError:
             raise
         except Exception as error:

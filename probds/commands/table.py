@@ -9,13 +9,14 @@ from typing import Any
 from probds.commands import errors
 from probds.commands.command import YIELDS, Command, Module, check_name
 from probds.commands.context import STRING, ZSET, ValueType
+from probds.commands.grammar import Words
 from probds.commands.replies import CommandError, quote
 
 ENTRY_POINTS = "probds.modules"
 FIRST_STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
 """These names are ours for good. Any later one gives way to a user's module that has it."""
 STANDARD: tuple[str, ...] = FIRST_STANDARD
-BUILT_IN: dict[str, ValueType[Any]] = {"string": STRING, "zset": ZSET}
+BUILT_IN = Module("<built-in>", types=[STRING, ZSET])
 
 
 def standard_module(name: str) -> Module:
@@ -50,10 +51,15 @@ def yields(module: Module) -> bool:
     return is_later and module is standard_module(module.name)
 
 
-def clash(one: Module, other: Module) -> bool:
-    """Say whether two modules have the same name, or different types of the same name."""
-    types = {kind.name: kind for kind in one.types}
-    return one.name == other.name or any(types.get(k.name, k) is not k for k in other.types)
+def clash(new: Module, loaded: Module) -> str | None:
+    """Say why two modules cannot be in one table, whatever their commands are called."""
+    if new.name == loaded.name:
+        return f"a module named {new.name} is already loaded"
+    types = {kind.name: kind for kind in loaded.types}
+    for kind in new.types:
+        if types.get(kind.name, kind) is not kind:
+            return f"module {new.name}: the type name {kind.name} is taken"
+    return None
 
 
 def joined(
@@ -89,13 +95,14 @@ class CommandTable(Mapping[str, Command]):
 
     def __init__(self, modules: Iterable[Module | str] | None = None) -> None:
         self.modules: dict[str, Module] = {}
-        self.types: dict[str, ValueType[Any]] = dict(BUILT_IN)
+        self.types: dict[str, ValueType[Any]] = {}
         self.by_id: dict[bytes, Command] = {}
         """Every loaded command, even if renamed or disabled: a journal may still call it."""
         self._commands: dict[str, Command] = {}
         self._subcommands: dict[bytes, dict[bytes, Command]] = {}
         self.by_word: dict[bytes, Command] = {}
         """Commands by their usual spellings: a dispatcher's shortcut before `resolve`."""
+        self._index()
         for module in map(standard_module, STANDARD) if modules is None else modules:
             self.load(module)
 
@@ -116,29 +123,21 @@ class CommandTable(Mapping[str, Command]):
         way to a user's module, whichever is loaded first.
         """
         module = find_module(source) if isinstance(source, str) else source
-        rivals = [other for other in self.modules.values() if clash(module, other)]
-        if any(rival is module for rival in rivals):
-            raise ValueError(f"a module named {module.name} is already loaded")
-        if rivals and yields(module):
+        rivals = {other: why for other in self.modules.values() if (why := clash(module, other))}
+        if rivals and module not in rivals and yields(module):
             return module
-        ousted = {rival.name for rival in rivals if yields(rival)}
-        if module.name in self.modules.keys() - ousted:
-            raise ValueError(f"a module named {module.name} is already loaded")
-        kept = [other for other in self.modules.values() if other.name not in ousted]
-        types = {kind.name: kind for other in kept for kind in other.types}
-        for kind in module.types:
-            if (types | BUILT_IN).get(kind.name, kind) is not kind:
-                raise ValueError(f"module {module.name}: the type name {kind.name} is taken")
-        named = {prefix.upper() + command.name: command for command in module.commands}
+        for rival, reason in rivals.items():
+            if rival is module or not yields(rival):
+                raise ValueError(reason)
+        if why := clash(module, BUILT_IN):
+            raise ValueError(why)
+        ousted = {rival.name for rival in rivals}
         present = {name: one for name, one in self._commands.items() if one.module not in ousted}
+        named = {prefix.upper() + command.name: command for command in module.commands}
         self._commands = joined(present, named)
         for name in ousted:
-            for kind in self.modules.pop(name).types:
-                self.types.pop(kind.name, None)
+            del self.modules[name]
         self.modules[module.name] = module
-        self.types |= types | {kind.name: kind for kind in module.types}
-        self.by_id = {key: one for key, one in self.by_id.items() if one.module not in ousted}
-        self.by_id |= {command.id: command for command in module.commands}
         self._index()
         return module
 
@@ -182,11 +181,25 @@ class CommandTable(Mapping[str, Command]):
         known = ", ".join(sorted(name.decode() for name in subcommands))
         raise CommandError(f"ERR unknown subcommand '{quote(request[1])}'. Try {known}.")
 
+    def substitute(self, command: Command, request: list[bytes]) -> Command:
+        """Return what a request from a handler's `replicate` calls, or raise CommandError."""
+        one, two = (f"{command.module}/".encode() + b" ".join(request[:n]).upper() for n in (1, 2))
+        if (found := self.by_id.get(one) or self.by_id.get(two)) is None:
+            raise CommandError(f"ERR module {command.module} has no command {request[:1]}")
+        if not command.is_standard:
+            found.check_arity(request)
+            found.grammar.read(Words(found.label, request, len(found.words)))
+        return found
+
     def _check_known(self, name: str) -> None:
         if name not in self:
             raise ValueError(f"no command is named {name.upper()}")
 
     def _index(self) -> None:
+        modules = BUILT_IN, *self.modules.values()
+        self.types.clear()
+        self.types |= {kind.name: kind for module in modules for kind in module.types}
+        self.by_id = {command.id: command for module in modules for command in module.commands}
         self._subcommands.clear()
         self.by_word.clear()
         split = [(name.encode().split(), command) for name, command in self._commands.items()]

@@ -2,6 +2,7 @@
 
 import random
 import struct
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -223,3 +224,51 @@ def test_no_request_makes_a_handler_fail_or_changes_keys_unreported(caplog):
     assert caplog.text == ""
     assert len(db.keyspace) > 10
     assert dump(db) == dump(replica)
+
+
+@pytest.mark.parametrize("removed", [0, 5000])
+def test_a_random_key_is_any_live_one(db, clock, removed):
+    db.execute("MSET", *(word for key in (*range(removed), "", "a", "b") for word in (key, "v")))
+    db.execute("DEL", -1, *range(removed))
+    db.execute("SET", "gone", "v", "PX", 1)
+    clock.ms += 2
+    picked = Counter(db.execute("RANDOMKEY") for _ in range(300))
+    assert picked.keys() == {b"", b"a", b"b"}
+    assert min(picked.values()) > 50
+
+
+def test_keys_that_have_expired_make_room_before_a_write_is_refused(clock):
+    db = Engine(clock=clock, max_memory=2**20)
+    for request in ("SET", "k", b"x" * 900_000), ("BF.RESERVE", "f", 0.01, 600_000):
+        for number in range(2000):
+            db.execute("SET", number, "v", "PX", 10)
+        clock.ms += 11
+        assert db.execute(*request) == "OK"
+        assert db.execute("DEL", request[1]) == 1
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "ZUNIONSTORE out 2 z z",
+        "ZUNIONSTORE out 1 z AGGREGATE COUNT",
+        "ZINTERSTORE out 2 z z",
+        "ZDIFFSTORE out 2 z none",
+        "ZRANGESTORE out z 0 -1 REV",
+        "ZRANGESTORE out z -inf inf BYSCORE LIMIT 0 -1",
+        "GEOSEARCHSTORE out z FROMLONLAT 0 0 BYRADIUS 30000 km DESC",
+        "COPY z out",
+    ],
+)
+def test_a_result_of_many_pages_is_whole_or_refused_early(request_):
+    db, members = Engine(), 30_000
+    db.execute("ZADD", "z", *(word for number in range(members) for word in (number, number)))
+    assert db.execute(*request_.split()) == (1 if "COPY" in request_ else members)
+    expected = {b"%d" % n: 1 if "COUNT" in request_ else n for n in range(members)}
+    expected = {m: s * (2 if "2 z z" in request_ else 1) for m, s in expected.items()}
+    assert dict(db.execute("ZRANGE", "out", 0, -1, "WITHSCORES")) == expected
+    db.execute("DEL", "out")
+    db.keyspace.max_memory = db.keyspace.used_memory * 3 // 2
+    with pytest.raises(CommandError, match=r"^OOM"):
+        db.execute(*request_.split())
+    assert db.execute("EXISTS", "out") == 0

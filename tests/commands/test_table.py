@@ -4,10 +4,12 @@ import random
 import re
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import pytest
 
+from probds.cli.serve import build_table
 from probds.commands import (
     Choice,
     CommandError,
@@ -25,6 +27,7 @@ from probds.commands import (
     ValueType,
     reference,
 )
+from probds.commands.command import YIELDS
 from probds.commands.keyspace import Keyspace
 from probds.commands.table import STANDARD, find_module
 from probds.hosts.server.server import SERVER_MODULES
@@ -179,3 +182,70 @@ def test_an_option_of_several_words_is_described_by_their_names():
     entries = CommandTable()["ZRANGE"].grammar.describe()
     [limit] = [entry for entry in entries if entry.get("token") == "LIMIT"]
     assert (limit["name"], limit["type"]) == ("offset-count", "block")
+
+
+FIRST_COMMANDS = set(Path(__file__).with_name("first-commands.txt").read_text().splitlines())
+
+
+def module_with(*names, called="mine", types=()):
+    module = Module(called, types=types)
+    for name in names:
+        module.command(name, args=[Many(Text("word"), optional=True)])(lambda db, words: "mine")
+    return module
+
+
+def test_every_command_since_the_first_release_gives_way_to_a_users():
+    everything = CommandTable([*STANDARD, *SERVER_MODULES])
+    later = set(everything) - FIRST_COMMANDS
+    assert set(everything) > FIRST_COMMANDS
+    assert later == {name for name, command in everything.items() if YIELDS in command.flags}
+    for name in later:
+        for own_name in {name, name.split()[0], f"{name.split()[0]} SUB"}:
+            mine, standard = module_with(own_name), [*STANDARD, *SERVER_MODULES]
+            for modules in [mine, *standard], [*standard, mine]:
+                assert Engine(CommandTable(modules)).execute(*own_name.split()) == "mine"
+
+
+def test_a_later_name_can_be_taken_by_renaming_and_is_then_the_users_to_change():
+    table = CommandTable([*STANDARD, module_with("MINE")])
+    table.rename("MINE", "GETEX")
+    assert Engine(table).execute("GETEX") == "mine"
+    table = build_table((f"{__name__}:owner_of_getex",), (("GETEX", "FETCH"),), ("GETSET",))
+    assert Engine(table).execute("FETCH") == "mine"
+    assert not {"GETEX", "GETSET"} & set(table)
+
+
+owner_of_getex = module_with("GETEX")
+
+
+@pytest.fixture
+def later_standard(monkeypatch):
+    """A standard module as a later release might add it."""
+    added = types.ModuleType("probds.commands.modules.newer")
+    added.module = Module("newer", types=[ValueType("newtype", bytes, bytes, len)])
+    added.module.command("NEW.ADD", flags=YIELDS)(lambda db: "standard")
+    monkeypatch.setitem(sys.modules, added.__name__, added)
+    monkeypatch.setattr("probds.commands.table.STANDARD", (*STANDARD, "newer"))
+    return added.module
+
+
+@pytest.mark.parametrize(("name", "type_name"), [("newer", "own"), ("mine", "newtype")])
+def test_a_later_standard_module_gives_way_to_a_users(later_standard, name, type_name):
+    mine = module_with("OWN", called=name, types=[kind := ValueType(type_name, bytes, bytes, len)])
+    assert Engine().execute("NEW.ADD") == "standard"
+    for modules in [mine, "newer"], ["newer", mine]:
+        table = CommandTable(modules)
+        assert (list(table), list(table.by_id)) == (["OWN"], [f"{name}/OWN".encode()])
+        assert table.types.keys() == {"string", "zset", type_name}
+        assert table.types[type_name] is kind
+
+
+def test_a_users_file_wins_over_a_later_standard_name(later_standard, tmp_path, monkeypatch):
+    assert find_module("newer") is later_standard
+    (tmp_path / "newer.py").write_text("from probds.commands import Module\nmodule = Module('own')")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        assert find_module("newer").name == "own"
+        assert CommandTable().modules["newer"] is later_standard
+    finally:
+        del sys.modules["newer"]

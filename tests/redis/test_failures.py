@@ -56,8 +56,8 @@ def test_the_traceback_is_in_the_servers_log(db):
 
 
 def test_a_kernel_step_leaves_alone_what_only_claims_to_be_a_filter(db):
-    code = "from probds.commands.modules.bloom import BLOOM; db.put(key, BLOOM, memoryview(b''))"
-    db("PROBE.WRITE", "key", code)
+    db("BF.ADD", "key", "ann")
+    db("PROBE.WRITE", "key", "db.recode(key, memoryview(b''))")
     assert db("BF.EXISTS", "key", "ann") == 0
     with pytest.raises(redis.ResponseError, match="AttributeError"):
         db("BF.ADD", "key", "ann")
@@ -139,9 +139,26 @@ def test_a_filter_larger_than_the_machine_is_refused(db):
         db(*huge)
 
 
+@pytest.mark.parametrize(
+    ("kind", "value", "message"),
+    [
+        ("NOTES", "['unsavable']", "these notes cannot be saved"),
+        ("STRING", "'text'", "TypeError"),
+        ("STRING", "5", "cannot save this int"),
+        ("ValueType('unlisted', bytes, bytes, len)", "b'x'", "unlisted is not among the types"),
+    ],
+)
+def test_storing_what_cannot_be_saved_is_an_error_that_changes_nothing(db, kind, value, message):
+    db("NOTE", "ADD", "notes", "first")
+    with pytest.raises(redis.ResponseError, match=message):
+        db("PROBE.WRITE", "notes", f"db.put(key, {kind}, {value})")
+    assert db("NOTE", "LIST", "notes") == [b"first"]
+
+
 def test_a_value_that_cannot_be_saved_costs_no_other_key(flavour, tmp_path):
     with module_server(flavour, tmp_path) as server, Client(server) as db:
-        db.many([("BF.ADD", "seen", "ann"), ("NOTE", "ADD", "notes", "unsavable")])
+        db.many([("BF.ADD", "seen", "ann"), ("NOTE", "ADD", "notes", "first")])
+        db("PROBE.WRITE", "notes", "db.get(key, NOTES).append('unsavable'); db.changed(key)")
         db.bgsave()
         assert wait_for_child(db)["rdb_last_bgsave_status"] == "err"
         assert not (tmp_path / "dump.rdb").exists()

@@ -5,9 +5,13 @@ import re
 import socket
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import redis
+
+from probds.hosts.server import Server
 
 ROOT = Path(__file__).parents[2]
 SERVE = [sys.executable, "-c", "from probds.cli.serve import serve; serve()", "--port", "0"]
@@ -28,6 +32,36 @@ def client(server, **options):
     made = redis.Redis("127.0.0.1", server.port, retry=None, **{"protocol": 2, **options})
     made.response_callbacks.clear()
     return made
+
+
+def run(db, script):
+    return [db.execute_command(*line.split()) for line in script.strip().splitlines()]
+
+
+def figures(db):
+    """Return INFO's fields, whole numbers as such."""
+    fields = re.findall(r"^(\w+):(.*)\r$", db.info().decode(), re.MULTILINE)
+    return {name: int(value) if value.isdecimal() else value for name, value in fields}
+
+
+def until(holds):
+    """Wait for what a server does in its own time."""
+    deadline = time.monotonic() + 60
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def files_in(directory):
+    return {path.name: path.read_bytes() for path in directory.iterdir()}
+
+
+@contextmanager
+def opened(directory, **options):
+    """A client of a server that stops without a snapshot, so the next start replays the journal."""
+    with Server(directory=directory, **options) as server, client(server) as db:
+        yield db
+        db.shutdown(nosave=True)
 
 
 def connect(server):
@@ -66,6 +100,11 @@ class ServerProcess:
             if ready := re.search(r"ready to accept connections on \S+:(\d+)", line):
                 self.port = int(ready[1])
                 break
+
+    def memory(self, field="VmHWM"):
+        """Return the most bytes that it has had resident, or another field of its status."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return 1024 * int(re.search(rf"{field}:\s*(\d+)", status)[1])
 
     def __enter__(self):
         return self

@@ -5,6 +5,7 @@ import re
 from contextlib import closing
 
 import pytest
+import redis
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
@@ -12,6 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from probds._native.numbers import format_double
 from probds.commands import CommandTable
 from probds.hosts.server import Server
+from probds.hosts.server.admin.figures import SECTIONS
 from tests.conformance.replay import Connection, difference, normalise
 from tests.servers import RealServer
 
@@ -42,17 +44,19 @@ SET <string> <text> [{{NX|XX}}] [{{IFEQ|IFNE}} <text>] [GET] [{{EXAT <when>|KEEP
 {{GET|GETDEL|STRLEN|INCR|DECR|TYPE|PERSIST|EXPIRETIME|PEXPIRETIME}} <key>
 SET <string> <text> {{IFEQ|IFNE}} <text> {{NX|XX}}
 SET <string> <text>
-SETNX <string> <text>
+{{SETNX|GETSET}} <string> <text>
+GETEX <key> [{{EXAT <when>|PERSIST|PXAT <int>}}]
+INCRBYFLOAT <string> {{<score>|<text>}}
 APPEND edited <text>
 COPY edited <string> REPLACE
 {{INCRBY|DECRBY}} <string> <text>
 GETRANGE <string> <int> <int>
 SETRANGE edited <int> <text>
-MSET <string> <text> [<string> <text>]
+{{MSET|MSETNX}} <string> <text> [<string> <text>]
 {{MGET|EXISTS|DEL|UNLINK|WATCH}} <key> [<key>]
 DELEX <key> [{{IFEQ|IFNE}} <text>]
 {{RENAME|RENAMENX}} <key> <key>
-COPY <key> <key> [REPLACE]
+COPY <key> <key> [DB {{0|0|99}}] [REPLACE]
 EXPIREAT <key> <when> [{{NX|XX}}] [{{GT|LT}}]
 {{MULTI|EXEC|EXEC|DISCARD|UNWATCH|DBSIZE}}
 PFADD <hll> [<text>] [<text>]
@@ -192,6 +196,10 @@ def test_a_state_machine_finds_no_difference(ports):
     [
         "ZADD z 1 a; SET z v IFNE old NX; SET z v IFEQ old XX",
         "ZADD z 0 a; ZUNION 2 z z WEIGHTS -7 2.5 WITHSCORES; ZUNION 2 z z WEIGHTS -1 -1 WITHSCORES",
+        "RANDOMKEY; ZADD z 1 a; RANDOMKEY; GETEX z EX 0; GETEX none EX x; INCRBYFLOAT z x",
+        "SET s 1; GETEX s EX 0; GETEX s EX x; GETEX s PERSIST EX 5; GETEX s EX 9 EX 900; TTL s",
+        "SET s 1 EX 900; INCRBYFLOAT s 0.1; TTL s; GETSET s 2; TTL s; MSETNX t 1 t 2; GET t",
+        "SET s 1; COPY s t DB x; COPY s t DB -1; COPY s t DB 99999999999; COPY s t DB 99 DB 0",
         "ZADD z 1e23 a 4135.68741 b; ZRANGE z 0 -1 WITHSCORES",
     ],
 )
@@ -199,6 +207,55 @@ def test_rare_cases_get_the_same_replies(ports, requests):
     with closing(Twins(ports, 2)) as twins:
         for request in ("FLUSHALL", *requests.split(";")):
             twins.compare(*request.split())
+
+
+def test_sums_of_decimals_have_the_same_digits(ports):
+    chance = random.Random(1)
+    pieces = [*"0123456789" * 3, *"..-+e x\0", "e-4940", "e4932", "e-20", "inf", "nan", "0x1p"]
+    with closing(Twins(ports, 2)) as twins:
+        twins.compare("FLUSHALL")
+        numbers = ["".join(chance.choices(pieces, k=chance.randrange(9))) for _ in range(3000)]
+        for step, number in enumerate([*numbers, "0" * 5119, "0" * 5120]):
+            if step % 10 == 0:
+                twins.compare("SET", "n", chance.choice([number, "0.1", "-0"]))
+            real, ours = twins.call("INCRBYFLOAT", "n", number)
+            assert ours == real, number
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "GeoSearch z FromMember a Asc Asc Asc",
+        "geosearchSTORE y z byradius 1 m asc asc",
+        "Client SetInfo Foo x",
+        "Client SetInfo Lib-Name \u00e9",
+        "Hello 2 Foo",
+        "Expire z 1 Foo",
+        "SetEx s 0 v",
+        "GetEx",
+        "ZUnion 0 z",
+        "Memory Usage",
+        "NoSuch Word",
+    ],
+)
+def test_errors_spell_a_requests_words_as_redis_does(ports, request_):
+    with closing(Twins(ports, 2)) as twins:
+        twins.compare("FLUSHALL")
+        twins.compare("ZADD", "z", "1", "a")
+        real, ours = twins.call(*request_.split())
+        assert "error" in real
+        assert ours == real
+
+
+def test_info_has_only_fields_that_redis_has_in_the_same_sections(ports):
+    def fields(port):
+        with redis.Redis("127.0.0.1", port) as db:
+            return {(title, name) for title in SECTIONS for name in db.info(title)}
+
+    with closing(Twins(ports, 2)) as twins:
+        twins.compare("FLUSHALL")
+    real, ours = map(fields, ports)
+    assert ours - real == {("Server", "probds_version")}
 
 
 def test_patterns_match_the_same_keys(ports):

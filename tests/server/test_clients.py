@@ -12,7 +12,7 @@ import redis
 import redis.asyncio
 
 from probds.hosts.server import Server
-from tests.server.harness import ServerProcess, client, exchange
+from tests.server.harness import ServerProcess, client, exchange, figures, run
 from tests.servers import executable
 
 both_protocols = pytest.mark.parametrize("protocol", [2, 3])
@@ -133,3 +133,21 @@ def test_serve_explains_why_it_cannot_start(options, message):
         assert server.process.wait(30) != 0
         assert message in server.log
         assert "Traceback" not in server.log
+
+
+def test_info_counts_what_happened(server, db, clock):
+    before = figures(db)
+    run(db, "SET k v PX 4000\nSET other v PX 2000\nGET k\nMGET k none\nPFCOUNT none")
+    sent = b"NOSUCH\r\nINCR k\r\n"
+    received = exchange(server, sent)
+    db.delete("other")
+    clock.ms += 1000
+    after = figures(db)
+    rise = {name: after[name] - was for name, was in before.items() if isinstance(was, int)}
+    assert (rise["keyspace_hits"], rise["keyspace_misses"]) == (2, 2)
+    assert (rise["total_error_replies"], rise["total_commands_processed"]) == (2, 9)
+    assert rise["total_net_input_bytes"] > len(sent)
+    assert rise["total_net_output_bytes"] > len(received)
+    assert after["used_memory_peak"] > after["used_memory"] == db.memory_usage("k")
+    assert after["used_memory_human"] == f"{after['used_memory']}B"
+    assert (after["arch_bits"], after["db0"]) == (64, "keys=1,expires=1,avg_ttl=3000")

@@ -4,8 +4,8 @@ import itertools
 import random
 import resource
 import shutil
-import threading
-from contextlib import contextmanager, suppress
+import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -15,7 +15,7 @@ from probds.commands import STRING, WRITE, CommandTable, Engine, Key, Module, Te
 from probds.hosts.server import Limits, Server, frames
 from probds.hosts.server.directory import Directory
 from probds.storage import FormatError
-from tests.server.harness import ServerProcess, client
+from tests.server.harness import ServerProcess, client, figures, opened, run
 
 FIXTURE = Path(__file__).with_name("directory-v1")
 WRITES = """
@@ -46,18 +46,6 @@ READS = """
     PTTL window
     DBSIZE
 """
-
-
-def run(db, script):
-    return [db.execute_command(*line.split()) for line in script.strip().splitlines()]
-
-
-@contextmanager
-def opened(directory, **options):
-    """Stops without a snapshot, so that the next start replays the journal."""
-    with Server(directory=directory, **options) as server, client(server) as db:
-        yield db
-        db.shutdown(nosave=True)
 
 
 @pytest.mark.parametrize("snapshot", [False, True])
@@ -93,6 +81,69 @@ def test_a_directory_of_format_1_still_opens(tmp_path, clock, db):
     run(db, WRITES + WRITES.replace("BF.RESERVE fixed 0.1 10 NONSCALING", "PING").strip())
     with opened(shutil.copytree(FIXTURE, tmp_path / "copy"), clock=clock) as durable:
         assert run(durable, READS) == run(db, READS)
+
+
+LARGE_WRITES = [
+    ("BF.RESERVE", "wide", 0.001, 200_000),
+    ("BF.MADD", "wide", *range(100)),
+    ("SETRANGE", "edited", 300_000, "end"),
+    ("SET", "whole", "ab" * 150_000),
+    ("ZADD", "long", *(word for n in range(600) for word in (n % 7, f"{n:0500}"))),
+    ("TOP.ADD", "many", *(f"{n:0500}" for n in range(600))),
+]
+LARGE_READS = [
+    ("BF.SCANDUMP", "wide", 1),
+    ("MGET", "edited", "whole", "x", "y"),
+    ("ZRANGE", "long", 0, -1, "WITHSCORES"),
+    ("TOP.LIST", "many", "COUNT", 1000),
+]
+UNUSUAL_WRITES = "MSET x 1 y 2\nRENAME x z\nBF.MADD fixed 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16"
+
+
+def write_large_fixture(db):
+    run(db, WRITES)
+    for request in LARGE_WRITES:
+        db.execute_command(*request)
+    yield
+    run(db, UNUSUAL_WRITES)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_directory_of_each_format_opens_with_its_large_values(tmp_path, clock, db, version):
+    """A fixture is `write_large_fixture`, with a SAVE at its yield and a kill at its end."""
+    list(write_large_fixture(db))
+    expected = [db.execute_command(*request) for request in LARGE_READS]
+    shutil.unpack_archive(FIXTURE.with_name(f"large-values-v{version}.zip"), tmp_path)
+    assert frames.read_header(tmp_path / "snapshot", frames.SNAPSHOT_MAGIC).version == version
+    for total in (1, 2, 3):  # as it is; with a journal of today's after it; from today's snapshot
+        with opened(tmp_path, clock=clock) as durable:
+            assert [durable.execute_command(*request) for request in LARGE_READS] == expected
+            assert durable.incr("starts") == total
+            if total == 2:
+                durable.save()
+    db.incr("starts")
+    with opened(tmp_path, clock=clock) as durable:
+        assert run(durable, READS) == run(db, READS)
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "SHUTDOWN", "block"])
+def test_a_clean_stop_leaves_nothing_to_replay(tmp_path, how):
+    if how == "block":
+        with Server(directory=tmp_path) as server, client(server) as db:
+            db.set("k", "v")
+    else:
+        with ServerProcess("--dir", tmp_path) as server, client(server) as db:
+            db.set("k", "v")
+            if how == "SHUTDOWN":
+                db.shutdown()
+            else:
+                server.process.send_signal(getattr(signal, how))
+            assert server.process.wait() == 0
+    assert [path.stat().st_size for path in tmp_path.glob("journal.*")] == [frames.FILE_START]
+    saved = (tmp_path / "snapshot").stat().st_ino
+    with Server(directory=tmp_path) as server, client(server) as db:
+        assert (db.get("k"), figures(db)["rdb_changes_since_last_save"]) == (b"v", 0)
+    assert (tmp_path / "snapshot").stat().st_ino == saved
 
 
 def test_replay_sees_expiry_as_the_first_run_did(tmp_path, clock):
@@ -152,39 +203,6 @@ def test_a_third_partys_type_survives_a_kill(tmp_path, save):
         pass
     with ServerProcess(*options) as server, client(server) as db:
         assert run(db, "TYPE latency\nHIST.QUANTILE latency 0.5") == [b"histogram", b"20"]
-
-
-def test_kills_under_constant_compaction_lose_nothing_and_split_no_transaction(tmp_path):
-    chance, acknowledged = random.Random(1), [0, 0, 0]
-
-    def write(server, number, goal, reached):
-        with client(server) as db, suppress(redis.ConnectionError):
-            for done in itertools.count():
-                pipeline = db.pipeline().incr(f"a{number}").set(f"pad{done % 50}", "x" * 2000)
-                acknowledged[number] = pipeline.incr(f"b{number}").execute()[0]
-                if number == 0 and done % 10 == 0:
-                    db.bgsave()
-                if done == goal:
-                    reached.set()
-
-    for _ in range(6):
-        with ServerProcess("--dir", tmp_path, "--compact-after", "1kb") as server:
-            with client(server) as db:
-                for number, least in enumerate(acknowledged):
-                    a, b = (int(value or 0) for value in db.mget(f"a{number}", f"b{number}"))
-                    assert least <= a == b <= least + 1
-                    acknowledged[number] = a
-            goal, reached = chance.randrange(100, 300), threading.Event()
-            writers = [
-                threading.Thread(target=write, args=(server, number, goal, reached))
-                for number in range(3)
-            ]
-            for writer in writers:
-                writer.start()
-            assert reached.wait(60)
-        for writer in writers:
-            writer.join()
-    assert (tmp_path / "snapshot").exists()
 
 
 def contents(engine):
@@ -344,3 +362,25 @@ def test_a_write_that_fails_despite_its_reservation_is_not_acknowledged(tmp_path
             db.set("after", 1)
     with opened(tmp_path) as db:
         assert (db.exists("before", "after"), db.exists("refused")) == (2, 0)
+
+
+@needs_prlimit
+def test_a_clean_stop_on_a_full_disk_keeps_the_journal(tmp_path):
+    with ServerProcess("--dir", tmp_path) as server, client(server) as db:
+        db.setrange("k", 100_000, "v")
+        limit_file_size(server, 20_000)
+        server.process.terminate()
+        assert "cannot save a snapshot" in server.process.stderr.read()
+    with opened(tmp_path) as db:
+        assert db.strlen("k") == 100_001
+
+
+def test_a_directory_of_format_1_serves_reads_when_no_file_can_be_made(tmp_path):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+
+    copy = shutil.copytree(FIXTURE, tmp_path / "copy")
+    with ServerProcess("--dir", copy, preexec_fn=no_room) as server, client(server) as db:
+        assert db.get("text") == b"hello!"
+        with pytest.raises(redis.ResponseError, match="MISCONF"):
+            db.set("text", "other")

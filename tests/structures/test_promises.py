@@ -30,6 +30,7 @@ import probds.dask
 from fuzz.structures.saved import VALUE_TYPES
 from probds import FormatError, HyperLogLog, SortedSet, remote
 from probds._native import memory
+from probds.commands.saving import as_stream
 from probds.hosts.server import Server
 from probds.storage import STRUCTURES, Stored
 from tests.core.racing import race, saving
@@ -473,3 +474,12 @@ def test_a_new_structure_needs_only_its_declaration(tally, command_line, tmp_pat
 def test_a_new_structure_is_asked_for_its_subject(tally):
     with pytest.raises(AssertionError, match=r"For Tally, add Subject\(cls=Tally.*subjects\.py"):
         test_every_structure_has_a_subject_and_fixtures()
+
+
+@samples
+def test_it_comes_back_from_its_pieces_and_from_its_bytes_as_a_stream(name, monkeypatch):
+    for module in ("storage", "sortedset", "topk"):
+        monkeypatch.setattr(f"probds.{module}.PIECE_SIZE", 32)
+    structure = SAMPLES[name]()
+    for pieces in (structure._pieces(), [structure.to_bytes()]):
+        assert type(structure)._from_pieces(as_stream(pieces)) == structure

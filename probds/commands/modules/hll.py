@@ -55,13 +55,14 @@ def add(db: Context, key: bytes, items: list[bytes]) -> Reply:
     changed = sketch is None
     if not isinstance(sketch, HyperLogLog):
         sketch = HyperLogLog() if sketch is None else decode(db, key, sketch)
-    for item in items:
-        if sketch.add(item):
-            changed = True
-    if not changed:
-        return 0
-    db.put(key, STRING, sketch, keep_expiry=True)
-    return 1
+    try:
+        for item in items:
+            if sketch.add(item):
+                changed = True
+    finally:  # even out of memory, the host must hear of what did change
+        if changed:
+            db.put(key, STRING, sketch, keep_expiry=True)
+    return 1 if changed else 0
 
 
 @module.command(

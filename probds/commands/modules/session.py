@@ -1,6 +1,5 @@
 """Transactions, and the commands that need no key."""
 
-from probds._native.dispatch import KEY_OVERHEAD
 from probds._native.resp_reader import request_size
 from probds.commands import errors
 from probds.commands.command import FAST, Module, Trait
@@ -12,6 +11,7 @@ from probds.commands.replies import NULL_ARRAY, OK, CommandError, Reply, Status
 module = Module("session", "Transactions and connection checks.")
 
 CONTROL = Trait.SESSION | Trait.IMMEDIATE
+WATCH_OVERHEAD = 256
 PONG = Status("PONG")
 
 
@@ -86,7 +86,7 @@ def watch(session: Session, keys: list[bytes]) -> Reply:
     if session.queue is not None:
         raise CommandError("ERR WATCH inside MULTI is not allowed")
     fresh = set(keys) - session.watch.keys
-    session.charge(sum(len(key) + KEY_OVERHEAD for key in fresh))
+    session.charge(sum(len(key) + WATCH_OVERHEAD for key in fresh))
     for key in fresh:
         session.keyspace.watch(key, session.watch)
     return OK

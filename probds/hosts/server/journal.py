@@ -109,7 +109,7 @@ class Journal:
         self.failure: OSError | None = None
         """Why the file can no longer be trusted. Only a new snapshot makes up for that."""
         self.is_unrepeatable = False
-        """Whether a pending write ran out of room half way, which no replay would do again."""
+        """Whether no replay could repeat a pending write, as when memory ran out half way."""
         self.room = self._capacity = 0
         self._now: int | None = None
 
@@ -144,7 +144,7 @@ class Journal:
         if outcome is not None:
             numbers = [b"%d" % number for number in outcome.refused]
             self.pending.add((b"@ended", b"%d" % outcome.keys, outcome.errors, *numbers))
-            self.is_unrepeatable |= outcome.lacked_room and not outcome.refused
+            self.is_unrepeatable |= not outcome.is_repeatable
         self.room = self._capacity - self.pending.add((command.id, *request))
 
     def record_sweep(self, now: int) -> None:
@@ -162,7 +162,7 @@ class Journal:
         """Write what is pending. If that fails, `failure` says why."""
         if self.is_unrepeatable:
             self.is_unrepeatable = False
-            self.fail(OSError(errno.ENOMEM, "a write ran out of room half way"))
+            self.fail(OSError("a write ended in a way that no replay would repeat"))
         if self.failure is None:
             try:
                 if self.pending:

@@ -77,7 +77,7 @@ def set_scores(
     try:
         for score, member in pairs:
             old = zset.get(member)
-            if old != score and allows(switches, old, score):
+            if old != score and (not switches or allows(switches, old, score)):
                 zset[member] = score + 0.0  # -0 is stored as 0
                 changed += 1
     finally:  # even out of memory, the host must hear of what did change

@@ -36,6 +36,8 @@ SMALL_SET = 128
 )
 def add(db: Context, key: bytes, switches: set[str], pairs: list[tuple[float, bytes]]) -> Reply:
     """Set members' scores: with NX only new ones, XX only old ones, GT or LT only up or down."""
+    if not switches:
+        return set_scores(db, key, pairs)
     if switches >= {"nx", "xx"}:
         raise CommandError("ERR XX and NX options at the same time are not compatible")
     if len(switches & {"nx", "gt", "lt"}) > 1:
