@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench import accuracy, footprint, pauses, plots, shell, speed
 
-WITH_SERVERS = ("server", "module", "remote")
+WITH_SERVERS = ("server", "restart", "module", "remote")
 DEFAULT = ("speed", "memory", "shell", "server")
 STUDIES = (*DEFAULT, "growth", "pauses", "accuracy", *WITH_SERVERS[1:], *speed.FAMILIES)
 
