@@ -94,7 +94,8 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         It reads every counter.
         """
         n = self.k if n is None else whole(n, "n", 0, sys.maxsize)
-        counted = [(item, count) for item, count, _ in self._export()[3] if count > 0.5]
+        parts = self._clone()[3]._export_parts(PIECE_SIZE)
+        counted = ((item, count) for *_, part in parts for item, count, _ in part if count > 0.5)
         best = heapq.nsmallest(n, counted, key=lambda pair: (-pair[1], item_bytes(pair[0])))
         return [(item, round(count)) for item, count in best]
 
@@ -108,25 +109,24 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         for other in others:
             if not isinstance(other, TopK):
                 raise TypeError(f"can only merge a TopK, not {type(other).__name__}")
-        exports = [other._faded() for other in others]
-        if self.total + sum(total for total, *_ in exports) > _MOST_TOTAL:
+        faded = [other._faded() for other in others]
+        if self.total + sum(total for total, _ in faded) > _MOST_TOTAL:
             raise OverflowError("the merged counts would be too large; decay them first")
-        self._merge(*exports)
+        self._merge(*(clone for _, clone in faded))
 
-    def _faded(self) -> tuple[float, float, list[tuple[Member, float, float]]]:
+    def _faded(self) -> tuple[float, TopKBase]:
         """The counts as of now. Those of the latest step, merged often enough, would never fade."""
-        total, floor, age, triples = self._export()
+        total, _, age, clone = self._clone()
         if self._half_life:
-            fade = math.pow(0.5, age / self._half_life)
-            total, floor = total * fade, floor * fade
-            triples = [(item, count * fade, slack * fade) for item, count, slack in triples]
-        return total, floor, triples
+            clone.decay(fade := math.pow(0.5, age / self._half_life))
+            total *= fade
+        return total, clone
 
     def _copy(self) -> Self:
-        total, floor, age, triples = self._export(aged=False)
+        *_, age, clone = self._clone(aged=False)
         twin = type(self).__new__(type(self))
         twin._set_up(self.k, self.counters, self._half_life, self._clock)
-        twin._merge((total, floor, triples))
+        twin._merge(clone)
         twin._backdate(age)
         return twin
 

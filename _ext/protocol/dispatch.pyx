@@ -2,7 +2,7 @@
 """The steps that every command takes: find it, read the clock, run it, look up its keys.
 
 These are the bases of `Command`, `Keyspace`, `Engine` and `Session` in probds.commands, which add
-all that is not on the way of an ordinary request. Each names the methods that its subclass supplies.
+all that is not on the way of an ordinary request. Each names what its subclass supplies.
 """
 
 cimport cython
@@ -44,6 +44,7 @@ cdef class KeyspaceBase:
     cdef public list replicated, refused
     cdef public tuple to_refuse
     cdef object last_changed, last_read
+    cdef set all_changed
 
     def __cinit__(self):
         self._table, self.large, self._watches = KeyTable(), {}, {}
@@ -53,7 +54,7 @@ cdef class KeyspaceBase:
     @cython.final
     cdef inline void begin_command(self, bint writes) noexcept:
         self.is_writing, self.keys_changed, self.reservations = writes, 0, 0
-        self.last_changed = self.last_read = None
+        self.last_changed = self.last_read = self.all_changed = None
         if self.refused:
             self.refused = []
 
@@ -94,10 +95,22 @@ cdef class KeyspaceBase:
     cdef int touch(self, key) except -1:
         self.changes += 1
         if key is not self.last_changed and key != self.last_changed:
-            self.last_changed = key
-            self.keys_changed += 1
+            self.note_other_key(key)
         if self._watches:
             self._mark_watches_dirty(key)
+        return 0
+
+    @cython.final
+    cdef inline int note_other_key(self, key) except -1:
+        if self.last_changed is None:  # one key is usual, and needs no set
+            self.keys_changed += 1
+        else:
+            if self.all_changed is None:
+                self.all_changed = {self.last_changed}
+            if key not in self.all_changed:
+                self.keys_changed += 1
+                self.all_changed.add(key)
+        self.last_changed = key
         return 0
 
     @cython.final
@@ -337,7 +350,7 @@ cdef class SessionBase:
             reply = self._failure_reply(command, error)
             engine.error_replies += 1
         if keyspace.replicated:
-            self._record_replicated(command, request)
+            self._record_replicated(command, request, reply)
         elif keyspace.keys_changed and engine.recorder is not None and not takes_session:
             engine.recorder.record(keyspace.now, command, request, self.unusual_outcome(reply))
         return reply

@@ -62,6 +62,15 @@ cdef class ReplyWriter:
             self.line(b"-", f"ERR cannot send the reply: {str(error) or 'out of memory'}")
         return self.buffer.size
 
+    def add_or_raise(self, reply, /):
+        """Like `add`, for a journal, where no error may stand in. Part of it may have got in."""
+        self.reply_start = self.buffer.size
+        self.write(reply, 0)
+        return self.buffer.size
+
+    def discard(self):
+        empty(&self.buffer)
+
     cdef int write(self, reply, int depth) except -1:
         cdef type kind = type(reply)
         if kind is int:

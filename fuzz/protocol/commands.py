@@ -59,7 +59,8 @@ class Recording:
             if command is not None:
                 replica.keyspace.to_refuse = first.refused if first else ()
                 again = session.outcome(session.run(command, request))
-                assert first in (again, REPLICATED), f"{request} ended otherwise"
+                is_substitute = first is not None and first.keys == REPLICATED
+                assert again == first or is_substitute, f"{request} ended otherwise"
         return replica
 
 

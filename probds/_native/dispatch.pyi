@@ -40,7 +40,6 @@ class KeyspaceBase:
     # Of the command that runs:
     is_writing: bool
     keys_changed: int
-    """A key counts again only if another has changed in between."""
     replicated: list[list[bytes]]
     reservations: int
     refused: list[int]

@@ -31,7 +31,7 @@ def pieces(server: Any, progress: Progress) -> Iterator[tuple[bytes, bytes]]:
     """Yield a file's name with its next bytes, until the server has sent all."""
     task = progress.add_task("saving", total=None)
     while True:
-        name, data, done, total = server.execute_command("PROBDS.BACKUP", "READ")
+        name, data, done, total = server.execute_command("PROBDS.BACKUP", "READ", NEVER_DECODE=True)
         progress.update(task, description="copying" if name else "saving")
         progress.update(task, completed=done, total=total)
         if name is None:

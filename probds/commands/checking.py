@@ -97,7 +97,7 @@ class Checker:
         for words in keyspace.replicated:
             try:
                 self._table.substitute(command, words)
-            except CommandError as error:
+            except Exception as error:
                 yield f"replicated a request that cannot run: {error}"
         if has_changed and not command.writes and not is_caching:
             yield "changed keys, but its flags have neither WRITE nor GROWS"
@@ -108,7 +108,7 @@ class Checker:
 def declared_keys(command: Command, request: list[bytes]) -> dict[bytes, bool]:
     """Return the keys that a request names, each with whether it may be written."""
     words = Words(command.label, request, len(command.words))
-    with suppress(CommandError):
+    with suppress(Exception):  # the command's own parsing has reported it
         command.grammar.read(words)
     written = {key for key, declared in words.keys if not declared.read_only}
     return {key: key in written for key, _ in words.keys}

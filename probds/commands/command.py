@@ -150,7 +150,7 @@ class Command(CommandBase):
         try:
             self.check_arity(request)
             self.grammar.read(words)
-        except CommandError:
+        except Exception:  # also a user's converter; running the request reports it
             pass
         return [key for key, _ in words.keys]
 

@@ -65,7 +65,14 @@ def _string_size(value: String) -> int:
     return value.nbytes if isinstance(value, HyperLogLog) else len(value)
 
 
-STRING: ValueType[String] = ValueType("string", _string_bytes, bytes, _string_size, _overhead=64)
+def _string_copy(value: String) -> bytes:
+    """Not the same bytes object, or keys would share memory that a restart cannot share again."""
+    return value.to_redis() if isinstance(value, HyperLogLog) else bytes(memoryview(value))
+
+
+STRING: ValueType[String] = ValueType(
+    "string", _string_bytes, bytes, _string_size, _string_copy, _overhead=64
+)
 ZSET: ValueType[SortedSet] = replace(ValueType.of("zset", SortedSet), _overhead=224, _scratch=0.5)
 
 make_zset: Callable[[Iterable[tuple[bytes, float]]], object] = SortedSet

@@ -183,14 +183,18 @@ class Session(SessionBase):
     def _outcome(self, reply: Reply) -> Outcome:
         return outcome_of(reply, self.keyspace.keys_changed, self.keyspace.refused)
 
-    def _record_replicated(self, command: Command, request: list[bytes]) -> None:
-        requests, self.keyspace.replicated = self.keyspace.replicated, []
-        if recorder := self.engine.recorder:
-            for words in requests:
-                try:
-                    substitute = self.engine.table.substitute(command, words)
-                except CommandError as error:
-                    log.error("%s replicated a request that cannot run: %s", command.name, error)
-                    recorder.record(self.keyspace.now, command, request, UNREPEATABLE)
-                else:
-                    recorder.record(self.keyspace.now, substitute, words, REPLICATED)
+    def _record_replicated(self, command: Command, request: list[bytes], reply: Reply) -> None:
+        keyspace, recorder = self.keyspace, self.engine.recorder
+        requests, keyspace.replicated = keyspace.replicated, []
+        has_failed = isinstance(reply, CommandError)
+        if recorder is None or (has_failed and not keyspace.keys_changed):
+            return
+        outcome = outcome_of(reply if has_failed else None, REPLICATED, [])
+        for given in requests:
+            try:
+                substitute, words = self.engine.table.substitute(command, given)
+            except Exception as error:
+                log.error("%s replicated a request that cannot run: %s", command.name, error)
+                recorder.record(keyspace.now, command, request, UNREPEATABLE)
+            else:
+                recorder.record(keyspace.now, substitute, words, outcome)

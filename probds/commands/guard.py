@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from probds._native.key_table import Entry
 from probds.commands import saving
 from probds.commands.command import Command
-from probds.commands.context import STRING, ValueType
+from probds.commands.context import STRING, ZSET, ValueType
 from probds.commands.keyspace import Keyspace
 from probds.commands.replies import CommandError, Reply
 from probds.commands.table import CommandTable
@@ -54,6 +54,8 @@ class Guard:
     ) -> None:
         self.policy = Policy.WARN
         self.report = report
+        self.on_doubt: Callable[[], object] = lambda: None
+        """Called when a value is put back that a handler may have changed before it removed it."""
         self._keyspace = keyspace
         self._types = table.types
         self._reported: set[Command] = set()
@@ -151,9 +153,8 @@ class Guard:
                 except Exception:
                     return None
             elif type(before.value) is not bytes:
-                entry = self._keyspace.peek(key)
-                is_there = entry is not None and entry.value is before.value
-                if key in self._changed_in_place or not is_there:
+                is_emptied = before.kind is ZSET and not before.value
+                if key in self._changed_in_place or is_emptied:
                     return None
         return values
 
@@ -163,6 +164,10 @@ class Guard:
             return
         is_untouched = not keyspace.keys_changed
         for key, before in self._before.items():
+            if before is not None and before.data is None and type(before.value) is not bytes:
+                entry = keyspace.peek(key)
+                if entry is None or entry.value is not before.value:
+                    self.on_doubt()
             if before is None:
                 keyspace.delete(key)
             elif is_untouched:  # so that WATCH sees no change

@@ -20,7 +20,7 @@ from probds._native.dispatch import KEY_OVERHEAD, KeyspaceBase
 from probds._native.key_table import Entry, KeyTable
 from probds.commands import errors
 from probds.commands.context import STRING, Context
-from probds.commands.replies import CommandError, as_word
+from probds.commands.replies import CommandError
 from probds.sortedset import SortedSet
 
 EXPIRY_OVERHEAD = 128
@@ -101,12 +101,16 @@ class Keyspace(KeyspaceBase, Context):
         self._touch(key)
 
     def replicate(self, *request: bytes) -> None:
-        self.replicated.append(list(map(as_word, request)))
+        self.replicated.append(list(request))
 
     @property
     def expiring(self) -> int:
         """How many keys have an expiry."""
         return len(self._deadlines)
+
+    def reserve_for_upkeep(self, size: int) -> None:
+        """Like `reserve`, with a twentieth more: EXPIRE and RENAME help to mend a full server."""
+        self.reserve(size - self.max_memory // 20)
 
     def peek(self, key: bytes) -> Entry | None:
         """Return a key's entry, even if it has expired, with none of a lookup's effects."""
@@ -145,7 +149,7 @@ class Keyspace(KeyspaceBase, Context):
 
     def sweep(self, most: int = sys.maxsize) -> int:
         """Drop up to `most` keys that have expired, and return how many went."""
-        due = min(most, self._deadlines.count_by_score(None, float(self.now - 1)))
+        due = min(most, self._deadlines.count_by_score(None, float(self.now), inclusive=False))
         for done in range(0, due, SWEPT_AT_ONCE):
             for key, _ in self._deadlines.range(0, min(SWEPT_AT_ONCE, due - done)):
                 self._drop_expired(cast(Entry, self._table.get(cast(bytes, key))))

@@ -12,13 +12,15 @@ from probds.commands.replies import CommandError, Reply
 HANDLER_FAILURE = re.compile(r"ERR '[^']*' failed: (\w+): (?:\[Errno (\d+)\])?")
 NO_ROOM = {str(code) for code in (errno.EDQUOT, errno.EFBIG, errno.ENOMEM, errno.ENOSPC)}
 LACKED_ROOM = "lack of room"
+REPLICATED = -1
+"""In place of a count of keys, for a request that stands in for another and has not run itself."""
 
 
 class Outcome(NamedTuple):
     """It leaves out a reply's values and an error's wording, which may differ harmlessly."""
 
     keys: int = 1
-    """How many keys changed, or less than 0 for a request that has not run as it stands."""
+    """How many different keys changed."""
     errors: str = ""
     refused: tuple[int, ...] = ()
     """Which calls of `reserve` were refused."""
@@ -39,7 +41,6 @@ class Outcome(NamedTuple):
 
 
 USUAL = Outcome()
-REPLICATED = Outcome(-1)
 UNREPEATABLE = Outcome(-2)
 
 

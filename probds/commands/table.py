@@ -10,7 +10,7 @@ from probds.commands import errors
 from probds.commands.command import YIELDS, Command, Module, check_name
 from probds.commands.context import STRING, ZSET, ValueType
 from probds.commands.grammar import Words
-from probds.commands.replies import CommandError, quote
+from probds.commands.replies import CommandError, as_word, quote
 
 ENTRY_POINTS = "probds.modules"
 FIRST_STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
@@ -181,15 +181,16 @@ class CommandTable(Mapping[str, Command]):
         known = ", ".join(sorted(name.decode() for name in subcommands))
         raise CommandError(f"ERR unknown subcommand '{quote(request[1])}'. Try {known}.")
 
-    def substitute(self, command: Command, request: list[bytes]) -> Command:
-        """Return what a request from a handler's `replicate` calls, or raise CommandError."""
+    def substitute(self, command: Command, given: list[bytes]) -> tuple[Command, list[bytes]]:
+        """Return what a request from a handler's `replicate` calls, and its words, or raise."""
+        request = list(map(as_word, given))
         one, two = (f"{command.module}/".encode() + b" ".join(request[:n]).upper() for n in (1, 2))
         if (found := self.by_id.get(one) or self.by_id.get(two)) is None:
             raise CommandError(f"ERR module {command.module} has no command {request[:1]}")
         if not command.is_standard:
             found.check_arity(request)
             found.grammar.read(Words(found.label, request, len(found.words)))
-        return found
+        return found, request
 
     def _check_known(self, name: str) -> None:
         if name not in self:

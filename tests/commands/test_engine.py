@@ -272,3 +272,30 @@ def test_a_result_of_many_pages_is_whole_or_refused_early(request_):
     with pytest.raises(CommandError, match=r"^OOM"):
         db.execute(*request_.split())
     assert db.execute("EXISTS", "out") == 0
+
+
+@pytest.mark.parametrize("template", ["EXPIRE {} 99", "GETEX {} EX 99", "RENAME {0} {0:0200}"])
+def test_expiring_and_renaming_go_a_twentieth_past_the_limit(template):
+    db, done = Engine(max_memory=10**6), 0
+    with suppress(CommandError):
+        for number in range(10**6):
+            db.execute("SET", number, "v")
+    with suppress(CommandError):
+        for done in range(number):
+            db.execute(*template.format(done).split())
+    assert 100 < done < number - 1
+    assert 1.04e6 < db.keyspace.used_memory <= 1.05e6
+    assert db.execute("EXPIRE", number - 1, 0) == 1
+
+
+def test_a_copy_of_a_string_has_its_own_memory_as_it_would_after_a_restart(db):
+    db.execute("SET", "a", "text")
+    db.execute("COPY", "a", "b")
+    assert db.execute("GET", "a") is not db.execute("GET", "b")
+
+
+def test_a_key_with_a_fractional_expiry_is_swept(db, clock):
+    db.execute("SET", "k", "v")
+    db.keyspace.expire(b"k", clock.ms + 0.5)
+    clock.ms += 1
+    assert (db.execute("RANDOMKEY"), db.execute("DBSIZE")) == (None, 0)

@@ -65,6 +65,19 @@ def test_a_change_that_cannot_be_put_back_is_journaled_and_replayed_alike(tmp_pa
         assert (db.zcard("z"), db.exists("k")) == (2, 0)
 
 
+@pytest.mark.parametrize(("change", "length"), [("", 1000), (".pop()", 999)])
+def test_a_large_value_that_was_moving_is_put_back_and_kept(tmp_path, change, length):
+    count = "SLIP.READ", "k", "s", "reply = len(db.get(key, JSON))"
+    with opened(tmp_path, table=slips.table()) as db:
+        db.execute_command("SLIP", "k", "s", "db.put(key, JSON, [0] * 1000)")
+        code = f"db.get(key, JSON){change}; db.delete(key); db.put(b'new', STRING, 'x')"
+        with pytest.raises(redis.ResponseError, match="cannot save this str"):
+            db.execute_command("SLIP", "k", "s", code)
+        assert db.execute_command(*count) == length
+    with opened(tmp_path, table=slips.table()) as db:
+        assert db.execute_command(*count) == length
+
+
 def test_a_large_value_is_not_dumped_at_each_change_and_a_failed_save_names_it(tmp_path):
     with opened(tmp_path, table=slips.table()) as db:
         db.execute_command("SLIP", "k", "s", "db.put(key, JSON, [0] * 1000)")

@@ -79,6 +79,20 @@ def test_a_short_journal_is_compacted_once_it_would_be_slow_to_replay(tmp_path, 
         assert figures(db)["aof_current_size"] < 10_000
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_snapshot_whose_keys_have_expired_is_replaced(tmp_path, clock, restarts):
+    with ExitStack() as running:
+        db = running.enter_context(opened(tmp_path, clock=clock))
+        db.set("k", "v" * 5_000_000, px=10)
+        db.save()
+        if restarts:
+            running.close()
+        clock.ms += 11
+        if restarts:
+            running.enter_context(opened(tmp_path, clock=clock))
+        until(lambda: (tmp_path / "snapshot").stat().st_size < 1000)
+
+
 @pytest.fixture
 def endless():
     """A table with a type of large values whose pieces go on until the event is set."""

@@ -8,7 +8,7 @@ import pytest
 import redis
 
 from probds.hosts.server import Limits, memory
-from tests.server.harness import ServerProcess, client, connect, figures
+from tests.server.harness import ServerProcess, client, connect, figures, run, until
 
 MIB = 2**20
 LIMIT = 48 * MIB
@@ -155,3 +155,33 @@ def test_a_containers_limit_is_found(tmp_path, groups, files, expected):
 def test_the_default_is_half_of_the_least_limit(monkeypatch):
     monkeypatch.setattr(memory, "container_limits", lambda: [2**63, 64 * MIB])
     assert Limits().memory == 32 * MIB
+
+
+@measured
+@pytest.mark.parametrize("room", [1.5, 2.5, 3.5, 4.5])
+def test_a_write_that_the_system_has_no_memory_to_journal_damages_nothing(tmp_path, room):
+    value, kept = b"v" * 20 * MIB, {}
+    with ServerProcess("--dir", tmp_path, "--compact-after", "1gb") as server:
+        cap = server.memory("VmSize") + int(room * len(value))
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (cap, resource.RLIM_INFINITY))
+        with client(server) as db, suppress(redis.RedisError):
+            kept["large"] = db.set("large", value) and len(value)
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+        with client(server) as db:
+            until(lambda: figures(db)["aof_last_write_status"] == "ok")
+            kept["later"] = db.append("later", "v")
+            db.set("brief", "v", px=1)
+            until(lambda: figures(db)["expired_keys"])
+    with ServerProcess("--dir", tmp_path) as server, client(server) as db:
+        assert {key: db.strlen(key) for key in kept} == kept
+
+
+@measured
+def test_listing_and_merging_a_large_top_list_stay_within_the_limit():
+    with ServerProcess("--max-memory", LIMIT) as server, client(server) as db:
+        idle = server.memory()
+        run(db, "TOP.RESERVE t 10 COUNTERS 4000000\nTOP.RESERVE sum 10 COUNTERS 4000000")
+        for start in range(0, 250_000, 5000):
+            db.execute_command("TOP.ADD", "t", *range(start, start + 5000))
+        assert run(db, "TOP.MERGE sum t\nTOP.LIST sum COUNT 1") == [b"OK", [b"0", 1]]
+        assert server.memory() - idle < 1.25 * LIMIT

@@ -195,3 +195,29 @@ def test_replay_drops_what_has_expired_as_it_goes(tmp_path, clock):
             clock.ms += 11
     Directory(tmp_path, restarted := Engine(clock=clock), "no", 2**40).close()
     assert 100_000 < restarted.keyspace.peak_memory <= first.keyspace.peak_memory < 400_000
+
+
+@pytest.mark.parametrize("earlier", ["", f"{PUT_MORE}; "])
+def test_a_handler_may_replicate_and_then_fail(tmp_path, earlier):
+    code = "db.get(key, ZSET)"
+    with opened(tmp_path, table=slips.table()) as db:
+        db.set("k", "v")
+        both = f"db.replicate(b'SLIP', key, source, {earlier + code!r}); {earlier}{code}"
+        with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
+            db.execute_command("SLIP", "k", "s", both)
+    with opened(tmp_path, table=slips.table()) as db:
+        assert db.exists("more") == bool(earlier)
+    (old := tmp_path / "old").mkdir()
+    write_version_1(old, ("strings/SET", "SET", "k", "v"), ("slips/SLIP", "SLIP", "k", "s", code))
+    with opened(old, table=slips.table()) as db:
+        assert db.get("k") == b"v"
+
+
+def test_the_order_in_which_a_handler_takes_its_keys_may_differ(tmp_path):
+    code = "for k in world['order']: db.put(k, STRING, b'')\ndb.expire(b'a', db.now + 9999)"
+    slips.world["order"] = b"a", b"b"
+    with opened(tmp_path, table=slips.table()) as db:
+        db.execute_command("SLIP", "k", "s", code)
+    slips.world["order"] = b"b", b"a"
+    with opened(tmp_path, table=slips.table()) as db:
+        assert db.exists("a", "b") == 2

@@ -294,6 +294,22 @@ cdef class TopKBase:
             lock_release(&self.lock)
         return seen, floor, age, in_triples(flat)
 
+    def _clone(self, bint aged=True):
+        """Return what `_export` does, with the counters in a bare sketch instead of triples."""
+        cdef TopKBase twin = TopKBase.__new__(TopKBase)
+        cdef double now = self.now(), age
+        cdef Ref ref = 0
+        self.acquire(now if aged else -INFINITY)
+        try:
+            twin.seen, twin.floor, age = self.seen, self.floor, max(0.0, now - self.aged_at)
+            members_reserve(&twin.table, self.table.count)
+            buffer_room(&twin.table.records, self.table.records.size)
+            while ref := next_record(&self.table, ref):
+                counter_like(&twin.table, &self.table, ref, 0)[0] = counter_of(&self.table, ref)[0]
+        finally:
+            lock_release(&self.lock)
+        return twin.seen, twin.floor, age, twin
+
     def _export_parts(self, size_t part_size, /):
         """Yield the total, the floor and some of the triples, for a sketch that does not age."""
         cdef uint64_t purges = self.purges
@@ -338,8 +354,11 @@ cdef class TopKBase:
         return self.purge() if self.table.count > self.counters else 0
 
     def _merge(self, *exports):
-        """Add all of the (total, floor, triples) that other sketches exported, or none."""
-        cdef list sketches = [self] + [imported(seen, floor, rest) for seen, floor, rest in exports]
+        """Add all of these, or none. Each is a clone, or a total, a floor and triples."""
+        cdef list sketches = [self] + [
+            one if isinstance(one, TopKBase) else imported(one[0], one[1], one[2])
+            for one in exports
+        ]
         cdef TopKBase merged = TopKBase.__new__(TopKBase)
         merged.counters = self.counters
         self.acquire(self.now())

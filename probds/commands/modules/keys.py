@@ -5,7 +5,7 @@ from probds._native.key_table import Entry
 from probds.commands import errors, saving
 from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.grammar import Choice, Flag, Int, Key, Many, Maybe, Option, Text
-from probds.commands.keyspace import Keyspace, memory_of
+from probds.commands.keyspace import Keyspace, expiry_size, memory_of
 from probds.commands.replies import OK, CommandError, Reply, Status
 from probds.commands.scanning import CURSOR, PATTERN, SCAN_OPTIONS, Matcher
 
@@ -36,6 +36,13 @@ def expire_or_delete(db: Keyspace, key: bytes, at: int) -> None:
         db.expire(key, at)
 
 
+def set_expiry(db: Keyspace, entry: Entry, at: int) -> None:
+    """For a command that is not refused up front when memory is full."""
+    if entry.expiry is None and at > db.now:
+        db.reserve_for_upkeep(expiry_size(entry.key))
+    expire_or_delete(db, entry.key, at)
+
+
 @module.command("DEL", flags=WRITE, args=[KEYS], reply="keys removed", complexity="O(size)")
 @module.command("UNLINK", flags=WRITE, args=[KEYS], reply="keys removed", complexity="O(size)")
 def delete(db: Keyspace, keys: list[bytes]) -> Reply:
@@ -62,6 +69,8 @@ def move(db: Keyspace, key: bytes, new_key: bytes, *, replace: bool) -> bool:
         raise CommandError("ERR no such key")
     if key == new_key or (not replace and new_key in db):
         return False
+    if (growth := memory_of(new_key, entry) - memory_of(key, entry)) > 0:
+        db.reserve_for_upkeep(growth)
     db.put(new_key, entry.kind, entry.value)
     db.expire(new_key, entry.expiry)
     return db.delete(key)
@@ -129,7 +138,7 @@ def declare_expire(name: str, amount_name: str, unit: int, *, relative: bool) ->
         old = entry.expiry
         if (xx or gt) if old is None else (nx or (gt and at <= old) or (lt and at >= old)):
             return 0
-        expire_or_delete(db, key, at)
+        set_expiry(db, entry, at)
         return 1
 
     expire.__doc__ = f"Let a key expire {'after a while' if relative else 'at a Unix time'}."

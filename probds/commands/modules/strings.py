@@ -8,7 +8,7 @@ from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.context import STRING, Context
 from probds.commands.grammar import Flag, Int, Key, Many, OneOf, Option, Text
 from probds.commands.keyspace import Keyspace
-from probds.commands.modules.keys import deadline, expire_or_delete, persist
+from probds.commands.modules.keys import deadline, expire_or_delete, persist, set_expiry
 from probds.commands.replies import OK, CommandError, Reply
 from probds.hyperloglog import HyperLogLog
 
@@ -151,8 +151,8 @@ def get_and_expire(db: Keyspace, key: bytes, *, expiry: tuple[str, bytes] | None
         return value
     if expiry[0] == "persist":
         persist(db, key)
-    else:
-        expire_or_delete(db, key, expiry_time(db, expiry[0], NUMBER.convert(expiry[1]), "getex"))
+    elif entry := db.find(key):
+        set_expiry(db, entry, expiry_time(db, expiry[0], NUMBER.convert(expiry[1]), "getex"))
     return value
 
 

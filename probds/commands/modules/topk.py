@@ -165,7 +165,8 @@ def merge(db: Context, destination: bytes, sources: list[bytes]) -> Reply:
     found = [db.get(key, TOP) for key in dict.fromkeys(sources) if key != destination]
     others = [other for other in found if other is not None]
     sketch = find_for_increase(db, destination, sum(other.total for other in others))
-    db.reserve(sum(other.nbytes for other in others))
+    # A copy of each source, and then all of them and the destination in a new table.
+    db.reserve(sketch.nbytes + 2 * sum(other.nbytes for other in others))
     sketch.merge(*others)
     db.put(destination, TOP, sketch, keep_expiry=True)
     return OK

@@ -134,7 +134,7 @@ class Client(Session, asyncio.Protocol):
 
     def fail(self, message: str) -> None:
         """Close, with this error in place of any replies that were not sent yet."""
-        self.replies.take()
+        self.replies.discard()
         self.replies.add(CommandError(message))
         self.close_after_reply()
         self.flush()
@@ -145,7 +145,11 @@ class Client(Session, asyncio.Protocol):
             return
         if size := len(self.replies):
             self.server.counts.bytes_out += size
-            self.transport.write(self.replies.take())
+            try:
+                self.transport.write(self.replies.take())
+            except MemoryError:  # the rest of a group commit must still get its replies
+                self.transport.abort()
+                return
         if self._closing:
             self.transport.close()
         elif self._backlog and not self._write_paused:

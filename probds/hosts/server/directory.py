@@ -1,7 +1,8 @@
 """Keeps a server's directory up to date: commits, syncs and compactions.
 
 A compaction is due when the journals are longer than the snapshot, or slower to replay than a few
-snapshots are to write. So the disk and a restart both follow the data, and not its history.
+snapshots are to write, or when most of the snapshot's data is gone. So the disk and a restart both
+follow the data, and not its history.
 """
 
 from __future__ import annotations
@@ -34,6 +35,7 @@ REPLAY_PER_SAVE = 8
 MOST_BYTES, MOST_SECONDS = 3, 2
 """At these multiples of what made a compaction due, writes wait for it."""
 SLACK_BYTES = 2**20
+LEAST_SHRINKAGE = 4 * 2**20
 
 
 class Directory:
@@ -59,20 +61,23 @@ class Directory:
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as cleanup:
             self._lock = cleanup.enter_context(layout.lock(path))
-            self._older, is_current, load_seconds, self.replay_seconds = recover(path, engine)
+            found = recover(path, engine)
+            self._older, self.replay_seconds = found.journals, found.replay_seconds
             last = max(self._older, default=0)
             self._older.pop(last, None)
             self.journal = Journal(self._open_journal(last))
             cleanup.pop_all()
-        if not is_current:
+        if not found.is_current:
             try:
                 self._switch_to(self._open_journal(last + 1))
             except OSError as error:
                 self.journal.fail(error)
         self.snapshot_size = self._snapshot.stat().st_size if self._snapshot.exists() else 0
-        self._save_seconds = load_seconds / 4  # until one is timed; loading is the slower
+        self._memory_at_save = found.snapshot_memory
+        self._save_seconds = found.load_seconds / 4  # until one is timed; loading is the slower
         self.changes_at_save = engine.keyspace.changes if self._is_saved else 0
         engine.recorder, engine.guard.policy = self.journal, Policy.REFUSE
+        engine.guard.on_doubt = self.journal.require_snapshot
 
     @property
     def is_compacting(self) -> bool:
@@ -102,10 +107,10 @@ class Directory:
 
     def commit(self) -> bool:
         """Write what is pending, and say whether it may be acknowledged."""
-        needs_snapshot = self.journal.is_unrepeatable
         self.journal.commit(sync=self._fsync == "always")
-        if needs_snapshot:
+        if self.journal.needs_snapshot:
             self.save()
+            self.journal.needs_snapshot = False  # if that failed, `maintain` tries again
         return self.journal.failure is None
 
     def maintain(self) -> None:
@@ -117,7 +122,8 @@ class Directory:
         if due and self.journal.failure is None and not self.journal.file.is_synced:
             self._sync_at = now + SYNC_INTERVAL
             self._syncing = self._disk.submit(self.journal.file.sync)
-        if (self._exceeds(1, 1, 0) or self.journal.failure is not None) and now >= self._retry_at:
+        is_due = self._exceeds(1, 1, 0) or self._has_shrunk or self.journal.failure is not None
+        if is_due and now >= self._retry_at:
             self.start_compaction()
 
     def start_compaction(self) -> None:
@@ -167,13 +173,18 @@ class Directory:
             self._await_sync()
             self.journal.commit(sync=True)
             self._engine.recorder = None
-            if save and not self._is_saved:
+            if save and (self._has_shrunk or not self._is_saved):
                 self.save()
 
     @property
     def _is_saved(self) -> bool:
         is_empty = self.journal_size == frames.FILE_START * (len(self._older) + 1)
         return is_empty and self.journal.failure is None
+
+    @property
+    def _has_shrunk(self) -> bool:
+        """Whether a restart would load twice as much as is left, only to drop it."""
+        return self._memory_at_save > 2 * self._engine.keyspace.used_memory + LEAST_SHRINKAGE
 
     def _exceeds(self, bytes_factor: int, seconds_factor: int, slack: int) -> bool:
         most_bytes = bytes_factor * max(self._compact_after, self.snapshot_size) + slack
@@ -213,13 +224,15 @@ class Directory:
         fresh = yield from self._on_disk_thread(lambda: self._open_journal(old.generation + 1))
         self._await_sync()
         self.journal.commit(sync=True)
-        self.journal.take()  # only a failed journal has anything left, and the snapshot covers it
+        self.journal.needs_snapshot = False
+        self.journal.discard()  # what a failed journal has left, the snapshot covers
         self._switch_to(fresh)
 
     def _compact(self) -> Generator[Future[Any] | None, None, None]:
         yield from self._rotate()
         generation, failure = self.journal.file.generation, self.journal.failure
         covered_seconds, changes = self.replay_seconds, self._engine.keyspace.changes
+        memory = self._engine.keyspace.used_memory
         with ExitStack() as unpublished:
             stream = unpublished.enter_context(replacing(self._snapshot))
             with closing(Capture(self._engine, stream, generation)) as capture:
@@ -235,7 +248,7 @@ class Directory:
             self.is_publishing = False
         self._older, self.snapshot_size = {}, capture.writer.size
         self.replay_seconds -= covered_seconds
-        self.saved_at, self.changes_at_save = time.time(), changes
+        self.saved_at, self.changes_at_save, self._memory_at_save = time.time(), changes, memory
         if failure is not None:
             log.warning("a snapshot was saved, so writes are accepted again")
             self.journal.failure = None

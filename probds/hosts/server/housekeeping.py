@@ -37,7 +37,11 @@ class Housekeeping:
 
     def on_timer(self) -> None:
         """Take a share, and come back the sooner the more is left."""
-        self._come_back(self._work())
+        delay = IDLE_INTERVAL
+        try:
+            delay = self._work()
+        finally:  # the loop logs what was raised, but nothing else would sync or sweep again
+            self._come_back(delay)
 
     def stop(self) -> None:
         """Cancel the timer."""

@@ -108,8 +108,8 @@ class Journal:
         self.pending = ReplyWriter(sys.maxsize)
         self.failure: OSError | None = None
         """Why the file can no longer be trusted. Only a new snapshot makes up for that."""
-        self.is_unrepeatable = False
-        """Whether no replay could repeat a pending write, as when memory ran out half way."""
+        self.needs_snapshot = False
+        """Whether replay could not repeat a pending write, as when memory ran out half way."""
         self.room = self._capacity = 0
         self._now: int | None = None
 
@@ -138,42 +138,55 @@ class Journal:
                 self.admit(sum(map(len, request)))
             except CommandError:  # a read that only refreshed a cache, as PFCOUNT does
                 return
-        if now != self._now:
-            self._now = now
-            self.pending.add((b"@time", b"%d" % now))
-        if outcome is not None:
-            numbers = [b"%d" % number for number in outcome.refused]
-            self.pending.add((b"@ended", b"%d" % outcome.keys, outcome.errors, *numbers))
-            self.is_unrepeatable |= not outcome.is_repeatable
-        self.room = self._capacity - self.pending.add((command.id, *request))
+        add = self.pending.add_or_raise
+        try:
+            if now != self._now:
+                self._now = now
+                add((b"@time", b"%d" % now))
+            if outcome is not None:
+                numbers = [b"%d" % number for number in outcome.refused]
+                add((b"@ended", b"%d" % outcome.keys, outcome.errors, *numbers))
+                self.needs_snapshot |= not outcome.is_repeatable
+            self.room = self._capacity - add((command.id, *request))
+        except MemoryError:
+            self.needs_snapshot = True
 
     def record_sweep(self, now: int) -> None:
         """Add that every key that had expired by `now` is gone."""
         self._now = now
-        self.pending.add((b"@sweep", b"%d" % now))
+        try:
+            self.pending.add_or_raise((b"@sweep", b"%d" % now))
+        except MemoryError:
+            self.needs_snapshot = True
 
-    def take(self) -> bytes:
-        """Return the pending entries as one frame's payload, and forget them."""
+    def require_snapshot(self) -> None:
+        """Note that the keys may have changed in a way that no entry tells."""
+        self.needs_snapshot = True
+
+    def discard(self) -> None:
+        """Forget the pending entries."""
         self._now = None
         self.room = self._capacity = 0
-        return self.pending.take()
+        self.pending.discard()
 
     def commit(self, *, sync: bool) -> None:
         """Write what is pending. If that fails, `failure` says why."""
-        if self.is_unrepeatable:
-            self.is_unrepeatable = False
-            self.fail(OSError("a write ended in a way that no replay would repeat"))
-        if self.failure is None:
+        if self.failure is None and not self.needs_snapshot:
             try:
                 if self.pending:
-                    self.file.append(self.take())
+                    self.file.append(self.pending.take())
+                    self.discard()
                 if sync and not self.file.is_synced:
                     self.file.sync()
             except OSError as error:
                 self.fail(error)
+            except MemoryError:
+                self.needs_snapshot = True
+        if self.needs_snapshot:
+            self.fail(OSError("it cannot hold a write in a form that would replay"))
 
     def fail(self, error: OSError) -> None:
         """Refuse writes until `failure` is cleared."""
         log.error("the journal failed, so writes are refused until a snapshot is saved: %s", error)
         self.failure = error
-        self.room = self._capacity = 0
+        self.discard()

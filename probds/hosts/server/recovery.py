@@ -24,6 +24,7 @@ class Recovered(NamedTuple):
     """The size of each by its generation, from the snapshot's on."""
     is_current: bool
     """Whether the last of them is in the format that is written today."""
+    snapshot_memory: int
     load_seconds: float
     replay_seconds: float
 
@@ -33,7 +34,7 @@ def recover(directory: Path, engine: Engine) -> Recovered:
         raise FormatError(f"{directory} holds a backup that did not finish; take it again")
     started, saved = time.perf_counter(), directory / layout.SNAPSHOT
     first = snapshot.Loader(saved, engine).load() if saved.exists() else 0
-    loaded = time.perf_counter()
+    loaded, memory = time.perf_counter(), engine.keyspace.used_memory
     paths = {n: path for n, path in layout.journals_in(directory).items() if n >= first}
     sizes, version = {}, frames.VERSION
     for number in range(first, max(paths, default=first) + 1 if paths or first else 0):
@@ -52,7 +53,7 @@ def recover(directory: Path, engine: Engine) -> Recovered:
             os.truncate(paths[number], size)
     layout.remove_obsolete(directory, first)
     seconds = loaded - started, time.perf_counter() - loaded
-    return Recovered(sizes, version == frames.VERSION, *seconds)
+    return Recovered(sizes, version == frames.VERSION, memory, *seconds)
 
 
 def replay_whole_commits(number: int, paths: dict[int, Path], version: int, engine: Engine) -> int:

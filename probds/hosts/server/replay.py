@@ -76,10 +76,13 @@ def read_outcome(path: Path, words: list[bytes]) -> Outcome:
 
 
 def agree(command: Command, version: int, first: Outcome, now: Outcome, reply: Reply) -> bool:
-    if version == 1 or first == REPLICATED:
-        # All that is known is that it changed something, or was meant to.
-        is_skipped = isinstance(reply, CommandError) and not now.keys
-        return not is_skipped and not now.lacked_room
+    if version == 1 or first.keys == REPLICATED:
+        # All that is known is that it changed something, or was meant to. WRONGTYPE follows from
+        # the keys alone, so it is the mark of a handler that replicated and then failed.
+        if now.lacked_room:
+            return False
+        fails_at_once = isinstance(reply, CommandError) and not now.keys
+        return not fails_at_once or now.errors == first.errors or str(reply) == errors.WRONG_TYPE
     if not command.writes and not now.keys:  # a cache that the snapshot has refreshed already
         return first.errors == now.errors
     return first == now
@@ -91,7 +94,7 @@ def refusal(
     cause = next(map(str, errors_in(reply).values()), "")
     if cause == errors.OUT_OF_MEMORY:
         return MemoryError(f"{place}: there is not enough memory to replay {command.name}")
-    was = "took effect" if version == 1 or first == REPLICATED else f"ended with {first}"
+    was = "took effect" if version == 1 or first.keys == REPLICATED else f"ended with {first}"
     return FormatError(
         f"{place}: {command.name} first {was}, but its replay ends with {now}"
         f"{cause and ': '}{cause}. No file was changed; mend the cause and start again"

@@ -89,7 +89,7 @@ class ServerState(Generic[ClientT]):
         journal = self.directory.journal
         pending = len(journal.pending)
         if not self._awaiting_commit:
-            if not pending or journal.failure is not None:
+            if not (pending or journal.needs_snapshot) or journal.failure is not None:
                 client.flush()
                 return
             self.loop.call_soon(self.commit)

@@ -16,7 +16,7 @@ backup_command = partial(module.command, flags=Trait.SESSION | Trait.NO_MULTI | 
 def start(client: Client) -> Reply:
     """Begin a copy of all keys at one instant, for this connection to read."""
     server = client.server
-    server.commit()
+    client.commit_and_flush()
     server.backups.start(client.number, server.engine, server.directory)
     server.update_holds()
     return OK
