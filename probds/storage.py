@@ -348,21 +348,25 @@ def read_next(stream: io.BufferedIOBase) -> tuple[int, list[Section]]:
     sections: list[Section] = []
     for length in sizes:
         padding = stream.read(_padding(offset, length))
-        sections.append(_read_section(stream, length, padding))
+        sections.append(_read_sparsely(stream, length, padding))
         offset += len(padding) + length + _CHECKSUM.size
     return kind, sections
 
 
-def _read_section(stream: io.BufferedIOBase, length: int, padding: bytes) -> Block:
+def _read_sparsely(stream: io.BufferedIOBase, length: int, padding: bytes) -> Block:
     block, checksum = Block(length), zlib.crc32(padding)
     for start in range(0, length, PIECE_SIZE):
         if not (piece := stream.read(min(PIECE_SIZE, length - start))):
             raise FormatError("the data is cut short")
         checksum = zlib.crc32(piece, checksum)
         block.write_sparsely(start, piece)
+    _verify(stream, checksum)
+    return block
+
+
+def _verify(stream: io.BufferedIOBase, checksum: int) -> None:
     if stream.read(_CHECKSUM.size) != _CHECKSUM.pack(checksum):
         raise FormatError("the data is damaged: a checksum does not match")
-    return block
 
 
 def _read_header(stream: io.BufferedIOBase) -> tuple[int, tuple[int, ...]]:
@@ -402,6 +406,8 @@ def _read(stream: io.BufferedIOBase, size: int, mapped: bool = False) -> tuple[i
         if mapping is not None and sections:
             sections.append(mapping[stream.tell() :][:length])
             stream.seek(length + _CHECKSUM.size, os.SEEK_CUR)
-        else:
-            sections.append(_read_section(stream, length, padding))
+            continue
+        sections.append(block := Block(length))
+        stream.readinto(block)
+        _verify(stream, zlib.crc32(block, zlib.crc32(padding)))
     return kind, sections

@@ -28,4 +28,5 @@ cdef class KeyTable:
     cpdef Entry get(self, key)
     cdef Entry insert(self, key)
     cdef int remove(self, Entry entry) except -1
+    cdef int grow_slots(self, size_t room) except -1
     cdef void move_to(self, Bucket* buckets, size_t bucket_count) noexcept

@@ -98,11 +98,7 @@ cdef class KeyTable:
             self.first_free = self.slots[entry.slot] >> 1
         else:
             if self.slot_count == self.slot_room:
-                room = self.slot_room + self.slot_room // 2 + FEWEST_BUCKETS
-                self.slots = <uintptr_t*>reallocate(
-                    self.slots, self.slot_room * sizeof(uintptr_t), room * sizeof(uintptr_t)
-                )
-                self.slot_room = room
+                self.grow_slots(self.slot_room + self.slot_room // 2 + FEWEST_BUCKETS)
             entry.slot = self.slot_count
             self.slot_count += 1
         entry.key = key
@@ -143,6 +139,23 @@ cdef class KeyTable:
             if (smaller := try_allocate(fewer * sizeof(Bucket))) != NULL:
                 self.move_to(<Bucket*>memset(smaller, 0, fewer * sizeof(Bucket)), fewer)
         Py_DECREF(entry)
+        return 0
+
+    def reserve(self, size_t count, /):
+        cdef size_t buckets = FEWEST_BUCKETS
+        count = min(count, <size_t>MOST_KEYS)
+        while 4 * count > 3 * buckets:
+            buckets *= 2
+        if buckets > self.bucket_count:
+            self.move_to(<Bucket*>allocate_zeroed(buckets * sizeof(Bucket)), buckets)
+        if count > self.slot_room:
+            self.grow_slots(count)
+
+    cdef int grow_slots(self, size_t room) except -1:
+        self.slots = <uintptr_t*>reallocate(
+            self.slots, self.slot_room * sizeof(uintptr_t), room * sizeof(uintptr_t)
+        )
+        self.slot_room = room
         return 0
 
     cdef void move_to(self, Bucket* buckets, size_t bucket_count) noexcept:

@@ -112,6 +112,10 @@ class Keyspace(KeyspaceBase, Context):
         """Like `reserve`, with a twentieth more: EXPIRE and RENAME help to mend a full server."""
         self.reserve(size - self.max_memory // 20)
 
+    def expect_keys(self, count: int) -> None:
+        """Size the index at once. Each size on the way would leave a hole in the heap."""
+        self._table.reserve(count)
+
     def peek(self, key: bytes) -> Entry | None:
         """Return a key's entry, even if it has expired, with none of a lookup's effects."""
         return self._table.get(key)

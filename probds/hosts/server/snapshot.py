@@ -1,5 +1,6 @@
 """The file of every key at one instant. A frame's first byte says what it holds:
 
+    N   the most keys that follow:u64
     R   records: key size:u64 | type name size:u16 | expiry in Unix ms, or -1:i64 | value size:u64 |
         the three
     V   one record with no value. That follows in pieces, between which R frames may come.
@@ -27,6 +28,7 @@ from probds.hosts.server import frames
 from probds.storage import PIECE_SIZE, FormatError
 
 RECORD = struct.Struct("<QHqQ")
+COUNT = struct.Struct("<Q")
 NO_EXPIRY = -1
 FRAME_SIZE = 32 * 1024
 
@@ -39,6 +41,7 @@ class Writer:
         self._names = {kind: name.encode() for name, kind in engine.table.types.items()}
         self._records = bytearray(b"R")
         self.size = stream.write(frames.file_header(frames.SNAPSHOT_MAGIC, generation))
+        self._write(b"N", COUNT.pack(len(engine.keyspace)))
 
     def add(self, key: bytes, entry: Entry) -> None:
         """Write a key at one go."""
@@ -107,9 +110,13 @@ class Loader:
         version, generation = frames.read_header(self._path, frames.SNAPSHOT_MAGIC)
         try:
             for tag, stream in self._other_than_records(version):
-                if tag not in (b"V", b"A"):
+                if tag == b"N":
+                    (count,) = COUNT.unpack(self._read(stream, COUNT.size))
+                    self._keyspace.expect_keys(min(count, self._path.stat().st_size // RECORD.size))
+                elif tag in (b"V", b"A"):
+                    self._store(self._read_head(stream), self._pieces(), is_edited=tag == b"A")
+                else:
                     raise FormatError(f"{self._path} holds a frame that is out of place")
-                self._store(self._read_head(stream), self._pieces(), is_edited=tag == b"A")
         finally:
             self._frames.close()
         return generation
