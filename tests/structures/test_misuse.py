@@ -5,6 +5,7 @@ import gc
 import itertools
 import operator
 import pickle
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -180,10 +181,11 @@ def at_each_collection(action):
 
     The collector only prints what a callback raises, so that is raised here afterwards.
     """
-    busy, errors = [], []
+    busy, errors, own_thread = [], [], threading.get_ident()
 
     def meddle(*_):
-        if not busy:
+        # xdist has a thread too, and an action begun there could outlast the block.
+        if not busy and threading.get_ident() == own_thread:
             busy.append(True)
             try:
                 action()
