@@ -147,6 +147,20 @@ def test_one_that_is_cut_short_leaves_nothing_that_opens(tmp_path, filled, blow)
         assert db.strlen("k") == 3_000_000
 
 
+def test_a_server_that_is_killed_during_one_loses_nothing_and_leaves_no_copy(tmp_path):
+    copy, live = tmp_path / "copy", tmp_path / "live"
+    with ServerProcess("--dir", live) as server, relay(server, 2_000_000) as (address, _):
+        with client(server) as db:
+            db.set("k", "x" * 3_000_000)
+        process = subprocess.Popen([*COMMAND, "backup", address, copy], stderr=subprocess.DEVNULL)
+        until(lambda: any(path.stat().st_size for path in copy.glob("*/journal.*")))
+        server.process.kill()
+    assert process.wait()
+    assert not copy.exists()
+    with opened(live) as db:
+        assert db.strlen("k") == 3_000_000
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [(b"xxxx", b"xyxx", "is damaged"), (b"journal.1", b"../../a.1", "sent a file named")],
