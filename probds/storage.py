@@ -267,11 +267,16 @@ def replacing(path: FilePath, *, must_sync: bool = True) -> Iterator[BinaryIO]:
         raise
     if os.name == "posix":
         with nullcontext() if must_sync else suppress(OSError):
-            directory = os.open(os.path.dirname(target), os.O_RDONLY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
+            sync_directory(os.path.dirname(target))
+
+
+def sync_directory(path: FilePath) -> None:
+    """Make the names in a directory durable. It needs a POSIX system."""
+    directory = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
 
 
 def _attributes(structure: Stored) -> Any:

@@ -38,7 +38,7 @@ cdef class KeyspaceBase:
     cdef public int64_t hits, misses, keys_changed, reservations
     cdef public uint32_t epoch
     cdef public bint is_writing
-    cdef public object before_write, on_lookup, on_store, _string
+    cdef public object snapshot, on_lookup, on_store, _string
     cdef public KeyTable _table
     cdef public dict large, _watches
     cdef public list replicated, refused
@@ -68,10 +68,10 @@ cdef class KeyspaceBase:
             self.last_read = key
             self.hits += entry is not None
             self.misses += entry is None
-        if self.before_write is not None and entry is not None and entry.epoch != self.epoch:
+        if self.snapshot is not None and entry is not None and entry.epoch != self.epoch:
             # A read may still change a small value, as PFCOUNT does.
             if self.is_writing or entry.size < LARGE:
-                self.before_write(key, entry)
+                self.snapshot.save(key, entry)
         if self.on_lookup is not None:
             self.on_lookup(key, entry)
         return entry

@@ -31,8 +31,8 @@ class KeyspaceBase:
     hits: int
     misses: int
     epoch: int
-    before_write: Callable[[bytes, Entry], object] | None
-    """Called before a key of an older epoch can change."""
+    snapshot: Any
+    """If there is one, its `save` gets a key of an older epoch before that can change."""
     on_lookup: Callable[[bytes, Entry | None], object] | None
     on_store: Callable[[bytes, Entry | None, Any, Any], object] | None
     """Called with a key, its entry, and the kind and value that it is to hold. It may raise."""

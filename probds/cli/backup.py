@@ -21,6 +21,7 @@ from rich.progress import Progress
 from probds.cli.output import note
 from probds.cli.sizes import format_size
 from probds.hosts.server import frames, layout
+from probds.storage import sync_directory
 
 FILE_NAME = re.compile(rb"snapshot|journal\.\d{1,20}")
 POLL_SECONDS = 0.02
@@ -61,14 +62,6 @@ def receive(server: Any, folder: Path, progress: Progress) -> int:
     return size
 
 
-def sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def require_empty(directory: Path) -> None:
     """What a killed backup left does not count."""
     held = {path.name for path in directory.iterdir()} if directory.exists() else set()
@@ -91,14 +84,14 @@ def filling(directory: Path) -> Iterator[Path]:
             folder.mkdir(mode=0o700, exist_ok=True)
             for left in folder.iterdir():
                 left.unlink()
-            sync(directory)
+            sync_directory(directory)
             yield folder
             for path in list(folder.iterdir()):
                 moved.append(directory / path.name)
                 path.rename(moved[-1])
-            sync(directory)
+            sync_directory(directory)
             folder.rmdir()
-            sync(directory)
+            sync_directory(directory)
         except BaseException:
             with suppress(OSError):
                 for path in moved:
@@ -109,7 +102,7 @@ def filling(directory: Path) -> Iterator[Path]:
                     directory.rmdir()
             raise
     with suppress(OSError):  # a parent that may be written but not listed
-        sync(directory.absolute().parent)
+        sync_directory(directory.absolute().parent)
 
 
 @click.command()

@@ -6,14 +6,12 @@ It dumps every value that a command looks at, before and after, so it is for tes
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from probds._native.key_table import Entry
 from probds.commands import saving
 from probds.commands.command import Command, Trait
 from probds.commands.context import STRING, ValueType
-from probds.commands.grammar import Words
 from probds.commands.keyspace import Keyspace
 from probds.commands.replies import CommandError, Reply
 from probds.commands.table import CommandTable
@@ -107,11 +105,9 @@ class Checker:
 
 def declared_keys(command: Command, request: list[bytes]) -> dict[bytes, bool]:
     """Return the keys that a request names, each with whether it may be written."""
-    words = Words(command.label, request, len(command.words))
-    with suppress(Exception):  # the command's own parsing has reported it
-        command.grammar.read(words)
-    written = {key for key, declared in words.keys if not declared.read_only}
-    return {key: key in written for key, _ in words.keys}
+    keys = command._declared_keys(request)
+    written = {key for key, declared in keys if not declared.read_only}
+    return {key: key in written for key, _ in keys}
 
 
 def lost_in_saving(kind: ValueType[Any], value: object) -> str | None:

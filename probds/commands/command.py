@@ -146,13 +146,16 @@ class Command(CommandBase):
         if not self.movable_keys:
             first, last, step = self.key_range
             return request[first : last + 1 or None : step] if first else []
+        return [key for key, _ in self._declared_keys(request)]
+
+    def _declared_keys(self, request: list[bytes]) -> list[tuple[bytes, Key]]:
         words = Words(self.label, request, len(self.words))
         try:
             self.check_arity(request)
             self.grammar.read(words)
         except Exception:  # also a user's converter; running the request reports it
             pass
-        return [key for key, _ in words.keys]
+        return words.keys
 
     def _wrong_arity(self) -> CommandError:
         return CommandError(errors.ARITY.format(command=self.label))

@@ -63,12 +63,13 @@ def expiry_size(key: bytes) -> int:
 class Keyspace(KeyspaceBase, Context):
     """Keys in this process. Its owner sets `now` before each command, and does the locking."""
 
+    snapshot: Snapshot | None
+
     def __init__(self, max_memory: int | None = None) -> None:
         self.max_memory = sys.maxsize if max_memory is None else max_memory
         self.expired = self.expiries_set = 0
         self.on_shortage: Callable[[], object] | None = None
         """Called before memory is refused. It may raise `max_memory`."""
-        self.snapshot: Snapshot | None = None
         self._string, self._deadlines = STRING, SortedSet()
 
     def __len__(self) -> int:
@@ -184,12 +185,12 @@ class Keyspace(KeyspaceBase, Context):
 
     def start_snapshot(self, snapshot: Snapshot) -> None:
         """Begin an epoch, in O(1). There is one snapshot at a time."""
-        self.snapshot, self.before_write = snapshot, snapshot.save
+        self.snapshot = snapshot
         self.epoch = (self.epoch + 1) % 2**32
 
     def end_snapshot(self) -> None:
         """Stop saving keys before they change."""
-        self.snapshot = self.before_write = None
+        self.snapshot = None
 
     def _find_room(self, size: int) -> None:
         if self.reservations in self.to_refuse:

@@ -83,7 +83,7 @@ class Client(Session, asyncio.Protocol):
             if size <= limit:
                 kept.append(reply)
                 size += encoder.add(reply)
-                encoder.take()
+                encoder.discard()
         if size > limit:
             return CommandError(f"ERR the transaction ran, but its replies exceed {limit} bytes")
         return kept

@@ -10,13 +10,13 @@ import asyncio
 from time import perf_counter
 from typing import Any
 
+from probds.commands.keyspace import SWEPT_AT_ONCE
 from probds.hosts.server.memory import ResidentLimit
 from probds.hosts.server.state import ServerState
 
 IDLE_INTERVAL = 0.05
 BUSY_INTERVAL = 0.002
 LEAST_SHARE, MOST_SHARE = 0.001, 0.025
-SWEPT_PER_STEP = 256
 
 
 class Housekeeping:
@@ -85,6 +85,6 @@ class Housekeeping:
 
     def _step(self) -> bool:
         keyspace, directory = self._keyspace, self._state.directory
-        has_more = bool(keyspace.expiring) and keyspace.sweep(SWEPT_PER_STEP) == SWEPT_PER_STEP
+        has_more = bool(keyspace.expiring) and keyspace.sweep(SWEPT_AT_ONCE) == SWEPT_AT_ONCE
         has_more |= directory is not None and directory.step()
         return self._state.backups.step() or has_more
