@@ -39,7 +39,10 @@ loads = pytest.mark.parametrize("clients", [1, 200])
 
 
 @loads
-def test_expired_keys_go_as_fast_as_they_come(clients):
+@pytest.mark.parametrize("has_time_to_spare", [True, False])
+def test_expired_keys_go_as_fast_as_they_come(monkeypatch, clients, has_time_to_spare):
+    if not has_time_to_spare:
+        monkeypatch.setattr("probds.hosts.server.housekeeping.MOST_SHARE", 0)
     ticks, total = itertools.count(), 60_000
     with Server(clock=lambda: next(ticks) / 1000) as server, client(server) as db:
 
