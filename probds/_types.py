@@ -1,12 +1,27 @@
 """The names that signatures share."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from datetime import date
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias
 
 from probds._native.column import Columns
 
-Item: TypeAlias = str | bytes | bytearray | memoryview | SupportsIndex
+if TYPE_CHECKING:
+    from decimal import Decimal
+    from uuid import UUID
+
+    import numpy as np
+
+    _Spelt: TypeAlias = UUID | Decimal | np.datetime64 | np.void
+else:  # importing those would triple the time of `import probds`
+    _Spelt = date
+
+Item: TypeAlias = (
+    str | bytes | bytearray | memoryview | SupportsIndex | date | _Spelt | tuple[Any, ...]
+)
 Member: TypeAlias = str | bytes | int
+Value: TypeAlias = Any
+"""An item as a structure gives it back, which is the type that it first had."""
 Bytes: TypeAlias = bytes | bytearray | memoryview
 
 
@@ -19,3 +34,4 @@ class ArrowStream(Protocol):
 
 
 Batch: TypeAlias = Iterable[Item] | ArrowArray | ArrowStream | Columns
+NullableBatch: TypeAlias = Iterable[Item | None] | Batch

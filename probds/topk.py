@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from probds._arrays import PART, weights
 from probds._native.arguments import whole
 from probds._native.calls import direct_calls
-from probds._native.items import item_bytes
+from probds._native.items import Spelling, item_bytes, spelling_of
 from probds._native.topk import TopKBase
+from probds._native.values import item_value
 from probds.rates import Seconds, seconds
 from probds.storage import PIECE_SIZE, Section, Stored, encode, read_next
 
@@ -25,15 +26,14 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
-    from probds._types import Batch, Item, Member
+    from probds._types import Batch, Item, Member, Value
 
-    _Triples = list[tuple[Member, float, float]]  # item, count, slack
+    _Triples = list[tuple[Member | Spelling, float, float]]  # item, count, slack
 
 _SETTINGS = struct.Struct("<IIdddd")  # k, counters, half-life, total, floor, wall time of ageing
 _COUNTER = struct.Struct("<ddIB")  # count, slack, the item's size and type
 _MOST_TOTAL = 2.0**900  # far enough from infinity that no sum reaches it
-_TYPES: list[type] = [bytes, str, int]
-_PARSERS: list[Callable[[bytes], Member]] = [bytes, bytes.decode, int]
+_TUPLE = 8  # its type; those of its parts, above the low four bits, are in a section of their own
 
 
 @direct_calls
@@ -88,7 +88,7 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
             )
         return self._update(batch, checked)
 
-    def top(self, n: int | None = None) -> list[tuple[Member, int]]:
+    def top(self, n: int | None = None) -> list[tuple[Value, int]]:
         """Return the k, or n, most frequent (item, count), highest first and ties by bytes.
 
         It reads every counter.
@@ -97,7 +97,7 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         parts = self._clone()[3]._export_parts(PIECE_SIZE)
         counted = ((item, count) for *_, part in parts for item, count, _ in part if count > 0.5)
         best = heapq.nsmallest(n, counted, key=lambda pair: (-pair[1], item_bytes(pair[0])))
-        return [(item, round(count)) for item, count in best]
+        return [(_value(item), round(count)) for item, count in best]
 
     def bounds(self, item: Item, /) -> tuple[int, int]:
         """Return the least and the most that an item's true count can be. O(1)."""
@@ -152,14 +152,16 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
     def _sections(
         self, total: float, floor: float, triples: _Triples, aged_at: float = 0
     ) -> Sequence[Section]:
-        items = [item_bytes(item) for item, _, _ in triples]
+        items = [spelling_of(item) for item, _, _ in triples]
+        tuples = [item.type for item in items if item.type & 15 == _TUPLE]
         return (
             _SETTINGS.pack(self.k, self.counters, self._half_life, total, floor, aged_at),
             b"".join(
-                _COUNTER.pack(count, slack, len(data), _TYPES.index(type(item)))
-                for data, (item, count, slack) in zip(items, triples, strict=True)
+                _COUNTER.pack(count, slack, len(item.text), item.type & 15)
+                for item, (_, count, slack) in zip(items, triples, strict=True)
             ),
-            b"".join(items),
+            b"".join(item.text for item in items),
+            *([struct.pack(f"<{len(tuples)}Q", *tuples)] if tuples else []),
         )
 
     @classmethod
@@ -188,15 +190,24 @@ class TopK(TopKBase, Stored, kind=8, merges=True):
         return sketch
 
 
+def _value(item: Member | Spelling) -> Value:
+    return item_value(item.text, item.type) if isinstance(item, Spelling) else item
+
+
 def _read_triples(sections: Sequence[Section]) -> _Triples:
-    settings, counters, items = map(bytes, sections)
+    settings, counters, items, tuples = map(
+        bytes, [*sections, b""] if len(sections) < 4 else sections
+    )
     *_, total, floor, _ = _SETTINGS.unpack(settings)
-    triples, at = [], 0
-    most = 2 * total  # no bound exceeds the total, but for rounding
+    tuple_types = (code for (code,) in struct.iter_unpack("<Q", tuples))
+    triples: _Triples = []
+    at, most = 0, 2 * total  # no bound exceeds the total, but for rounding
     for count, slack, size, item_type in _COUNTER.iter_unpack(counters):
-        if not (0 <= count <= count + slack <= most and slack >= 0 and item_type < len(_TYPES)):
+        if not (0 <= count <= count + slack <= most and slack >= 0 and item_type <= _TUPLE):
             raise ValueError("a counter is out of range")
-        triples.append((_PARSERS[item_type](items[at : at + size]), count, slack))
+        code = next(tuple_types, _TUPLE) if item_type == _TUPLE else item_type
+        item_value(text := items[at : at + size], code)  # raises unless it is of that type
+        triples.append((Spelling(text, code), count, slack))
         at += size
     if at != len(items) or not (total <= _MOST_TOTAL and 0 <= floor <= most):
         raise ValueError("its totals are out of range")

@@ -1,6 +1,8 @@
 """Plain Python versions of the published formulas, too simple to share a fault with the kernels."""
 
 import math
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 M64 = 2**64 - 1
 EARTH_RADIUS = 6372797.560856
@@ -19,6 +21,15 @@ class Clock:
 
 
 def as_bytes(item):
+    if isinstance(item, tuple):
+        parts = [None if part is None else as_bytes(part) for part in item]
+        netstrings = (b"," if part is None else b"%d:%b," % (len(part), part) for part in parts)
+        return parts[0] if len(parts) == 1 else b"".join(netstrings)
+    if isinstance(item, datetime):
+        utc = item.replace(tzinfo=None) - (item.utcoffset() or timedelta())
+        item = utc.isoformat(timespec="microseconds").rstrip("0").rstrip(".") + "Z"
+    if isinstance(item, Decimal):
+        item = int(item)
     return bytes(item) if isinstance(item, bytes | bytearray) else str(item).encode()
 
 

@@ -15,6 +15,12 @@ enum { VECTOR_PLAIN, VECTOR_AVX2, VECTOR_AVX512 };
 #if defined(__GNUC__)
 #define INLINE static inline __attribute__((always_inline))
 #define prefetch(address) __builtin_prefetch(address)
+#if defined(__x86_64__)
+/* It takes the line from another core's cache at once. Processors without it ignore it. */
+#define prefetch_to_write(address) __asm__("prefetchw (%0)" : : "r"(address))
+#else
+#define prefetch_to_write(address) __builtin_prefetch(address, 1)
+#endif
 #define trailing_zeros(word) __builtin_ctzll(word)
 #define leading_zeros(word) __builtin_clzll(word)
 #define count_ones(word) __builtin_popcountll(word)
@@ -23,6 +29,7 @@ enum { VECTOR_PLAIN, VECTOR_AVX2, VECTOR_AVX512 };
 #define INLINE static __forceinline
 #define restrict __restrict
 #define prefetch(address) ((void)(address))
+#define prefetch_to_write(address) ((void)(address))
 INLINE int trailing_zeros(uint64_t word) {
     unsigned long at;
     _BitScanForward64(&at, word);
@@ -59,6 +66,22 @@ INLINE uint32_t load32(const void *from) {
     uint32_t word;
     memcpy(&word, from, 4);
     return word;
+}
+
+/* memcpy without the call, for sizes that are mostly short. Returns the end. */
+INLINE char *copy_short(char *to, const char *from, size_t size) {
+    if (size > 32) {
+        memcpy(to, from, size);
+    } else if (size >= 16) {
+        memcpy(to, from, 16), memcpy(to + size - 16, from + size - 16, 16);
+    } else if (size >= 8) {
+        memcpy(to, from, 8), memcpy(to + size - 8, from + size - 8, 8);
+    } else if (size >= 4) {
+        memcpy(to, from, 4), memcpy(to + size - 4, from + size - 4, 4);
+    } else if (size) {
+        to[0] = from[0], to[size / 2] = from[size / 2], to[size - 1] = from[size - 1];
+    }
+    return to + size;
 }
 
 /* An item's bytes. `data` is NULL for an Arrow null. */

@@ -20,4 +20,5 @@ cdef extern from "hashes.h" nogil:
     Digest digest_of(HashKind kind, const char* data, size_t size)
     uint64_t keyed_hash(const char* data, size_t size, const uint64_t* secret)
     uint64_t murmur3_finish(uint64_t word)
+    uint64_t eight_digits(uint64_t value)
     Span decimal_text(uint64_t bits, bint is_signed, char* room)

@@ -24,15 +24,18 @@ ctypedef struct Members:
 
 cdef enum:
     REMOVED = 3  # in place of a record's item type
+    MAX_KEY_SIZE = 512 << 20
 
 cdef void members_init(Members* members, size_t value_size, const uint64_t* secret) noexcept
 cdef void members_release(Members* members) noexcept
 cdef int members_reserve(Members* members, size_t count) except -1
+cdef bint members_try_resize(Members* members, size_t slot_count) noexcept nogil
 cdef void members_copy_slots(
     const Members* members, size_t start, size_t stop, Slot* slots, size_t slot_count
-) noexcept
-cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept
+) noexcept nogil
+cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept nogil
 cdef Ref members_insert(Members* members, Span key, int type, uint32_t hash) except 0
+cdef Ref members_try_insert(Members* members, Span key, int type, uint32_t hash) noexcept nogil
 cdef void members_remove(Members* members, Slot* slot) noexcept
 cdef void members_remove_ref(Members* members, Ref ref) noexcept
 cdef Buffer members_compact(Members* members) noexcept

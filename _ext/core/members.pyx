@@ -12,14 +12,21 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from .hashes cimport murmur3_finish
-from .memory cimport allocate_zeroed, buffer_release, buffer_room, release, try_allocate
+from .memory cimport (
+    allocate_zeroed,
+    buffer_release,
+    buffer_room,
+    buffer_try_grow,
+    release,
+    try_allocate,
+    try_allocate_zeroed,
+)
 
 
 cdef extern from "atomics.h" nogil:
     int64_t atomic_add64(int64_t* word, int64_t amount)
 
 
-cdef size_t MAX_KEY_SIZE = 512 << 20
 cdef uint64_t MAX_RECORD_BYTES = 32ULL << 30
 cdef int64_t tables_made = 0
 
@@ -37,7 +44,7 @@ cdef void members_release(Members* members) noexcept:
     members.slot_count = members.count = members.garbage = 0
 
 
-cdef inline void place(Members* members, Slot slot) noexcept:
+cdef inline void place(Members* members, Slot slot) noexcept nogil:
     cdef size_t at = home_of(members, slot.hash)
     while members.slots[at].ref:
         at = at + 1 if at + 1 < members.slot_count else 0
@@ -46,7 +53,7 @@ cdef inline void place(Members* members, Slot slot) noexcept:
 
 cdef void members_copy_slots(
     const Members* members, size_t start, size_t stop, Slot* slots, size_t slot_count
-) noexcept:
+) noexcept nogil:
     """Place a range of the slots in a new array, which began as zeros."""
     cdef Members resized = members[0]
     cdef size_t i
@@ -56,14 +63,21 @@ cdef void members_copy_slots(
             place(&resized, members.slots[i])
 
 
-cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept:
+cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept nogil:
     release(members.slots, members.slot_count * sizeof(Slot))
     members.slots, members.slot_count = slots, slot_count
 
 
-cdef void move_slots(Members* members, Slot* slots, size_t slot_count) noexcept:
+cdef void move_slots(Members* members, Slot* slots, size_t slot_count) noexcept nogil:
     members_copy_slots(members, 0, members.slot_count, slots, slot_count)
     members_adopt_slots(members, slots, slot_count)
+
+
+cdef bint members_try_resize(Members* members, size_t slot_count) noexcept nogil:
+    cdef void* slots = try_allocate_zeroed(slot_count * sizeof(Slot))
+    if slots:
+        move_slots(members, <Slot*>slots, slot_count)
+    return slots != NULL
 
 
 cdef int members_reserve(Members* members, size_t count) except -1:
@@ -77,13 +91,34 @@ cdef int members_reserve(Members* members, size_t count) except -1:
 cdef Ref members_insert(Members* members, Span key, int type, uint32_t hash) except 0:
     """Add a key that is absent, with a value of zeros. Pointers to slots and values go stale."""
     cdef size_t size = members.value_size + padded_key_size(key.size)
-    cdef uint32_t header = key.size << 2 | type
     if key.size > MAX_KEY_SIZE:
         raise ValueError(f"a member can have at most 512 MiB, not {key.size:,} bytes")
     if members.records.size + size >= MAX_RECORD_BYTES:
         raise MemoryError("one structure can hold at most 32 GiB of members")
     members_reserve(members, members.count + 1)
-    cdef char* record = buffer_room(&members.records, size) + members.value_size
+    buffer_room(&members.records, size)
+    return append(members, key, type, hash)
+
+
+cdef Ref members_try_insert(Members* members, Span key, int type, uint32_t hash) noexcept nogil:
+    """The same without the GIL, once the slots have room. It returns 0 where that would raise.
+
+    The records grow by a few bytes a member, however long the keys are.
+    """
+    cdef size_t size = members.value_size + padded_key_size(key.size)
+    cdef Buffer* records = &members.records
+    if key.size > MAX_KEY_SIZE or records.size + size >= MAX_RECORD_BYTES:
+        return 0
+    if size + 8 > records.capacity - records.size:
+        if not buffer_try_grow(records, size, max(16 * members.count, records.capacity // 64)):
+            return 0
+    return append(members, key, type, hash)
+
+
+cdef inline Ref append(Members* members, Span key, int type, uint32_t hash) noexcept nogil:
+    cdef size_t size = members.value_size + padded_key_size(key.size)
+    cdef uint32_t header = key.size << 2 | type
+    cdef char* record = members.records.data + members.records.size + members.value_size
     cdef Ref ref = (members.records.size + members.value_size) // 8
     if members.value_size == 8:
         memset(record - 8, 0, 8)
@@ -141,11 +176,8 @@ cdef Buffer members_compact(Members* members) noexcept:
     members.records, members.garbage = kept, 0
 
     cdef size_t slot_count = 2 * members.count + 2
-    cdef void* slots = NULL
     if members.slot_count > 2 * slot_count:
-        slots = try_allocate(slot_count * sizeof(Slot))
-    if slots:
-        move_slots(members, <Slot*>memset(slots, 0, slot_count * sizeof(Slot)), slot_count)
+        members_try_resize(members, slot_count)
     for i in range(members.slot_count):
         if i + 32 < members.slot_count:
             prefetch(old.data + 8 * <size_t>members.slots[i + 32].ref)

@@ -25,10 +25,20 @@ cdef extern from "atomics.h" nogil:
             madvise((void *)start, (uintptr_t)block + size - start, MADV_HUGEPAGE);
     #endif
     }
+
+    #if defined(__GLIBC__)
+    #include <malloc.h>
+    #else
+    #define malloc_trim(pad) 0
+    #endif
     """
+    int malloc_trim(size_t pad)
     void advise_huge_pages(void* block, size_t size)
     int64_t atomic_add64(int64_t* word, int64_t amount)
 
+
+cdef enum:
+    HUGE_PAGE = 2 << 20
 
 cdef Allocator allocator = Allocator(malloc, calloc, realloc, free)
 cdef int64_t bytes_in_use = 0
@@ -42,7 +52,7 @@ cdef int set_allocator(const Allocator* replacement) except -1:
     return 0
 
 
-cdef inline void* counted(void* block, size_t size) noexcept:
+cdef inline void* counted(void* block, size_t size) noexcept nogil:
     if block:
         atomic_add64(&bytes_in_use, <int64_t>size)
         advise_huge_pages(block, size)
@@ -55,9 +65,23 @@ cdef inline void* required(void* block, size_t size) except NULL:
     return block
 
 
-cdef void* try_allocate(size_t size) noexcept:
-    """For work that can wait, such as shrinking: NULL instead of an exception."""
+cdef void* try_allocate(size_t size) noexcept nogil:
+    """For work that can wait, or that runs without the GIL: NULL instead of an exception."""
     return counted(allocator.allocate(size or 1), size)
+
+
+cdef void* try_allocate_zeroed(size_t size) noexcept nogil:
+    return counted(allocator.allocate_zeroed(1, size or 1), size)
+
+
+cdef void* try_reallocate(void* block, size_t old_size, size_t size) noexcept nogil:
+    if not block:
+        return try_allocate(size)
+    block = allocator.reallocate(block, size or 1)
+    if block:
+        atomic_add64(&bytes_in_use, <int64_t>size - <int64_t>old_size)
+        advise_huge_pages(block, size)
+    return block
 
 
 cdef void* allocate(size_t size) except NULL:
@@ -65,31 +89,45 @@ cdef void* allocate(size_t size) except NULL:
 
 
 cdef void* allocate_zeroed(size_t size) except NULL:
-    return required(counted(allocator.allocate_zeroed(1, size or 1), size), size)
+    return required(try_allocate_zeroed(size), size)
 
 
 cdef void* reallocate(void* block, size_t old_size, size_t size) except NULL:
-    if not block:
-        return allocate(size)
-    block = required(counted(allocator.reallocate(block, size or 1), size), size)
-    atomic_add64(&bytes_in_use, -<int64_t>old_size)
-    return block
+    return required(try_reallocate(block, old_size, size), size)
 
 
-cdef void release(void* block, size_t size) noexcept:
+cdef void release(void* block, size_t size) noexcept nogil:
     if block:
         allocator.release(block)
         atomic_add64(&bytes_in_use, -<int64_t>size)
 
 
+cdef void return_free_pages() noexcept nogil:
+    """glibc keeps what is freed in the middle of its heap until asked. It takes milliseconds."""
+    if allocator.release == free:
+        malloc_trim(0)
+
+
+cdef bint buffer_try_grow(Buffer* buffer, size_t extra, size_t step) noexcept nogil:
+    """Grow by about `step`, or more if `extra` bytes need it."""
+    cdef size_t capacity = max(buffer.size + extra + 8, buffer.capacity + step)
+    # Linux moves a block's huge pages whole only if it fills them, with malloc's header.
+    cdef size_t whole_pages = capacity // HUGE_PAGE * HUGE_PAGE
+    if whole_pages >= 4 * HUGE_PAGE and whole_pages >= buffer.size + extra + 72:
+        capacity = whole_pages - 64
+    cdef char* data = <char*>try_reallocate(buffer.data, buffer.capacity, capacity)
+    if data:
+        buffer.data, buffer.capacity = data, capacity
+    return data != NULL
+
+
 cdef int buffer_grow(Buffer* buffer, size_t extra) except -1:
-    cdef size_t capacity = max(buffer.size + extra + 8, buffer.capacity + buffer.capacity // 4)
-    buffer.data = <char*>reallocate(buffer.data, buffer.capacity, capacity)
-    buffer.capacity = capacity
+    if not buffer_try_grow(buffer, extra, buffer.capacity // 4):
+        required(NULL, buffer.size + extra)
     return 0
 
 
-cdef void buffer_release(Buffer* buffer) noexcept:
+cdef void buffer_release(Buffer* buffer) noexcept nogil:
     release(buffer.data, buffer.capacity)
     buffer[0] = Buffer(NULL, 0, 0)
 

@@ -1,14 +1,17 @@
-"""Columns from the buffer protocol: numpy's integers, S and U, and array.array."""
+"""Columns from the buffer protocol: numpy's integers, S, U, V and datetime64, and array.array."""
+
+from importlib import import_module
 
 cimport cython
 from cpython.buffer cimport PyBUF_RECORDS_RO, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 
-from .column cimport INTEGERS, PADDED, SPANS, Column
+from .column cimport DATES, FIXED, INTEGERS, PADDED, SPANS, TIMESTAMPS, Column
 from .compat cimport Span, load32, load64
-from .items cimport BYTES, INTEGER, TEXT
+from .items cimport BYTES, DATE, INTEGER, TEXT, TIMESTAMP
 from .locks cimport yield_gil
-from .memory cimport Buffer, buffer_release, buffer_room
+from .memory cimport Block, new_block
+from .ticks cimport in_known_ticks, ticks_per_second
 
 
 cdef enum:
@@ -18,6 +21,7 @@ cdef enum:
 @cython.internal
 cdef class ArrayColumns(Columns):
     cdef Py_buffer view
+    cdef bytes validity
     cdef size_t rows_read
 
     def __dealloc__(self):
@@ -60,12 +64,6 @@ cdef class UnicodeColumns(ArrayColumns):
     """A U array, encoded a part at a time."""
 
     cdef Column rows
-    cdef Buffer spans
-    cdef Buffer text
-
-    def __dealloc__(self):
-        buffer_release(&self.spans)
-        buffer_release(&self.text)
 
     cdef inline const char* row(self, size_t index) noexcept:
         return self.rows.values + <Py_ssize_t>index * self.rows.stride
@@ -91,12 +89,15 @@ cdef class UnicodeColumns(ArrayColumns):
         cdef size_t i, width = self.rows.width
         cdef size_t most = 1 + ENCODED_AT_ONCE // (width + 16)
         cdef size_t count = min(self.rows.length - self.rows_read, most)
-        cdef Span* spans = <Span*>buffer_room(&self.spans, count * sizeof(Span))
-        cdef char* text = buffer_room(&self.text, count * width)
+        self.owner = None  # unless it was kept, its memory serves again
+        cdef Block block = new_block(count * (sizeof(Span) + width) + 8)
+        cdef Span* spans = <Span*>block.data
+        cdef char* text = <char*>(spans + count)
         for i in range(count):
             spans[i] = Span(text, encode_row(self.row(self.rows_read + i), width, text))
             text += spans[i].size
         self.column.values, self.column.length = <const char*>spans, count
+        self.owner = block
         self.rows_read += count
         return count > 0
 
@@ -117,12 +118,43 @@ cdef Columns array_columns(object source):
     column.stride = array.view.strides[0] if array.view.strides else array.view.itemsize
     if is_text:
         (<UnicodeColumns>array).rows = column[0]
-        column.layout, column.type = SPANS, TEXT
+        column.layout, column.type, column.stride = SPANS, TEXT, sizeof(Span)
         (<UnicodeColumns>array).check()
+        arrow_format = "u"
     elif code == b"s":
-        column.layout, column.type = PADDED, BYTES
+        column.layout, column.type, arrow_format = PADDED, BYTES, "z"
+    elif code == b"x" and column.width:
+        column.layout, column.type, arrow_format = FIXED, BYTES, f"w:{column.width}"
     elif len(code) == 1 and code in b"bhilqnBHILQN":
         column.layout, column.type, column.is_signed = INTEGERS, INTEGER, code.islower()
+        arrow_format = (" cs i   l" if column.is_signed else " CS I   L")[column.width]
     else:
         return None
+    array.arrow_types = [{"format": arrow_format}]
     return array
+
+
+cdef Columns numpy_columns(object array):
+    """The same for a numpy array of one dimension. Masked entries and NaT are nulls."""
+    numpy, kind = import_module("numpy"), array.dtype.kind
+    nulls = array.mask if hasattr(array, "mask") and array.mask.ndim else None
+    if kind not in "iuSUVM" or (kind == "U" and nulls is not None):
+        return None
+    if kind == "M":
+        times = in_known_ticks(numpy.asarray(array))
+        nulls = numpy.isnat(times) if nulls is None else nulls | numpy.isnat(times)
+        array = times.view(f"{times.dtype.byteorder}i8")
+    cdef ArrayColumns columns = <ArrayColumns>array_columns(array)
+    if columns is None:
+        return None
+    cdef Column* column = &columns.column
+    if nulls is not None and nulls.any():
+        columns.validity = numpy.invert(numpy.packbits(nulls, bitorder="little")).tobytes()
+        column.validity = <const uint8_t*>columns.validity
+    if kind == "M" and (per_second := ticks_per_second(times.dtype)):
+        column.layout, column.type, column.scale = TIMESTAMPS, TIMESTAMP, per_second
+        columns.arrow_types = [{"format": f"ts{numpy.datetime_data(times.dtype)[0][0]}:"}]
+    elif kind == "M":
+        column.layout, column.type, column.scale = DATES, DATE, 1
+        columns.arrow_types = [{"format": "tdD"}]
+    return columns

@@ -1,88 +1,74 @@
 """Columns from the Arrow C data and stream interfaces, read in place.
 
-The structs are the ABI that https://arrow.apache.org/docs/format/CDataInterface.html defines.
 Their producer is trusted, as it is by every consumer: offsets and views are not checked.
 """
 
 cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer
-from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memset
+from libc.stdint cimport uint8_t
+from libc.string cimport memcpy
 
-from .column cimport DICTIONARY, INTEGERS, OFFSETS, VIEWS, Column
-from .items cimport BYTES, INTEGER, TEXT
-
-
-cdef struct ArrowSchema:
-    const char* format
-    const char* name
-    const char* metadata
-    int64_t flags
-    int64_t n_children
-    ArrowSchema** children
-    ArrowSchema* dictionary
-    void (*release)(ArrowSchema*) noexcept
-    void* private_data
-
-cdef struct ArrowArray:
-    int64_t length
-    int64_t null_count
-    int64_t offset
-    int64_t n_buffers
-    int64_t n_children
-    const char** buffers
-    ArrowArray** children
-    ArrowArray* dictionary
-    void (*release)(ArrowArray*) noexcept
-    void* private_data
-
-cdef struct ArrowArrayStream:
-    int (*get_schema)(ArrowArrayStream*, ArrowSchema*) noexcept
-    int (*get_next)(ArrowArrayStream*, ArrowArray*) noexcept
-    const char* (*get_last_error)(ArrowArrayStream*) noexcept
-    void (*release)(ArrowArrayStream*) noexcept
-    void* private_data
+from .arrow_abi cimport ArrowArray, ArrowArrayStream, ArrowSchema
+from .arrow_types cimport describe
+from .chunks cimport held
+from .column cimport (
+    DECIMALS,
+    DICTIONARY,
+    OFFSETS,
+    ROWS,
+    Column,
+    column_slice,
+    first_fraction,
+    span_at,
+)
+from .memory cimport Block, new_block
+from .rows cimport check_width, rows_of
+from .spellings cimport SPELLING_ROOM
 
 
-cdef dict INTEGER_WIDTHS = {b"c": 1, b"s": 2, b"i": 4, b"l": 8}
 cdef const char* NO_BYTES = b""
-cdef Column NO_ITEMS
-
-
-cdef int describe(const ArrowSchema* schema, Column* column) except -1:
-    cdef bytes code = schema.format
-    memset(column, 0, sizeof(Column))
-    if code.lower() in INTEGER_WIDTHS:
-        column.layout, column.type, column.is_signed = INTEGERS, INTEGER, code.islower()
-        column.width = INTEGER_WIDTHS[code.lower()]
-    elif code in (b"u", b"U", b"z", b"Z"):
-        column.layout, column.width = OFFSETS, 4 if code.islower() else 8
-        column.type = TEXT if code.lower() == b"u" else BYTES
-    elif code in (b"vu", b"vz"):
-        column.layout, column.width, column.type = VIEWS, 16, TEXT if code == b"vu" else BYTES
-    elif code == b"n":  # all nulls: as indices of no width into an empty dictionary
-        column.layout, column.dictionary = DICTIONARY, &NO_ITEMS
-    elif code == b"+s":
-        raise TypeError("a batch is one column, not a table; select the column of the items")
-    else:
-        raise TypeError(
-            f"an Arrow batch must hold strings, binary or integers, not the format "
-            f"{code.decode()!r}; cast the column to strings"
-        )
-    column.stride = column.width
-    return 0
 
 
 cdef void point_at(const ArrowArray* array, Column* column) noexcept:
-    column.length = array.length
+    column.length, column.offset = array.length, array.offset
     if not column.width or not array.length:
         return
-    column.values = array.buffers[1] + array.offset * column.width
     column.validity = <const uint8_t*>array.buffers[0] if array.null_count else NULL
-    column.validity_offset = array.offset
+    if column.layout == ROWS:
+        return
+    column.values = array.buffers[1] + array.offset * column.width
     column.buffers = array.buffers + 2
     if column.layout == OFFSETS and not column.buffers[0]:  # allowed when all items are empty
         column.buffers = &NO_BYTES
+
+
+cdef inline bint may_have_fractions(const Column* column) noexcept:
+    if column.layout == DICTIONARY:
+        column = column.dictionary
+    return column.layout == DECIMALS and column.scale > 0
+
+
+cdef int check_whole(const Column* column, size_t rows_before) except -1:
+    cdef size_t row = first_fraction(column) if may_have_fractions(column) else column.length
+    if row < column.length:
+        raise TypeError(
+            f"a decimal item must be whole, unlike that of row {rows_before + row:,}; "
+            "cast the column to strings"
+        )
+    return 0
+
+
+@cython.final
+@cython.internal
+cdef class ArrowChunk:
+    """One array of a stream, and the columns that point into it."""
+
+    cdef ArrowArray array
+    cdef Block columns  # each field's, then each one's dictionary
+
+    def __dealloc__(self):
+        if self.array.release:
+            self.array.release(&self.array)
 
 
 @cython.final
@@ -91,21 +77,29 @@ cdef class ArrowColumns(Columns):
     cdef object capsules
     cdef ArrowArrayStream* stream  # or else a lone `array`
     cdef ArrowArray* array
-    cdef ArrowArray chunk
-    cdef Column dictionary
-
-    def __dealloc__(self):
-        if self.chunk.release:
-            self.chunk.release(&self.chunk)
+    cdef Block described  # as a chunk's `columns`, but pointing at no rows
+    cdef size_t fields
+    cdef size_t rows_read
+    cdef bint has_decimals
 
     cdef int read_schema(self, const ArrowSchema* schema) except -1:
-        describe(schema, &self.column)
-        if schema.dictionary:
-            if schema.dictionary.dictionary:
-                raise TypeError("an Arrow batch cannot be a dictionary of dictionaries")
-            describe(schema.dictionary, &self.dictionary)
-            self.column.layout, self.column.type = DICTIONARY, self.dictionary.type
-            self.column.dictionary = &self.dictionary
+        cdef bint is_table = schema.format == b"+s"
+        cdef const ArrowSchema* field
+        cdef size_t i
+        self.fields = check_width(schema.n_children) if is_table else 1
+        self.described = new_block(2 * self.fields * sizeof(Column))
+        cdef Column* columns = <Column*>self.described.data
+        self.names, self.arrow_types = [] if is_table else None, []
+        for i in range(self.fields):
+            field = schema.children[i] if is_table else schema
+            name = field.name.decode() if field.name else ""
+            try:
+                self.arrow_types.append(describe(field, &columns[i], &columns[self.fields + i]))
+            except TypeError as error:
+                raise TypeError(f"column {name!r}: {error}") if is_table else error from None
+            if is_table:
+                self.names.append(name)
+            self.has_decimals |= may_have_fractions(&columns[i])
         return 0
 
     cdef int check(self, int status) except -1:
@@ -115,24 +109,68 @@ cdef class ArrowColumns(Columns):
             raise OSError(status, message.decode(errors="replace") if message else "Arrow stream")
         return 0
 
+    cdef int point_into(self, ArrowChunk chunk) except -1:
+        cdef const ArrowArray* field
+        cdef size_t i
+        chunk.columns = new_block(self.described.size)
+        cdef Column* columns = <Column*>chunk.columns.data
+        memcpy(columns, self.described.data, self.described.size)
+        for i in range(self.fields):
+            field = &chunk.array if self.names is None else chunk.array.children[i]
+            point_at(field, &columns[i])
+            if field.dictionary:
+                point_at(field.dictionary, &columns[self.fields + i])
+                columns[i].dictionary = &columns[self.fields + i]
+        self.column = columns[0]
+        if self.names is not None:
+            self.column = rows_of(columns, self.fields)
+            point_at(&chunk.array, &self.column)
+        return 0
+
+    cdef int check_decimals(self) except -1:
+        cdef Column part
+        cdef size_t i, start = self.column.offset
+        if self.names is None:
+            return check_whole(&self.column, self.rows_read)
+        for i in range(self.fields):
+            part = column_slice(&self.column.parts[i], start, start + self.column.length)
+            check_whole(&part, self.rows_read)
+        return 0
+
+    cdef int note_categories(self, const Column* dictionaries) except -1:
+        """Keep the order of an ordered dictionary, since keys come out in another."""
+        cdef char room[SPELLING_ROOM]
+        cdef size_t i, row
+        for i, arrow_type in enumerate(self.arrow_types):
+            if arrow_type and arrow_type.get("is_ordered") and "categories" not in arrow_type:
+                arrow_type["categories"] = []
+                for row in range(dictionaries[i].length):
+                    span = span_at(&dictionaries[i], row, room)
+                    if span.data:
+                        arrow_type["categories"].append(span.data[:span.size].decode("latin-1"))
+        return 0
+
     cdef bint advance(self) except -1:
-        cdef ArrowArray* array = self.array
-        self.array = NULL
+        cdef ArrowChunk chunk = ArrowChunk.__new__(ArrowChunk)
+        self.owner = None
         if self.stream:
-            if self.chunk.release:
-                self.chunk.release(&self.chunk)
-            self.check(self.stream.get_next(self.stream, &self.chunk))
-            array = &self.chunk
-        if not array or not array.release:
+            self.check(self.stream.get_next(self.stream, &chunk.array))
+        elif self.array:
+            chunk.array, self.array.release = self.array[0], NULL  # how Arrow moves an array
+        if not chunk.array.release:
+            self.stream, self.array, self.capsules = NULL, NULL, None  # DuckDB allows one at a time
             return False
-        point_at(array, &self.column)
-        if array.dictionary:
-            point_at(array.dictionary, &self.dictionary)
+        self.point_into(chunk)
+        self.owner = chunk
+        if self.has_decimals:
+            self.check_decimals()
+        self.note_categories(<const Column*>chunk.columns.data + self.fields)
+        self.rows_read += self.column.length
         return True
 
 
 cdef Columns arrow_columns(object source):
-    """Open an object that has __arrow_c_array__ or __arrow_c_stream__."""
+    """Open an object that has __arrow_c_array__ or __arrow_c_stream__. A struct gives ROWS."""
     cdef ArrowColumns columns = ArrowColumns.__new__(ArrowColumns)
     cdef ArrowSchema schema
     if hasattr(source, "__arrow_c_array__"):
@@ -147,4 +185,5 @@ cdef Columns arrow_columns(object source):
         columns.read_schema(&schema)
     finally:
         schema.release(&schema)
-    return columns
+    # A fraction in a late chunk must be found before an early one is used.
+    return held(columns) if columns.has_decimals and hasattr(source, "__len__") else columns

@@ -1,7 +1,6 @@
-from libc.stdint cimport uint8_t
-
 from .column cimport BLOCK, Column, Columns, Spans
 from .hashes cimport HashKind
+from .items cimport TypeCode
 from .memory cimport Buffer
 
 
@@ -15,11 +14,9 @@ cdef class Batch:
     cdef object more      # an iterator of further objects, or None
     cdef object failure   # what `more` raised, held back until the items before it are used
     cdef object held
-    cdef bytes validity   # of a masked array, as Arrow's bitmap
     cdef bint is_whole    # the source is in memory, so it can be checked before it is used
     cdef bint has_column
     cdef size_t position
-    cdef size_t rows_read
     cdef size_t since_yield
     cdef size_t length_hint
     cdef Buffer halves[2]
@@ -27,7 +24,7 @@ cdef class Batch:
     cdef Column hashed
 
     cdef Spans spans
-    cdef uint8_t types[BLOCK]
+    cdef TypeCode types[BLOCK]
 
     cdef bint next_spans(self) except -1
     cdef const Column* next_column(self, HashKind kind) except? NULL

@@ -1,4 +1,4 @@
-"""The one reader of batches: iterables, numpy arrays and Arrow columns.
+"""The one reader of batches: iterables, numpy arrays, Arrow columns and tables.
 
 A structure that keeps items reads `next_spans`. A sketch reads `next_column`, whose rows it can
 hash and apply without the GIL.
@@ -6,36 +6,27 @@ hash and apply without the GIL.
 Promise  A bad item in a list, tuple or array raises before `next_column` yields anything, at the
          price of holding a digest for each. An iterator is read in constant memory, and every
          item before the bad one is yielded first.
-Nulls    Arrow's, and the masked entries of a numpy array. Each keeps its row and has no data.
+Nulls    Arrow's, pandas', NaT and numpy's masked entries. Each keeps its row and has no data.
 """
 
-import sys
-from importlib import import_module
-from itertools import chain
-
 cimport cython
-from cpython.buffer cimport PyObject_CheckBuffer
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
-from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memset
+from libc.stdint cimport uint64_t
 
-from .arrays cimport array_columns
-from .arrow cimport arrow_columns
 from .column cimport (
     DIGESTS,
     column_spans,
     digest_signed,
     digest_spans,
-    is_present,
     rows_like_sample,
+    type_at,
 )
 from .compat cimport Span, prefetch
-from .hashes cimport HASH_HLL
+from .hashes cimport DECIMAL_ROOM, HASH_HLL
 from .items cimport (
     BYTES,
     TEXT,
-    ItemType,
     PyUnicode_CheckExact,
     integer_in_place,
     plain_item,
@@ -44,101 +35,14 @@ from .items cimport (
 )
 from .locks cimport FREE_THREADED, work_of, yield_gil, yield_when_due
 from .memory cimport buffer_release, buffer_room
+from .rows cimport without_rows
+from .sources cimport columns_of, is_in_memory, objects_of
 from .threads cimport MAX_WORKERS, run_together, workers_for
 
 
 cdef enum:
     GATHER = 4096  # objects taken from an iterator at a time
     AHEAD = 24     # objects are scattered over the heap, so each is prefetched this far ahead
-    CONVERTED = 1 << 17  # objects that pyarrow converts at a time, keeping the GIL
-
-
-cdef bint is_instance(source, str package, str name) except -1:
-    """Without importing the package, which another thread may be half way through."""
-    return isinstance(source, getattr(sys.modules.get(package), name, ()))
-
-
-cdef bint is_arrow(source) except -1:
-    return hasattr(source, "__arrow_c_array__") or hasattr(source, "__arrow_c_stream__")
-
-
-cdef bint has_mask(array) except -1:
-    return is_instance(array, "numpy.ma", "MaskedArray") and array.mask.ndim > 0
-
-
-def slices_as_objects(array):
-    # tolist makes plain objects several times faster than iterating makes numpy scalars.
-    return chain.from_iterable(
-        objects_of(array[start:start + GATHER]) for start in range(0, len(array), GATHER)
-    )
-
-
-cdef list objects_of(array):
-    if not has_mask(array):
-        return array.tolist()
-    rows = zip(array.data.tolist(), array.mask.tolist())
-    return ["" if is_masked else item for item, is_masked in rows]  # what is hidden may be no item
-
-
-cdef int open_array(Batch batch, array) except -1:
-    kind = array.dtype.kind
-    if array.ndim != 1:
-        raise ValueError(f"a batch has one dimension, not {array.ndim}; pass array.ravel()")
-    if kind not in "iuSUTO" and array.size:
-        raise TypeError(
-            f"a numpy batch must hold integers, strings or objects, not {array.dtype}; "
-            "convert it with astype"
-        )
-    if has_mask(array):
-        numpy = import_module("numpy")
-        batch.validity = numpy.invert(numpy.packbits(array.mask, bitorder="little")).tobytes()
-        batch.hashed.validity = <const uint8_t*>batch.validity
-    if kind in "iuS" or (kind == "U" and batch.validity is None):
-        batch.columns = array_columns(array)
-    if batch.columns is None:
-        batch.more = slices_as_objects(array)
-    else:
-        batch.columns.column.validity = batch.hashed.validity
-    return 0
-
-
-@cython.final
-@cython.internal
-cdef class ChainedColumns(Columns):
-    cdef list parts  # last first
-
-    cdef bint advance(self) except -1:
-        while self.parts and not (<Columns>self.parts[len(self.parts) - 1]).advance():
-            self.parts.pop()
-        if self.parts:
-            self.column = (<Columns>self.parts[len(self.parts) - 1]).column
-        return len(self.parts) > 0
-
-
-cdef Columns series_columns(series):
-    cdef ChainedColumns chained = ChainedColumns.__new__(ChainedColumns)
-    has_objects = series.dtype == object or getattr(series.dtype, "storage", None) == "python"
-    step = CONVERTED if has_objects else len(series) + 1
-    chained.parts = []
-    for start in reversed(range(0, len(series) or 1, step)):
-        part = series.iloc[start:start + step] if step < len(series) else series
-        if not is_arrow(part):  # before pandas 3
-            part = import_module("pyarrow").array(part, from_pandas=True)
-        chained.parts.append(arrow_columns(part))
-    return chained
-
-
-cdef Columns columns_of(source):
-    if isinstance(source, Columns):
-        return source
-    if is_instance(source, "pandas", "Series"):
-        try:
-            return series_columns(source)
-        except (ImportError, NotImplementedError, TypeError, ValueError, OverflowError):
-            return None  # pandas needs pyarrow for this, and a column of one type
-    if is_arrow(source):
-        return arrow_columns(source)
-    return array_columns(source) if PyObject_CheckBuffer(source) else None
 
 
 cdef Batch open_batch(object source):
@@ -148,25 +52,12 @@ cdef Batch open_batch(object source):
         # Without the GIL nothing stops another thread from freeing the list's items.
         batch.objects = tuple(source) if FREE_THREADED else source
         batch.length_hint = len(source)
-        return batch
-    if isinstance(source, (str, bytes, bytearray)) or (
-        isinstance(source, memoryview) and source.itemsize == 1
-    ):
-        raise TypeError(
-            f"a batch is a collection of items, not one {type(source).__name__}; "
-            "put it in a list, or add it by itself"
-        )
-    if is_instance(source, "numpy", "ndarray"):
-        open_array(batch, source)
+    elif (columns := columns_of(source, False)) is not None:
+        batch.columns = without_rows(columns)
     else:
-        batch.columns = columns_of(source)
-        if batch.columns is None:
-            batch.more = iter(source)
-            batch.is_whole = isinstance(source, (list, tuple, set, frozenset, dict)) or (
-                hasattr(source, "dtype")
-            )
-    if batch.is_whole and hasattr(source, "__len__"):
-        batch.length_hint = len(source)
+        batch.more, batch.is_whole = iter(objects_of(source)), is_in_memory(source)
+        if batch.is_whole and hasattr(source, "__len__"):
+            batch.length_hint = len(source)
     return batch
 
 
@@ -304,15 +195,14 @@ cdef class Batch:
         cdef PyObject** items = PySequence_Fast_ITEMS(objects) + start
         cdef size_t i, available = PySequence_Fast_GET_SIZE(objects) - start
         cdef size_t in_place = spans_in_place(items, count, available, self.spans.items)
-        cdef ItemType type
         for i in range(in_place):
             self.types[i] = TEXT if PyUnicode_CheckExact(items[i]) else BYTES
         for i in range(in_place, count):
             if i + AHEAD < available:
                 prefetch(items[i + AHEAD])
-            if not read_plain(items[i], &self.spans.items[i], &type, self.spans.room[i]):
+            room = self.spans.room + DECIMAL_ROOM * i
+            if not read_plain(items[i], &self.spans.items[i], &self.types[i], room):
                 return False
-            self.types[i] = type
         self.spans.count = count
         return True
 
@@ -336,11 +226,6 @@ cdef class Batch:
             if not self.gather():
                 return False
             self.read_objects()
-            if self.validity is not None:
-                for i in range(self.spans.count):
-                    if not is_present(&self.hashed, self.rows_read + i):
-                        self.spans.items[i] = Span(NULL, 0)
-                self.rows_read += self.spans.count
             return True
         while not self.has_column or self.position >= self.columns.column.length:
             if not self.columns.advance():
@@ -348,7 +233,8 @@ cdef class Batch:
             self.has_column, self.position = True, 0
         count = min(<size_t>BLOCK, self.columns.column.length - self.position)
         column_spans(&self.columns.column, self.position, count, &self.spans)
-        memset(self.types, self.columns.column.type, count)
+        for i in range(count):
+            self.types[i] = type_at(&self.columns.column, self.position + i)
         self.position += count
         return True
 

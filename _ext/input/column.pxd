@@ -1,8 +1,9 @@
-from libc.stdint cimport uint8_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from .compat cimport Span
-from .hashes cimport DECIMAL_ROOM, HashKind
-from .items cimport ItemType
+from .hashes cimport HashKind
+from .items cimport TypeCode
+from .spellings cimport SPELLING_ROOM
 
 
 cdef enum:
@@ -13,29 +14,38 @@ cdef enum Layout:
     SPANS       # `values` holds Spans
     INTEGERS    # `width` bytes each, `stride` apart
     PADDED      # `width` bytes each, `stride` apart, less trailing zero bytes: numpy's S
+    FIXED       # the same, whole
+    UUIDS       # FIXED, of 16 bytes
+    DECIMALS    # FIXED: little-endian integers that are 10 ** `scale` times too large
+    DATES       # INTEGERS, `scale` to a day
+    TIMESTAMPS  # INTEGERS, `scale` to a second
     OFFSETS     # `values` holds offsets of `width` bytes into buffers[0]: Arrow's string
     VIEWS       # `values` holds Arrow's 16-byte views into `buffers`
     DICTIONARY  # INTEGERS that index `dictionary`
     DIGESTS     # already hashed: `values` is the first halves, buffers[0] the second
+    ROWS        # `width` columns in `parts`, none of them ROWS. Only rows.pyx reads these.
 
 cdef struct Column:
     Layout layout
-    ItemType type
+    TypeCode type
+    const TypeCode* types  # of each row, if they differ
     size_t length
     const char* values
     size_t width
     Py_ssize_t stride
+    int64_t scale
     bint is_signed
     bint is_swapped
     const char** buffers
     const uint8_t* validity  # Arrow's bitmap, or NULL if there are no nulls
-    size_t validity_offset
+    size_t offset            # where row 0 is in `validity` and in `parts`
     const Column* dictionary
+    const Column* parts
 
 ctypedef struct Spans:
     size_t count
     Span items[BLOCK]
-    char room[BLOCK][DECIMAL_ROOM]
+    char room[BLOCK * SPELLING_ROOM]
 
 ctypedef struct Digests:
     const uint64_t* a
@@ -45,6 +55,11 @@ ctypedef struct Digests:
     uint64_t b_room[BLOCK]
     uint8_t present_room[BLOCK]
 
+cdef Column column_slice(const Column* column, size_t start, size_t stop) noexcept nogil
+cdef void widen(const Column* column, size_t start, size_t count, uint64_t* out) noexcept nogil
+cdef Span span_at(const Column* column, size_t row, char* room) noexcept nogil
+cdef size_t first_fraction(const Column* column) noexcept nogil
+cdef size_t work_at(const Column* column, size_t row) noexcept nogil
 cdef size_t chunk_end(
     const Column* column, size_t start, size_t budget, size_t row_work
 ) noexcept nogil
@@ -62,12 +77,19 @@ cdef void digest_spans(
 
 cdef class Columns:
     cdef Column column
+    cdef object owner        # with this object, it keeps the memory of `column` alive
+    cdef object names        # of a table's columns, else None
+    cdef object arrow_types  # of each column, as probds/_key_columns.py describes, else None
     cdef bint advance(self) except -1
 
 
 cdef inline bint is_present(const Column* column, size_t row) noexcept nogil:
-    row += column.validity_offset
+    row += column.offset
     return not column.validity or column.validity[row >> 3] >> (row & 7) & 1
+
+
+cdef inline TypeCode type_at(const Column* column, size_t row) noexcept nogil:
+    return column.types[row] if column.types else column.type
 
 
 cdef inline size_t rows_like_sample(size_t sample_work, size_t budget) noexcept nogil:

@@ -33,14 +33,25 @@ cdef extern from "Python.h":
     bint PyUnicode_CheckExact(PyObject* item) nogil
 
 
-cdef enum ItemType:  # what a member comes back as; these numbers are stored
+cdef enum ItemType:  # what an item comes back as; these numbers are stored
     BYTES = 0
     TEXT = 1
-    INTEGER = 2
+    INTEGER = 2  # a record of the member table has room for only these three
+    NOTHING = 3  # a null
+    DATE = 4
+    TIMESTAMP = 5
+    ZONED_TIMESTAMP = 6
+    UUID = 7
+    ROW = 8
+
+cdef enum:
+    TYPED_PARTS = 15
+
+ctypedef uint64_t TypeCode  # four bits of ItemType; for a ROW, then four for each of TYPED_PARTS
 
 ctypedef struct Item:
     Span span
-    ItemType type
+    TypeCode type
     char room[DECIMAL_ROOM]
 
 cdef enum StepResult:
@@ -54,11 +65,19 @@ cdef class ItemStep:
     cdef StepResult take(self, value, Span item) noexcept
 
 
-cdef bint read_plain(PyObject* source, Span* span, ItemType* type, char* room) except -1
+cdef bint read_plain(PyObject* source, Span* span, TypeCode* type, char* room) except -1
+cdef object plain_or_null(object source)
 cdef object plain_item(object source)
 cdef object read_unusual(object source, Item* item)
+cdef object spelt_item(Span span, TypeCode type)
 cdef object item_object(Span span, ItemType type)
 cdef int check_stored(Span span, int type) except -1
+cdef int refuse_member(TypeCode type) except -1
+cdef object loaded(str package, str name)
+
+
+cdef inline TypeCode with_part(TypeCode row, size_t place, TypeCode part) noexcept nogil:
+    return row | (part & 15) << 4 * (place + 1) if place < TYPED_PARTS else row
 
 
 cdef inline object read_item(object source, Item* item):
@@ -67,3 +86,11 @@ cdef inline object read_item(object source, Item* item):
         item.type = TEXT if PyUnicode_CheckExact(<PyObject*>source) else BYTES
         return source
     return read_unusual(source, item)
+
+
+cdef inline object read_member(object source, Item* item):
+    """Like `read_item`, for a structure that can give back only bytes, text and ints."""
+    source = read_item(source, item)
+    if item.type > INTEGER:
+        refuse_member(item.type)
+    return source

@@ -54,6 +54,7 @@ cdef class Lines(Columns):
                 self.spans.size += sizeof(Span)
             start = end + 1
         self.column.layout, self.column.values = SPANS, self.spans.data
+        self.column.stride = sizeof(Span)
         self.column.length = self.spans.size // sizeof(Span)
 
     def __dealloc__(self):

@@ -1,7 +1,4 @@
-from collections.abc import Iterator
-from typing import Any, final
+from typing import final
 
 @final
 class Batch: ...
-
-def slices_as_objects(array: Any) -> Iterator[Any]: ...

@@ -167,7 +167,7 @@ def test_things_with_the_same_bytes_are_one_item():
 
 
 @pytest.mark.parametrize(
-    "bad", [1.5, True, None, (1,), np.float64(1), np.True_, np.arange(2), "\ud800"], ids=ascii
+    "bad", [1.5, True, None, (1, 1.5), np.float64(1), np.True_, np.arange(2), "\ud800"], ids=ascii
 )
 @pytest.mark.parametrize("container", [list, tuple, lambda items: pd.Index(items, dtype=object)])
 def test_a_bad_item_anywhere_in_a_list_changes_nothing(bad, container):
@@ -218,8 +218,10 @@ def test_a_stream_may_reuse_its_buffer():
         (np.ones(3, bool), TypeError, "not bool"),
         (np.ones((2, 2), int), ValueError, "one dimension"),
         (pa.array([1.5]), TypeError, "cast the column"),
-        (pl.DataFrame({"a": [1]}), TypeError, "not a table"),
-        (pd.DataFrame({"a": [1]}), TypeError, "not a table"),
+        (pl.DataFrame({"a": [1], "b": [0.5]}), TypeError, "column 'b': .* not floats"),
+        (pd.DataFrame({"a": [1], "b": [True]}), TypeError, "column 'b': .* not bool"),
+        (pa.table({"a": [1], "b": [[1]]}), TypeError, "column 'b': .* not lists"),
+        (pd.DataFrame(), ValueError, "from 1 to 4,096 columns"),
         (pd.Series([1.5]), TypeError, "not float"),
     ],
     ids=lambda value: type(value).__name__,

@@ -16,7 +16,7 @@ from libc.string cimport memcpy
 
 from .arguments cimport real
 from .compat cimport Span, prefetch
-from .items cimport Item, ItemType, item_object, read_item
+from .items cimport Item, ItemType, item_object, read_member
 from .locks cimport lock_acquire, lock_release
 from .members cimport (
     Members,
@@ -80,7 +80,7 @@ cdef inline Slot* find(SortedSetBase target, const Item* item) noexcept:
 
 cdef inline bint look_up(SortedSetBase target, member, double* score, bint remove) except -1:
     cdef Item item
-    member = read_item(member, &item)
+    member = read_member(member, &item)
     lock_acquire(&target.lock)
     cdef Slot* slot = find(target, &item)
     if slot:
@@ -97,14 +97,14 @@ cdef bint put(SortedSetBase target, object member, double score, int conditions=
     cdef uint32_t hash
     cdef Slot* slot
     cdef double old
-    member = read_item(member, &item)
+    member = read_member(member, &item)
     lock_acquire(&target.lock)
     try:
         hash = member_hash(&target.scored.members, item.span)
         slot = members_find(&target.scored.members, item.span, hash)
         if not slot:
             if not conditions & XX:
-                scored_insert(&target.scored, item.span, item.type, hash, score)
+                scored_insert(&target.scored, item.span, <ItemType>item.type, hash, score)
             return not conditions & XX
         old = score_of(&target.scored, slot.ref)
         if not conditions & (NX | (LT if score > old else GT)):
@@ -261,13 +261,13 @@ cdef class SortedSetBase:
         cdef double score = score_from(by, "by")
         cdef Item item
         cdef Slot* slot
-        member = read_item(member, &item)
+        member = read_member(member, &item)
         lock_acquire(&self.lock)
         try:
             slot = find(self, &item)
             if not slot:
                 hash = member_hash(&self.scored.members, item.span)
-                scored_insert(&self.scored, item.span, item.type, hash, score)
+                scored_insert(&self.scored, item.span, <ItemType>item.type, hash, score)
             elif not isnan(score := score + score_of(&self.scored, slot.ref)):
                 scored_move(&self.scored, slot.ref, score)
         finally:
@@ -293,7 +293,7 @@ cdef class SortedSetBase:
         cdef Item item
         cdef Path path
         cdef size_t rank = 0
-        member = read_item(member, &item)
+        member = read_member(member, &item)
         lock_acquire(&self.lock)
         cdef Slot* slot = find(self, &item)
         if slot and ties:
@@ -305,7 +305,7 @@ cdef class SortedSetBase:
             rank = self.scored.entries.length - rank
         lock_release(&self.lock)
         if not slot:
-            raise KeyError(item_object(item.span, item.type))
+            raise KeyError(item_object(item.span, <ItemType>item.type))
         return rank
 
     def range(self, start=0, stop=None, *, bint reverse=False):
@@ -328,11 +328,11 @@ cdef class SortedSetBase:
         cdef Path path
         cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
         if low is not None and by_member:
-            low = read_item(low, &low_item)
+            low = read_member(low, &low_item)
         elif low is not None:
             low_score = score_from(low, "low")
         if high is not None and by_member:
-            high = read_item(high, &high_item)
+            high = read_member(high, &high_item)
         elif high is not None:
             high_score = score_from(high, "high")
         lock_acquire(&self.lock)

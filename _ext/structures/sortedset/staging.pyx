@@ -16,7 +16,7 @@ from .arguments cimport WordArray, word_array
 from .batch cimport Batch, open_batch
 from .column cimport BLOCK
 from .compat cimport load32, prefetch
-from .items cimport check_stored
+from .items cimport INTEGER, check_stored, refuse_member
 from .locks cimport YIELD_INTERVAL, lock_acquire, lock_release, work_of, yield_gil, yield_when_due
 from .members cimport (
     Members,
@@ -239,6 +239,8 @@ cdef class Staged:
                 if isnan(scores.block[i]):
                     raise ValueError("a score must not be NaN or null")
                 if keys[i].data:
+                    if reader.types[i] > INTEGER:
+                        refuse_member(reader.types[i])
                     self.put(keys[i], <ItemType>reader.types[i], hashes[i], scores.block[i])
             scores.drop(reader.spans.count)
             done, self.rows = done + reader.spans.count, self.rows + reader.spans.count

@@ -17,7 +17,7 @@ from .arguments cimport WordArray, real, whole, word_array
 from .batch cimport Batch, open_checked_batch
 from .column cimport BLOCK
 from .compat cimport Span
-from .items cimport Item, ItemType, item_object, read_item
+from .items cimport BYTES, INTEGER, Item, ItemType, TypeCode, item_object, read_item, spelt_item
 from .locks cimport Lock, lock_acquire, lock_release
 from .members cimport (
     Members,
@@ -33,7 +33,6 @@ from .members cimport (
     members_size,
     next_record,
     record_key,
-    record_type,
 )
 from .memory cimport Block, buffer_room, new_block
 from .ordering cimport Keyed, key_of_double, sort_keyed
@@ -46,6 +45,7 @@ cdef object ONE = 1
 ctypedef struct Counter:
     double count
     double slack
+    TypeCode type
 
 
 cdef inline Counter* counter_of(const Members* table, Ref ref) noexcept:
@@ -85,9 +85,9 @@ cdef Counter* counter_like(
     cdef Slot* slot = members_find(table, key, hash)
     if slot:
         return counter_of(table, slot.ref)
-    ref = members_insert(table, key, <ItemType>record_type(source.records.data, ref), hash)
-    counter_of(table, ref).slack = slack
-    return counter_of(table, ref)
+    cdef Counter* counter = counter_of(table, members_insert(table, key, BYTES, hash))
+    counter[0] = Counter(0, slack, counter_of(source, ref).type)
+    return counter
 
 
 cdef int insert_counters(Members* table, triples) except -1:
@@ -96,8 +96,8 @@ cdef int insert_counters(Members* table, triples) except -1:
         item = read_item(item, &read)
         if members_find(table, read.span, member_hash(table, read.span)):
             raise ValueError("it has an item twice")
-        ref = members_insert(table, read.span, read.type, member_hash(table, read.span))
-        counter_of(table, ref)[0] = Counter(count, slack)
+        ref = members_insert(table, read.span, BYTES, member_hash(table, read.span))
+        counter_of(table, ref)[0] = Counter(count, slack, read.type)
     return 0
 
 
@@ -111,12 +111,14 @@ cdef TopKBase imported(double seen, double floor, triples):
 cdef Ref list_counters(const Members* table, Ref after, size_t most, list flat) except? 0:
     """Append items, counts and slacks, up to `most` bytes. Return the last one's place, or 0.
 
-    The list is flat, since making a tuple could start a collection under the lock.
+    Making a tuple could start a collection under the lock. So the list is flat, and an item that
+    is not bytes, text or an int is in it as a Spelling.
     """
     cdef const char* records = table.records.data
     cdef Ref ref = after
     while ref := next_record(table, ref):
-        flat.append(item_object(record_key(records, ref), <ItemType>record_type(records, ref)))
+        key, type = record_key(records, ref), counter_of(table, ref).type
+        flat.append(item_object(key, <ItemType>type) if type <= INTEGER else spelt_item(key, type))
         flat.append(counter_of(table, ref).count)
         flat.append(counter_of(table, ref).slack)
         if ref - after >= most // 8:
@@ -202,7 +204,7 @@ cdef class TopKBase:
         return 0
 
     @cython.final
-    cdef inline double tally(self, Span key, ItemType type, uint32_t hash, double count) except -1:
+    cdef inline double tally(self, Span key, TypeCode type, uint32_t hash, double count) except -1:
         cdef Slot* slot = members_find(&self.table, key, hash)
         cdef Counter* counter
         if slot:
@@ -210,8 +212,8 @@ cdef class TopKBase:
         else:
             if self.table.count >= self.counters:
                 self.purge()
-            counter = counter_of(&self.table, members_insert(&self.table, key, type, hash))
-            counter.slack = self.floor
+            counter = counter_of(&self.table, members_insert(&self.table, key, BYTES, hash))
+            counter.slack, counter.type = self.floor, type
         counter.count += count
         self.seen += count
         return counter.count
@@ -246,7 +248,7 @@ cdef class TopKBase:
                     if given is not None:
                         count = (<const int64_t*>given.data)[done + i]
                     if keys[i].data and count > 0:
-                        self.tally(keys[i], <ItemType>reader.types[i], hashes[i], count)
+                        self.tally(keys[i], reader.types[i], hashes[i], count)
             finally:
                 lock_release(&self.lock)
             done, now = done + reader.spans.count, self.now()
@@ -266,7 +268,7 @@ cdef class TopKBase:
         item = read_item(item, &read)
         self.acquire(self.now())
         cdef Slot* slot = members_find(&self.table, read.span, member_hash(&self.table, read.span))
-        cdef Counter counter = Counter(0, self.floor)
+        cdef Counter counter = Counter(0, self.floor, BYTES)
         if slot:
             counter = counter_of(&self.table, slot.ref)[0]
         lock_release(&self.lock)

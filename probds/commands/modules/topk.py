@@ -6,6 +6,7 @@ A value has no half-life, because a handler may read no clock of its own; TOP.DE
 
 from dataclasses import replace
 
+from probds._native.items import item_bytes
 from probds.commands.command import FAST, GROWS, WRITE, Module
 from probds.commands.context import Context, ValueType
 from probds.commands.grammar import Float, Int, Key, Many, Text
@@ -117,7 +118,9 @@ def increase(db: Context, key: bytes, pairs: list[tuple[bytes, int]]) -> Reply:
 def list_top(db: Context, key: bytes, *, count: int | None = None) -> Reply:
     """Return the k, or COUNT, most frequent items."""
     sketch = db.get(key, TOP)
-    return {} if sketch is None else dict(sketch.top(count))
+    top = [] if sketch is None else sketch.top(count)
+    # One that was saved in Python may have dates and the like.
+    return {item if isinstance(item, str | int) else item_bytes(item): n for item, n in top}
 
 
 @module.command("TOP.BOUNDS", flags=FAST, args=[KEY, ITEM], reply="the least and the most")

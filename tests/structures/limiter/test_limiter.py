@@ -244,7 +244,7 @@ def test_rates_as_people_write_them(text, expected):
         (lambda kind: kind(1, 1, clock=5), TypeError, "clock must be a function"),
         (lambda kind: kind(1, 1, clock=lambda: math.nan).allow("a"), ValueError, "finite"),
         (lambda kind: kind(1, 1).allow("a", 0), ValueError, "cost must be at least 1"),
-        (lambda kind: kind(1, 1).allow(("a", 1)), TypeError, "not tuple"),
+        (lambda kind: kind(1, 1).allow(["a", 1]), TypeError, "not list"),
     ],
 )
 def test_bad_arguments_name_the_rule(kind, call, error, message):

@@ -1,6 +1,8 @@
 import struct
 from collections import Counter
 from contextlib import suppress
+from datetime import date
+from uuid import UUID
 
 from probds import TopK
 from tests.structures.subject import PROBES, ROOM, STORED, WORDS, Subject, batches, each, filled
@@ -9,6 +11,12 @@ from tests.structures.subject import PROBES, ROOM, STORED, WORDS, Subject, batch
 def has_half_life(sketch):
     _, _, half_life = struct.unpack_from("<IId", sketch._dump()[0])
     return half_life > 0
+
+
+def top_of_tuples():
+    day = date(2024, 5, 17)
+    (sketch := TopK(4)).update([("/home", day, None, 7), day, UUID(int=7), (b"a", "b"), day])
+    return sketch
 
 
 def check(sketch):
@@ -28,7 +36,10 @@ def check(sketch):
 SUBJECTS = [
     Subject(
         cls=TopK,
-        samples={"topk": lambda: filled(filled(TopK(2, counters=8), 20))},
+        samples={
+            "topk": lambda: filled(filled(TopK(2, counters=8), 20)),
+            "topk-of-tuples": top_of_tuples,
+        },
         new=lambda: TopK(10),
         holds=lambda sketch, items: dict(sketch.top(ROOM)) == Counter(items),
         start=lambda _: TopK(2, counters=16),

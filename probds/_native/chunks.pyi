@@ -1,0 +1,6 @@
+from typing import final
+
+from probds._native.column import Columns
+
+@final
+class HeldColumns(Columns): ...
