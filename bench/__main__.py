@@ -5,11 +5,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import accuracy, footprint, pauses, plots, shell, speed
+from bench import accuracy, footprint, overlap, pauses, plots, shell, speed
 
 WITH_SERVERS = ("server", "restart", "module", "remote")
 DEFAULT = ("speed", "memory", "shell", "server")
-STUDIES = (*DEFAULT, "growth", "pauses", "accuracy", *WITH_SERVERS[1:], *speed.FAMILIES)
+STUDIES = (*DEFAULT, "growth", "pauses", "accuracy", "overlap", *WITH_SERVERS[1:], *speed.FAMILIES)
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 parser.add_argument(
@@ -29,8 +29,8 @@ def run(study: str, pictures: Path | None) -> None:
         results = speed.main([] if study == "speed" else [study])
         if pictures and study == "speed":
             plots.speed(results, pictures / "speed.png")
-    elif study == "pauses":
-        pauses.main()
+    elif study in ("pauses", "overlap"):
+        (pauses if study == "pauses" else overlap).main()
     else:
         {"memory": footprint.memory, "growth": footprint.growth, "shell": shell.main}[study]()
 

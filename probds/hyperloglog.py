@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from probds._native.arguments import number
 from probds._native.calls import direct_calls
 from probds._native.hll import HyperLogLogBase
+from probds._native.overlap import shared_items
 from probds.storage import FormatError, Section, Stored
 
 if TYPE_CHECKING:
@@ -21,6 +22,24 @@ _REDIS_PRECISION = 14
 _REDIS_HEADER = struct.Struct("<4sB3sQ")  # HYLL, is sparse, reserved, cached count
 _STALE = 1 << 63
 _SETTINGS = struct.Struct("<B?")  # precision, is sparse
+
+
+class Overlap(NamedTuple):
+    """How many items two sketches share: an estimate, and a range around it."""
+
+    count: int  # type: ignore[assignment]  # in place of tuple's method
+    low: int
+    high: int
+
+
+def _deviations(confidence: float) -> float:
+    """How many standard deviations to each side of the mean hold that much of a normal law."""
+    from statistics import NormalDist
+
+    confidence = number(confidence, "confidence")
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence must be above 0 and below 1, not {confidence}")
+    return -NormalDist().inv_cdf((1 - confidence) / 2)
 
 
 @direct_calls
@@ -46,16 +65,37 @@ class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"
         >>> visitors.bounds()
         (985, 1018)
         """
-        from statistics import NormalDist
-
-        confidence = number(confidence, "confidence")
-        if not 0 < confidence < 1:
-            raise ValueError(f"confidence must be above 0 and below 1, not {confidence}")
         count, registers = self.count(), 1 << self.precision
         # With few registers the error is larger than its limit, and skewed like a log-normal.
         error = 1.04 / math.sqrt(registers) * (1 + 2 / registers)
-        factor = math.exp(-NormalDist().inv_cdf((1 - confidence) / 2) * error)
+        factor = math.exp(_deviations(confidence) * error)
         return max(math.floor(count / factor), min(count, 1)), math.ceil(count * factor)
+
+    def overlap(self, other: HyperLogLog, confidence: float = 0.95) -> Overlap:
+        """Estimate how many items both sketches have seen, as `(count, low, high)`.
+
+        The range holds the true number with that probability. Mixed precisions fold to the lower.
+        It reads both sketches' registers, and takes about a millisecond.
+
+        >>> monday, tuesday = HyperLogLog(), HyperLogLog()
+        >>> monday.update(range(40_000))
+        >>> tuesday.update(range(38_000, 90_000))
+        >>> monday.overlap(tuesday)
+        Overlap(count=2178, low=1770, high=2600)
+        """
+        if not isinstance(other, HyperLogLog):
+            raise TypeError(f"other must be a HyperLogLog, not {type(other).__name__}")
+        deviations, precision = _deviations(confidence), min(self.precision, other.precision)
+        one, two = HyperLogLog(precision), HyperLogLog(precision)
+        one.merge(self)
+        two.merge(other)
+        if not (most := min(counts := (one.count(), two.count()))):
+            return Overlap(0, 0, 0)
+        count, low, high = map(
+            round, shared_items(one.registers, two.registers, counts, deviations)
+        )
+        count = most if one == two else min(count, most)
+        return Overlap(count, min(low, count), max(high, count))
 
     def to_redis(self) -> bytes:
         """Return the string that Redis keeps for these items, to SET under a key. O(registers)."""
@@ -82,6 +122,13 @@ class HyperLogLog(HyperLogLogBase, Stored, kind=1, merges=True, redis_type="hll"
             return cls._import(_REDIS_PRECISION, is_sparse, reserved, cached, body)
         except ValueError as error:
             raise FormatError(f"the Redis HyperLogLog is damaged: {error}") from None
+
+    @classmethod
+    def _from_string(cls, string: bytes) -> Self:
+        """Read a map's sketch, which has its precision in a reserved byte unless that is 14."""
+        _, is_sparse, reserved, _ = _REDIS_HEADER.unpack_from(string)
+        precision, body = reserved[0] or _REDIS_PRECISION, string[_REDIS_HEADER.size :]
+        return cls._import(precision, is_sparse, b"", _STALE, body)
 
     def _copy(self) -> Self:
         return self._import(*self._export())

@@ -1,0 +1,3 @@
+def shared_items(
+    one: bytes, other: bytes, counts: tuple[int, int], deviations: float, /
+) -> tuple[float, float, float]: ...
