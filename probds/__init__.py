@@ -4,6 +4,7 @@ from probds import geohash
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.geo import GeoIndex
 from probds.hyperloglog import HyperLogLog
+from probds.hyperloglog_map import HyperLogLogMap
 from probds.limiter import GCRALimiter, SlidingWindowLimiter
 from probds.rates import Decision, RateLimitExceeded
 from probds.sortedset import SortedSet
@@ -19,6 +20,7 @@ __all__ = [
     "GCRALimiter",
     "GeoIndex",
     "HyperLogLog",
+    "HyperLogLogMap",
     "RateLimitExceeded",
     "ScalableBloomFilter",
     "SlidingWindowLimiter",

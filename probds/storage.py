@@ -56,6 +56,7 @@ class Stored:
     kind        its number in the saved format, for good
     plural      what messages call such structures, if not the class's name and an s
     merges      whether it has `merge(*others)`, so that parts of a job can be filled apart
+    keyed       whether its `update` takes a batch of keys before the items
     redis_type  how `push` and `pull` carry it: "hll", "bloom" or "zset"; None if they cannot
     mappable    whether `_restore` can use a mapped file's sections in place
     """
@@ -64,6 +65,7 @@ class Stored:
     _kind: ClassVar[int]
     _plural: ClassVar[str]
     _merges: ClassVar[bool]
+    _is_keyed: ClassVar[bool]
     _redis_type: ClassVar[str | None]
     _is_mappable: ClassVar[bool]
     _own_slots: ClassVar[tuple[str, ...]] = ()
@@ -79,6 +81,7 @@ class Stored:
         *,
         plural: str | None = None,
         merges: bool = False,
+        keyed: bool = False,
         redis_type: str | None = None,
         mappable: bool = False,
     ) -> None:
@@ -88,7 +91,7 @@ class Stored:
                 raise TypeError(f"{cls.__name__} cannot have kind {kind}: {holder.__name__} has it")
             STRUCTURES[kind] = cls
             cls._kind, cls._plural, cls._merges = kind, plural or f"{cls.__name__}s", merges
-            cls._redis_type, cls._is_mappable = redis_type, mappable
+            cls._is_keyed, cls._redis_type, cls._is_mappable = keyed, redis_type, mappable
         own = [base for base in cls.__mro__ if "__slots__" in vars(base)]
         cls._own_slots = tuple(
             name

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 
-from probds import BloomFilter, HyperLogLog, ScalableBloomFilter, TopK
+from probds import BloomFilter, HyperLogLog, HyperLogLogMap, ScalableBloomFilter, TopK
 from probds.dask import sketch
 
 IDS = np.random.default_rng(1).integers(0, 20_000, 30_000)
@@ -22,6 +22,10 @@ COLLECTIONS = {
     "array": lambda: (da.from_array(IDS.reshape(300, 100), chunks=(100, 40)), IDS),
     "integers": lambda: (dd.from_pandas(FRAME, npartitions=5)["id"], IDS),
     "text with nulls": lambda: (dd.from_pandas(FRAME, npartitions=5)["url"], URLS[1:]),
+    "rows": lambda: (
+        dd.from_pandas(FRAME, npartitions=5),
+        zip(IDS, [None, *URLS[1:]], strict=True),
+    ),
     "empty": lambda: (db.from_sequence([]), []),
 }
 
@@ -67,6 +71,22 @@ def test_a_topk_with_few_counters_keeps_its_bounds_and_finds_the_top(workers):
         assert low <= count <= high <= low + result.max_error
 
 
+@pytest.mark.parametrize("by", ["page", ["page", "day"]])
+def test_a_map_is_that_of_one_process(workers, by, tmp_path):
+    frame = FRAME.assign(page=[f"/{n % 70}" for n in IDS], day=IDS % 3, ignored=0.5)
+    dd.from_pandas(frame, npartitions=7).to_parquet(tmp_path)
+    stored = dd.read_parquet(tmp_path).query(
+        "index < 9000 or index > 20000"
+    )  # some parts are empty
+    result = sketch(stored, HyperLogLogMap, by=by, item="url", split_every=2, scheduler=workers)
+    rows = frame[(frame.index < 9000) | (frame.index > 20_000)]
+    (expected := HyperLogLogMap()).update(pd.DataFrame(rows[by]), rows["url"])
+    assert result == expected
+    assert result.to_arrow().to_pydict() == expected.to_arrow().to_pydict()
+    with pytest.raises(TypeError, match="are for a HyperLogLogMap"):
+        sketch(stored, HyperLogLog, by=by, item="url")
+
+
 def test_no_cluster_is_needed():
     assert sketch(da.arange(1000, chunks=100), HyperLogLog).count() == 1001
 
@@ -75,7 +95,8 @@ def test_no_cluster_is_needed():
     ("items", "make", "message"),
     [
         (IDS, HyperLogLog, "must be a Dask bag"),
-        (dd.from_pandas(FRAME, npartitions=2), HyperLogLog, "one column"),
+        (dd.from_pandas(FRAME, npartitions=2), HyperLogLogMap, 'as in by="page"'),
+        (db.from_sequence(["ab"]), HyperLogLogMap, "must hold .key, item. pairs"),
         (da.arange(9), HyperLogLog(), "must be a function"),
         (da.arange(9), ScalableBloomFilter, "fixed size"),
         (da.ones(9), HyperLogLog, "not float64"),

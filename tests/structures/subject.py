@@ -53,6 +53,9 @@ class Subject:
     fill: Callable = update
     """`fill(structure, batch)` adds the items of a batch, which has a length."""
 
+    element: Callable = lambda item: item
+    """`element(item)` is what a Dask bag holds for it, so that the result is as `fill` makes it."""
+
     change: Callable | None = None
     """`change(sample)` makes a sample differ from its twin, if more than `fill` is to be tried."""
 

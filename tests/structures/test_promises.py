@@ -36,7 +36,7 @@ from probds.storage import STRUCTURES, Stored
 from tests.core.racing import race, saving
 from tests.servers import RealServer
 from tests.structures.samples import FIXTURES, SAMPLES, SUBJECTS, state, subject_of
-from tests.structures.subject import ROOM, WORDS
+from tests.structures.subject import ROOM, WORDS, Subject
 
 samples = pytest.mark.parametrize("name", SAMPLES)
 structures = pytest.mark.parametrize("cls", SUBJECTS)
@@ -348,8 +348,8 @@ def test_the_command_line_merges_it_exactly_if_it_declares_so(cls, command_line,
         assert f"holds a {cls.__name__}; only " in printed
 
 
-def through_dask(make):
-    bag = dask.bag.from_sequence(TOGETHER, npartitions=5)
+def through_dask(make, element=Subject.element):
+    bag = dask.bag.from_sequence(map(element, TOGETHER), npartitions=5)
     return probds.dask.sketch(bag, make, split_every=2, scheduler="sync")
 
 
@@ -357,7 +357,7 @@ def through_dask(make):
 def test_dask_builds_it_exactly_if_it_declares_that_it_merges(cls):
     subject = SUBJECTS[cls]
     if cls._merges:
-        assert subject.holds(through_dask(subject.new), TOGETHER)
+        assert subject.holds(through_dask(subject.new, subject.element), TOGETHER)
     else:
         with pytest.raises(TypeError, match="can be merged"):
             through_dask(subject.new)

@@ -53,6 +53,12 @@ static inline uint8_t least_register(const uint8_t *registers, size_t count) {
     return least;
 }
 
+static inline uint8_t highest_register(const uint8_t *registers, size_t count) {
+    uint8_t most = 0;
+    for (size_t i = 0; i < count; i++) most = registers[i] > most ? registers[i] : most;
+    return most;
+}
+
 INLINE void take_maximum_loop(uint8_t *restrict into, const uint8_t *restrict from, size_t count) {
     for (size_t i = 0; i < count; i++) into[i] = from[i] > into[i] ? from[i] : into[i];
 }

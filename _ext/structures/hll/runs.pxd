@@ -118,6 +118,46 @@ cdef inline Edit runs_raise(
     return RAISED
 
 
+cdef inline Runs runs_begin(uint32_t* entries) noexcept nogil:
+    """Start runs that are built from the first register up, and so get PFMERGE's bytes."""
+    entries[0] = 0
+    return Runs(0, 0)
+
+
+cdef inline void push_run(
+    Runs* runs, uint32_t* entries, uint32_t end, uint8_t value
+) noexcept nogil:
+    cdef uint32_t start = run_start(entries[runs.count])
+    entries[runs.count] = new_run(start, end - start, value)
+    runs.size += run_size(entries[runs.count])
+    runs.count += 1
+    entries[runs.count] = end << 8
+
+
+cdef inline void push_zeros(Runs* runs, uint32_t* entries, uint32_t end) noexcept nogil:
+    cdef uint32_t start
+    while (start := run_start(entries[runs.count])) < end:
+        push_run(runs, entries, min(end, start + MAX_WIDE_RUN), 0)
+
+
+cdef inline bint runs_append(
+    Runs* runs, uint32_t* entries, int precision, uint32_t index, uint8_t value
+) noexcept nogil:
+    """Set a register after all that were set so far. Return False if that needs the dense form."""
+    push_zeros(runs, entries, index)
+    cdef uint32_t last = entries[runs.count - 1] if runs.count else 0
+    if run_value(last) == value and index - run_start(last) < MAX_VALUE_RUN:
+        entries[runs.count] = (index + 1) << 8
+    else:
+        push_run(runs, entries, index + 1, value)
+    return value <= MAX_VALUE and runs.size <= size_limit(precision)
+
+
+cdef inline bint runs_finish(Runs* runs, uint32_t* entries, int precision) noexcept nogil:
+    push_zeros(runs, entries, 1 << precision)
+    return runs.size <= size_limit(precision)
+
+
 cdef inline void runs_encode(Runs runs, const uint32_t* entries, uint8_t* opcodes) noexcept nogil:
     cdef uint32_t i, entry, extra
     for i in range(runs.count):

@@ -23,9 +23,12 @@ from .runs cimport (
     run_at,
     run_start,
     run_value,
+    runs_append,
+    runs_begin,
     runs_clear,
     runs_decode,
     runs_encode,
+    runs_finish,
     runs_raise,
     size_limit,
 )
@@ -38,6 +41,7 @@ cdef extern from "registers.h" nogil:
         size_t count,
     )
     uint8_t least_register(const uint8_t* registers, size_t count)
+    uint8_t highest_register(const uint8_t* registers, size_t count)
     void take_maximum(int level, uint8_t* into, const uint8_t* source, size_t count)
     void count_values(int level, const uint8_t* registers, size_t count, uint32_t* histogram)
 
@@ -119,6 +123,18 @@ cdef inline bint sparse_add_registers(
     return True
 
 
+cdef inline bint registers_to_runs(
+    const uint8_t* registers, int precision, Runs* runs, uint32_t* entries
+) noexcept nogil:
+    """Return False if they need the dense form."""
+    cdef uint32_t index
+    runs[0] = runs_begin(entries)
+    for index in range(1 << precision):
+        if registers[index] and not runs_append(runs, entries, precision, index, registers[index]):
+            return False
+    return runs_finish(runs, entries, precision)
+
+
 cdef inline void raise_folded(
     uint8_t* registers, int precision, size_t index, uint8_t value, int source_precision
 ) noexcept nogil:
@@ -194,14 +210,15 @@ cdef inline bint sketch_decode(
     Sketch* sketch, void* body, int precision, bint is_sparse, const uint8_t* data, size_t size
 ) noexcept nogil:
     """Undo `sketch_encode`, or return False if the data is not of exactly so many registers."""
-    cdef uint32_t four = 0
+    cdef uint32_t four
     cdef size_t i
     sketch[0] = Sketch(Runs(0, 0), precision)
     if is_sparse:
         return runs_decode(&sketch.runs, <uint32_t*>body, precision, data, size)
     if size != encoded_size(sketch):
         return False
-    for i in range(register_count(sketch)):
-        memcpy(&four, data + i // 4 * 3, 3)
-        (<uint8_t*>body)[i] = four >> 6 * (i & 3) & 63
+    for i in range(size // 3):
+        four = data[3 * i] | data[3 * i + 1] << 8 | data[3 * i + 2] << 16
+        four = four & 0x3f | four << 2 & 0x3f00 | four << 4 & 0x3f0000 | four << 6 & 0x3f000000
+        memcpy(<uint8_t*>body + 4 * i, &four, 4)
     return True
