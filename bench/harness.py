@@ -2,12 +2,14 @@
 
 import gc
 import mmap
+import operator
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 ROUNDS = 9
@@ -24,7 +26,7 @@ class Side:
     run: Callable[[Any], Any]
     is_right: Callable[[Any], bool]
     prepare: Callable[[], Any] = lambda: None
-    best: float = field(default=float("inf"), init=False)
+    times: list[float] = field(default_factory=list, init=False)
 
     def take_turn(self) -> None:
         state = self.prepare()
@@ -33,7 +35,7 @@ class Side:
         try:
             start = time.perf_counter()
             answer = self.run(state)
-            self.best = min(self.best, time.perf_counter() - start)
+            self.times.append(time.perf_counter() - start)
         finally:
             gc.enable()
         if not self.is_right(state if answer is None else answer):
@@ -49,18 +51,23 @@ class Row:
     bar: float | None = None
     goal: float | None = None
     rounds: int = ROUNDS
+    paired: bool = False
+    """Whether the median of the rounds' own ratios counts, instead of each side's best round."""
 
     def measure(self) -> dict[str, Any]:
         for _ in range(self.rounds):
             for side in (self.ours, *self.peers):
                 side.take_turn()
-        peer = min(self.peers, key=lambda side: side.best)
+        typical = median if self.paired else min
+        peer = min(self.peers, key=lambda side: typical(side.times))
+        ours, theirs = typical(self.ours.times), typical(peer.times)
+        ratios = map(operator.truediv, peer.times, self.ours.times)
         return {
             "work": self.work,
-            "ours_ns": self.ours.best / self.items * 1e9,
+            "ours_ns": ours / self.items * 1e9,
             "peer": peer.name,
-            "peer_ns": peer.best / self.items * 1e9,
-            "ratio": peer.best / self.ours.best,
+            "peer_ns": theirs / self.items * 1e9,
+            "ratio": median(ratios) if self.paired else theirs / ours,
             "bar": self.bar,
             "goal": self.goal,
         }
