@@ -41,7 +41,7 @@ _FORMATS = {
 _USUAL_TYPES = {
     BYTES: [pa.binary(), pa.large_binary()],
     TEXT: [pa.string(), pa.large_string()],
-    INTEGER: [pa.int64(), pa.uint64(), pa.decimal128(38), pa.decimal256(76)],
+    INTEGER: [pa.int64(), pa.uint64(), pa.decimal128(38)],
     DATE: [pa.date32()],
     TIMESTAMP: [pa.timestamp(unit) for unit in _UNITS],
     ZONED_TIMESTAMP: [pa.timestamp(unit, "UTC") for unit in _UNITS],
@@ -56,7 +56,7 @@ def table(
     columns: KeyColumns | None,
     parts: Sequence[tuple[Block, Block, Block | None]],
     counts: Block,
-    sketches: tuple[Block, Block] | None,
+    sketches: tuple[Block, memoryview] | None,
 ) -> pa.Table:
     rows, fields, arrays = len(counts) // 8, [], []
     for place, name in enumerate(names_of(columns, len(parts))):
@@ -134,10 +134,7 @@ class _Keys:
             key.encode("latin-1"): value.encode("latin-1")
             for key, value in declared.get("metadata", {}).items()
         }
-        # Reading a field turns it into the extension type, if any, that its metadata names.
-        schema = pa.schema([pa.field(name, array.type, metadata=metadata or None)])
-        field = pa.ipc.read_schema(schema.serialize()).field(0)
-        return field, array if array.type == field.type else array.cast(field.type)
+        return pa.field(name, array.type, metadata=metadata or None), array
 
     def _encoded(self, value_type: pa.DataType, declared: ArrowType) -> pa.Array:
         """It is ordered as it was given, unless keys came that have no place in that order."""
@@ -156,18 +153,27 @@ class _Keys:
         """Raise one of _DOES_NOT_FIT unless that type holds every key."""
         if not self._kinds:
             return pa.nulls(self._rows, arrow_type)
-        if self._text is None:
-            numbers = _array(pa.int64(), self._rows, self._validity, self._offsets)
-            is_integer = pa.types.is_integer(arrow_type)
-            return (numbers if is_integer else numbers.cast(pa.large_string())).cast(arrow_type)
+        if self._text is None and pa.types.is_integer(arrow_type):
+            return _array(pa.int64(), self._rows, self._validity, self._offsets).cast(arrow_type)
         if arrow_type == pa.uuid():
             return self._fixed(pa.binary(16), -1).cast(arrow_type)
         if pa.types.is_timestamp(arrow_type):
             return self._fixed(arrow_type, _TICKS[arrow_type.unit])
         if pa.types.is_date(arrow_type):
             return self._fixed(pa.int64(), 0).cast(pa.int32()).cast(pa.date32()).cast(arrow_type)
+        spellings = self._spellings()
+        if pa.types.is_decimal(arrow_type):  # its cast would wrap around
+            digits = pc.max(pc.binary_length(pc.ascii_ltrim(spellings, "-0"))).as_py()
+            if digits > arrow_type.precision - arrow_type.scale:
+                raise ValueError("a key does not fit the type")
+        return spellings.cast(arrow_type)
+
+    def _spellings(self) -> pa.Array:
+        if self._text is None:
+            numbers = _array(pa.int64(), self._rows, self._validity, self._offsets)
+            return numbers.cast(pa.large_string())
         spelt = pa.large_binary() if BYTES in self._kinds else pa.large_string()
-        return _array(spelt, self._rows, self._validity, self._offsets, self._text).cast(arrow_type)
+        return _array(spelt, self._rows, self._validity, self._offsets, self._text)
 
     def _fixed(self, arrow_type: pa.DataType, unit: int) -> pa.Array:
         assert self._text is not None

@@ -34,8 +34,20 @@ def described(
     """The columns of a batch of keys. Python objects have neither names nor types."""
     if types is None:
         return None
+    for arrow_type in filter(None, types):
+        if arrow_type.get("metadata", {}).get("ARROW:extension:name") == "pandas.period":
+            raise TypeError(
+                "a pandas Period would be a bare number as a key; "
+                "pass series.dt.start_time or series.astype(str)"
+            )
+    _check_names(names or ())
+    return tuple(KeyColumn(*pair) for pair in zip_longest(names or (), types))
+
+
+def _check_names(names: Sequence[str]) -> None:
     seen: set[str] = set()
-    for name in names or ():
+    for name in names:
+        name.encode()  # Arrow needs it to have UTF-8
         if name in RESERVED:
             raise ValueError(
                 f"a key column cannot be named {name!r}, as to_arrow's own is; rename it"
@@ -43,7 +55,6 @@ def described(
         if name in seen:
             raise ValueError(f"two key columns are named {name!r}; rename or drop one")
         seen.add(name)
-    return tuple(KeyColumn(*pair) for pair in zip_longest(names or (), types))
 
 
 def agreed(ours: KeyColumns | None, theirs: KeyColumns | None) -> KeyColumns | None:
@@ -87,8 +98,9 @@ def restore(data: bytes, width: int) -> KeyColumns | None:
     if (
         len(pairs) not in (0, width)
         or len(names) not in (0, width)
-        or not all(isinstance(name, str) and name.encode() is not None for name in names)
+        or not all(isinstance(name, str) for name in names)
         or not all(isinstance(arrow_type, dict | None) for _, arrow_type in pairs)
     ):
         raise ValueError("its key columns are damaged")
-    return described(names, [arrow_type for _, arrow_type in pairs] or None)
+    _check_names(names)
+    return tuple(KeyColumn(*pair) for pair in pairs) or None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from probds import _key_columns
 from probds._native.calls import direct_calls
@@ -24,11 +24,12 @@ _SETTINGS = struct.Struct("<BB")  # precision, the parts of a key
 
 
 @direct_calls
-class HyperLogLogMap(HyperLogLogMapBase, Stored, kind=9, merges=True, keyed=True):
+class HyperLogLogMap(
+    HyperLogLogMapBase, Stored, Mapping[Any, HyperLogLog], kind=9, merges=True, keyed=True
+):
     """A HyperLogLog for each key, filled from whole columns: a `GROUP BY` that can be stored.
 
-    It has `len`, `in` and `del`, and iterates over its keys in the order of their arrival.
-    `visitors[key]` is a copy of that key's sketch.
+    It is a Mapping, with `del`, of keys in the order of their arrival to copies of their sketches.
 
     >>> visitors = HyperLogLogMap()
     >>> visitors.update(["/home", "/jobs", "/home"], ["ann", "ann", "bo"])
@@ -162,14 +163,11 @@ class HyperLogLogMap(HyperLogLogMapBase, Stored, kind=9, merges=True, keyed=True
 
     def _dump(self) -> Sequence[Section]:
         precision, columns, parts, _, strings = self._export(sketches=True)
-        assert strings is not None
-        offsets, room = strings
         return (
             _SETTINGS.pack(precision, len(parts)),
             _key_columns.dump(columns),
             *(buffer for part in parts for buffer in part if buffer is not None),
-            offsets,
-            memoryview(room)[: memoryview(offsets).cast("Q")[-1]],
+            *(strings or ()),
         )
 
     @classmethod

@@ -87,6 +87,11 @@ def test_a_map_is_that_of_one_process(workers, by, tmp_path):
         sketch(stored, HyperLogLog, by=by, item="url")
 
 
+def test_a_dataframe_is_not_taken_for_its_column_names():
+    with pytest.raises(TypeError, match=r"use probds\.dask\.sketch"):
+        HyperLogLog().update(dd.from_pandas(FRAME, npartitions=2))
+
+
 def test_no_cluster_is_needed():
     assert sketch(da.arange(1000, chunks=100), HyperLogLog).count() == 1001
 

@@ -19,11 +19,9 @@ from .column cimport (
     Column,
     column_slice,
     first_fraction,
-    span_at,
 )
 from .memory cimport Block, new_block
 from .rows cimport check_width, rows_of
-from .spellings cimport SPELLING_ROOM
 
 
 cdef const char* NO_BYTES = b""
@@ -137,19 +135,6 @@ cdef class ArrowColumns(Columns):
             check_whole(&part, self.rows_read)
         return 0
 
-    cdef int note_categories(self, const Column* dictionaries) except -1:
-        """Keep the order of an ordered dictionary, since keys come out in another."""
-        cdef char room[SPELLING_ROOM]
-        cdef size_t i, row
-        for i, arrow_type in enumerate(self.arrow_types):
-            if arrow_type and arrow_type.get("is_ordered") and "categories" not in arrow_type:
-                arrow_type["categories"] = []
-                for row in range(dictionaries[i].length):
-                    span = span_at(&dictionaries[i], row, room)
-                    if span.data:
-                        arrow_type["categories"].append(span.data[:span.size].decode("latin-1"))
-        return 0
-
     cdef bint advance(self) except -1:
         cdef ArrowChunk chunk = ArrowChunk.__new__(ArrowChunk)
         self.owner = None
@@ -164,7 +149,6 @@ cdef class ArrowColumns(Columns):
         self.owner = chunk
         if self.has_decimals:
             self.check_decimals()
-        self.note_categories(<const Column*>chunk.columns.data + self.fields)
         self.rows_read += self.column.length
         return True
 

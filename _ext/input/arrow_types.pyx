@@ -41,8 +41,10 @@ cdef object refusal(str code):
         kind, advice = "floats", "cast the column to integers if they are whole, else to strings"
     elif code == "b":
         kind, advice = "bools", "cast the column to integers or strings"
-    elif code.startswith(("tD", "tt")):
-        kind, advice = "durations or times of day", "cast the column to integers"
+    elif code.startswith("tD"):
+        kind, advice = "durations", "cast the column to integers"
+    elif code.startswith("tt"):
+        kind, advice = "times of day", "cast the column to strings"
     elif code.startswith(("+l", "+L", "+w", "+v")):
         kind, advice = "lists", "explode or flatten the column to count their elements"
     elif code == "+s":
@@ -70,6 +72,7 @@ cdef dict describe_values(const ArrowSchema* schema, Column* column):
     """Fill in what the schema says of a column, and return its entry for `arrow_types`."""
     cdef str code = schema.format.decode()
     cdef dict metadata = metadata_of(schema)
+    extension = metadata.get("ARROW:extension:name")
     memset(column, 0, sizeof(Column))
     if code.lower() in INTEGER_WIDTHS:
         column.layout, column.type, column.is_signed = INTEGERS, INTEGER, code.islower()
@@ -79,9 +82,9 @@ cdef dict describe_values(const ArrowSchema* schema, Column* column):
         column.type = TEXT if code.lower() == "u" else BYTES
     elif code in ("vu", "vz"):
         column.layout, column.width, column.type = VIEWS, 16, TEXT if code == "vu" else BYTES
-    elif code == "w:16" and metadata.get("ARROW:extension:name") == "arrow.uuid":
+    elif code == "w:16" and extension == "arrow.uuid":
         column.layout, column.width, column.type = UUIDS, 16, UUID
-    elif code.startswith("w:") and code != "w:0":
+    elif code.startswith("w:") and code != "w:0" and extension != "arrow.opaque":
         column.layout, column.width, column.type = FIXED, int(code[2:]), BYTES
     elif code in ("tdD", "tdm"):
         column.layout, column.type, column.is_signed = DATES, DATE, True

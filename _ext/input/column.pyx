@@ -125,12 +125,15 @@ cdef Span span_at(const Column* column, size_t row, char* room) noexcept nogil:
 
 
 cdef size_t first_fraction(const Column* column) noexcept nogil:
-    """Return the first row of DECIMALS that is not whole, else the length."""
+    """Return the first row with a fraction, of DECIMALS or their DICTIONARY, or the length."""
     cdef char room[SPELLING_ROOM]
-    cdef size_t row
+    cdef const Column* values = column.dictionary if column.layout == DICTIONARY else column
+    cdef size_t row, at
     for row in range(column.length):
-        if is_present(column, row) and not span_at(column, row, room).data:
-            return row
+        at = integer_at(column, row) if column.layout == DICTIONARY else row
+        if is_present(column, row) and at < values.length and is_present(values, at):
+            if not span_at(values, at, room).data:
+                return row
     return column.length
 
 

@@ -236,6 +236,10 @@ cdef object refusal(source):
     advice = "pass the text that should stand for it, such as str(item)"
     if isinstance(source, (Sequence, loaded("numpy", "ndarray"))):
         advice = "pass tuple(item) to make one item of its parts"
+    elif isinstance(source, float) and source != source:
+        advice = "leave NaN out, or pass a pandas Series, in which it is a null"
+    elif hasattr(source, "to_redis"):
+        advice = "merge it, or for merge_sketches pass item.to_redis()"
     elif hasattr(source, "as_py"):
         advice = "pass item.as_py()"
     return TypeError(

@@ -8,12 +8,13 @@ cimport cython
 from libc.stdint cimport SIZE_MAX
 
 from .chunks cimport Chunk, chunk_with, held, new_holder, zipped
-from .column cimport ROWS, Column, Columns, Spans, type_at
+from .column cimport ROWS, Column, Columns, Spans, span_at, type_at
 from .items cimport BYTES, NOTHING, ROW
 from .keys cimport check_key_width, nested_key
 from .objects cimport object_columns
 from .rows cimport read_rows
 from .sources cimport columns_of, is_in_memory, objects_of
+from .spellings cimport SPELLING_ROOM
 
 
 cdef enum:
@@ -22,6 +23,12 @@ cdef enum:
 
 
 cdef Columns opened(source, bint are_keys):
+    first = next(iter(source.values()), None) if isinstance(source, dict) else None
+    if hasattr(first, "__len__") and not isinstance(first, (str, bytes)):
+        raise TypeError(
+            "a dict could mean its keys or a table; pass its keys(), "
+            "or make a table of it, as with polars.DataFrame"
+        )
     cdef Columns columns = columns_of(source, are_keys)
     if columns is not None:
         return held(columns) if hasattr(source, "__len__") else columns
@@ -40,6 +47,21 @@ cdef unsigned types_in(const Column* column) noexcept:
     for i in range(column.length if column.types else 1):
         found |= 1 << (type_at(column, i) & 15)
     return found
+
+
+cdef int note_categories(const Column* keys, list arrow_types) except -1:
+    """Keep the order of an ordered dictionary, since the keys will come out in another."""
+    cdef char room[SPELLING_ROOM]
+    cdef const Column* values
+    cdef size_t place, row
+    for place, arrow_type in enumerate(arrow_types):
+        if arrow_type and arrow_type.get("is_ordered") and "categories" not in arrow_type:
+            values = keys.parts[place].dictionary if keys.layout == ROWS else keys.dictionary
+            arrow_type["categories"] = []
+            for row in range(values.length):
+                if (span := span_at(values, row, room)).data:
+                    arrow_type["categories"].append(span.data[:span.size].decode("latin-1"))
+    return 0
 
 
 @cython.final
@@ -73,6 +95,8 @@ cdef class KeyedRows:
         for i in range(self.held.chunks.size // sizeof(Chunk)):
             keys = (<Chunk*>self.held.chunks.data)[i].column.parts
             self.width = self.width or (keys.width if keys.layout == ROWS else 1)
+            if not i and self.arrow_types:
+                note_categories(keys, self.arrow_types)
             if types_in(keys) & 1 << ROW:
                 raise nested_key()
             if self.has_sketches and types_in(keys + 1) & ~(1 << BYTES | 1 << NOTHING):

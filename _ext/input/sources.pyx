@@ -71,7 +71,7 @@ cdef Columns table_columns(names, list sources):
 cdef object refusal(dtype):
     advice = 'astype("int64")' if dtype.kind in "bm" else "astype(str)"
     if dtype.kind == "f":
-        advice = 'astype("int64") if they are whole, else with astype(str)'
+        advice = 'astype("int64") if they are whole and none is NaN, else with astype(str)'
     return TypeError(
         "a numpy batch must hold integers, strings, datetime64, raw bytes or objects, "
         f"not {dtype}; convert it with {advice}"
@@ -80,7 +80,10 @@ cdef object refusal(dtype):
 
 cdef Columns array_source(array, bint splits_tuples):
     if array.ndim != 1:
-        raise ValueError(f"a batch has one dimension, not {array.ndim}; pass array.ravel()")
+        raise ValueError(
+            f"a batch has one dimension, not {array.ndim}; "
+            "pass array.ravel(), or for its rows map(tuple, array)"
+        )
     if array.dtype.names:
         return table_columns(array.dtype.names, [array[name] for name in array.dtype.names])
     if array.dtype.kind not in "iuSUVMTO" and array.size:
@@ -124,6 +127,32 @@ cdef Columns series_source(series, bint splits_tuples):
     return copied(masked, splits_tuples)
 
 
+cdef Columns pandas_source(source, bint splits_tuples):
+    series = loaded("pandas", "Series")
+    if isinstance(source, series):
+        return series_source(source, splits_tuples)
+    if isinstance(source, loaded("pandas", "DataFrame")):
+        return table_columns(list(source.columns), [column for _, column in source.items()])
+    if isinstance(source, loaded("pandas", "MultiIndex")):
+        names = [f"key_{i}" if name is None else name for i, name in enumerate(source.names)]
+        return table_columns(names, [series(source.get_level_values(i)) for i in range(len(names))])
+    arrays = loaded("pandas", "Index"), loaded("pandas.api.extensions", "ExtensionArray")
+    if isinstance(source, arrays) and source.dtype != object:
+        return series_source(series(source, copy=False), splits_tuples)
+    return None
+
+
+cdef Columns polars_source(source, bint splits_tuples):
+    if isinstance(source, loaded("polars", "LazyFrame")):
+        raise TypeError("a LazyFrame has no rows yet; pass frame.collect()")
+    if isinstance(source, loaded("polars", "DataFrame")):
+        return table_columns(source.columns, source.get_columns())
+    if isinstance(source, loaded("polars", "Series")):
+        if source.dtype == loaded("polars", "Object"):
+            return copied(source.to_list(), splits_tuples)
+    return None
+
+
 cdef Columns columns_of(object source, bint splits_tuples):
     """Return None for a source of Python objects that has no nulls of its own."""
     if type(source) is list or type(source) is tuple:
@@ -139,15 +168,12 @@ cdef Columns columns_of(object source, bint splits_tuples):
         return source
     if isinstance(source, loaded("numpy", "ndarray")):
         return array_source(source, splits_tuples)
-    if isinstance(source, loaded("pandas", "Series")):
-        return series_source(source, splits_tuples)
-    if isinstance(source, loaded("pandas", "DataFrame")):
-        return table_columns(list(source.columns), [column for _, column in source.items()])
-    if isinstance(source, loaded("polars", "DataFrame")):
-        return table_columns(source.columns, source.get_columns())
-    if isinstance(source, loaded("polars", "Series")):
-        if source.dtype == loaded("polars", "Object"):
-            return copied(source.to_list(), splits_tuples)
+    if (columns := pandas_source(source, splits_tuples)) is not None:
+        return columns
+    if (columns := polars_source(source, splits_tuples)) is not None:
+        return columns
+    if hasattr(source, "to_delayed") and getattr(source, "ndim", 1) > 1:
+        raise TypeError("a Dask table is not in memory; compute it, or use probds.dask.sketch")
     if is_arrow(source):
         return arrow_columns(source)
     return array_columns(source) if PyObject_CheckBuffer(source) else None

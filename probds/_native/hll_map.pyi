@@ -36,7 +36,7 @@ class HyperLogLogMapBase:
         >>> visitors.count("/home"), visitors.count("/jobs")
         (2, 0)
         """
-    def __contains__(self, key: Item | None, /) -> bool: ...
+    def __contains__(self, key: object, /) -> bool: ...
     def __len__(self) -> int: ...
     @property
     def precision(self) -> int:
@@ -55,7 +55,9 @@ class HyperLogLogMapBase:
     def _has_same(self, other: HyperLogLogMapBase, /) -> bool: ...
     def _export(
         self, *, counts: bool = False, sketches: bool = False
-    ) -> tuple[int, KeyColumns | None, list[_Part], Block | None, tuple[Block, Block] | None]: ...
+    ) -> tuple[
+        int, KeyColumns | None, list[_Part], Block | None, tuple[Block, memoryview] | None
+    ]: ...
     @classmethod
     def _import(
         cls, precision: int, width: int, columns: KeyColumns | None, buffers: Iterable[Section], /

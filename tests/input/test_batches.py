@@ -221,6 +221,8 @@ def test_a_stream_may_reuse_its_buffer():
         (pl.DataFrame({"a": [1], "b": [0.5]}), TypeError, "column 'b': .* not floats"),
         (pd.DataFrame({"a": [1], "b": [True]}), TypeError, "column 'b': .* not bool"),
         (pa.table({"a": [1], "b": [[1]]}), TypeError, "column 'b': .* not lists"),
+        (pl.LazyFrame({"a": [1]}), TypeError, "collect"),
+        ([float("nan")], TypeError, "leave NaN out"),
         (pd.DataFrame(), ValueError, "from 1 to 4,096 columns"),
         (pd.Series([1.5]), TypeError, "not float"),
     ],

@@ -90,6 +90,17 @@ SOURCES = {
     "decimal64": (lambda: pa.array(SMALL, pa.decimal64(9, -1)), SMALL),
     "decimal128": (lambda: pa.chunked_array([WHOLE] * 2, pa.decimal128(38, 3)), WHOLE * 2),
     "decimal256": (lambda: pa.array(WHOLE, pa.decimal256(76, 40)), WHOLE),
+    "decimal dictionary": (
+        lambda: pa.array(SMALL, pa.decimal128(9, 2)).dictionary_encode("encode"),
+        SMALL,
+    ),
+    "pandas index": (lambda: pd.DatetimeIndex(MOMENTS), MOMENTS),
+    "pandas array": (lambda: pd.array([1, None, 1], "Int64").unique(), [1, None]),
+    "pandas categorical": (lambda: pd.Categorical(["a", None]), ["a", None]),
+    "pandas levels": (
+        lambda: pd.MultiIndex.from_tuples([("a", 1), (None, 2)]),
+        [("a", 1), (None, 2)],
+    ),
     "polars decimal": (lambda: pl.Series(WHOLE), WHOLE),
     "pandas decimal": (lambda: pd.Series(WHOLE), WHOLE),
     "polars int128": (lambda: pl.Series([-(2**127), 5], dtype=pl.Int128), [-(2**127), 5]),
@@ -260,9 +271,7 @@ def test_the_advice_for_a_refused_item_works(item):
 
 
 ARROW_ADVICE = {
-    "to integers": lambda column: column.cast(
-        pa.int64() if column.type.bit_width != 32 else "int32"
-    ),
+    "to integers": lambda column: column.cast(pa.int64()),
     "strings": lambda column: column.cast(pa.string()),
     "flatten the column": lambda column: column.flatten(),
     "flatten the table": lambda table: table.flatten(),
@@ -285,7 +294,7 @@ REFUSED_BATCHES = [
     pa.array([(0, 0, 0), (1, 0, 0)], pa.month_day_nano_interval()),
     pa.table({"a": [{"b": 0}, {"b": 1}]}),
     pc.run_end_encode(pa.array([0, 1])),
-    *(pl.Series([0, 1]).cast(code) for code in (pl.Float64, pl.Boolean, pl.Duration, pl.Time)),
+    *(pl.Series([0, 10**9]).cast(code) for code in (pl.Float64, pl.Boolean, pl.Duration, pl.Time)),
     pl.DataFrame({"a": [{"b": 0}, {"b": 1}]}),
 ]
 

@@ -11,7 +11,7 @@ from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .arguments cimport whole
-from .compat cimport Span
+from .compat cimport Span, load64
 from .group_columns cimport export_groups, import_groups
 from .grouping cimport add_window, check_sketches, next_window, release_window
 from .group cimport (
@@ -264,6 +264,8 @@ cdef class HyperLogLogMapBase:
         cdef int precision = self.groups.precision
         cdef Outcome outcome = DONE
         cdef PyThreadState* state
+        if (width := self.groups.width) and rows.width not in (0, width):
+            refuse_width(rows.width, width)  # not only under the lock, where a finaliser might run
         while window.has_sketches and outcome == DONE and window.stop < window.rows:
             next_window(window)
             state = detach(window.work)
@@ -374,6 +376,11 @@ cdef class HyperLogLogMapBase:
         finally:
             lock_release_long(&self.lock)
         cdef size_t texts = 2 * width + counts + sketches
+        strings = None
+        if sketches:  # less the room that was not needed
+            offsets = flat[texts - 1]
+            end = load64((<Block>offsets).data + len(offsets) - 8)
+            strings = offsets, memoryview(flat[texts + width])[:end]
         return (
             precision,
             columns,
@@ -382,7 +389,7 @@ cdef class HyperLogLogMapBase:
                 for i in range(width)
             ],
             flat[2 * width] if counts else None,
-            (flat[texts - 1], flat[texts + width]) if sketches else None,
+            strings,
         )
 
     @classmethod

@@ -228,16 +228,18 @@ cdef size_t look_up_block(Share* share, const Rows* rows, uint32_t* tokens) noex
 cdef void look_up_rows(void* argument) noexcept nogil:
     cdef Share* share = <Share*>argument
     cdef uint32_t tokens[BLOCK]
-    cdef size_t row = share.start
+    cdef size_t done, count, row = share.start
     cdef Rows rows
     share.misses.size = share.missed_keys.size = share.missed_tokens.size = 0
     while row < share.stop and share.outcome == DONE:
         rows = rows_from(share.window, row, share.stop)
         rows.count = read_tokens(share, &rows, row, tokens)
-        if rows.count:
-            row += look_up_block(share, &rows, tokens)
-        else:
+        if not rows.count:
             share.outcome = NO_MEMORY
+        row, done = row + rows.count, 0
+        while rows.count and share.outcome == DONE:  # long keys are packed a few at a time
+            count = look_up_block(share, &rows, tokens + done)
+            done, rows.start, rows.count = done + count, rows.start + count, rows.count - count
 
 
 cdef Outcome insert_missed(Share* share) noexcept nogil:

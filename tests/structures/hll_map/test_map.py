@@ -149,6 +149,14 @@ def test_a_long_batch_gives_plain_sketches_and_the_same_bytes_on_any_threads(sha
     assert sketches.to_bytes() == in_parts.to_bytes()
 
 
+def test_long_keys_and_items_are_taken_a_few_at_a_time():
+    texts = [f"{n % 7}" * (n % 3 * 90_000) for n in range(300)]
+    rows = list(zip(texts[::-1], range(300), strict=True))
+    expected = plain_sketches(texts, rows)
+    for keys in (texts, pa.array(texts).dictionary_encode()):
+        assert_holds(map_of(keys, pa.table({"a": texts[::-1], "b": range(300)})), expected)
+
+
 def test_keys_that_are_all_new_and_then_repeat(threads):
     rows = np.arange(900_000)
     sketches = map_of(rows % 600_000 * 7919, rows)
@@ -229,6 +237,7 @@ LONG = 300_000  # more than a stream's first part
         (itertools.count(), failing(LONG), OSError, "broke"),
         (range(LONG + 1), [*range(LONG), 0.5], TypeError, "not float"),
         (itertools.chain(range(LONG), [True]), range(LONG + 1), TypeError, "not bool"),
+        ({"page": ["a"]}, [1], TypeError, "a dict could mean"),
         ("ab", ["a", "b"], TypeError, "not one str"),
         (["a", "b"], "ab", TypeError, "not one str"),
         (np.ones(1), [1], TypeError, "not float64"),
@@ -241,7 +250,7 @@ LONG = 300_000  # more than a stream's first part
         (pa.table([[1], [2]], names=["a", "a"]), [1], ValueError, "two key columns are named 'a'"),
         (pa.table({"url": [1]}), [1], ValueError, r"are \['page'\], not \['url'\]"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_bad_input_adds_nothing(keys, items, error, message):
     sketches = map_of(pa.table({"page": ["/"]}), ["ann"])

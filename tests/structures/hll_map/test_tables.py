@@ -67,7 +67,10 @@ def test_polars_and_pandas_get_their_own_types_back():
     frame = pl.DataFrame({"a": ["y", "x"], "b": ["y", "x"], "c": ["y", None]})
     frame = frame.cast({"a": pl.Enum(["x", "y", "z"]), "b": pl.Categorical})
     assert pl.DataFrame(map_of(frame, [1, 2]).to_arrow()).drop("count").schema == frame.schema
-    weeks = pd.period_range("2024-01-01", periods=2, freq="W")
+    weeks = pd.Series(pd.period_range("2024-01-01", periods=2, freq="W"))
+    with pytest.raises(TypeError, match=r"Period .* pass series\.dt\.start_time"):
+        map_of(weeks, [1, 2])
+    weeks = weeks.dt.start_time
     frame = pd.DataFrame({"week": weeks, "size": pd.Categorical(["L", "S"], ["S", "L"], True)})
     table = map_of(frame.set_axis([7, 3]), [1, 2]).to_arrow()
     pd.testing.assert_frame_equal(table.to_pandas().drop(columns="count"), frame)
@@ -82,7 +85,11 @@ def test_polars_and_pandas_get_their_own_types_back():
         ([[-1, None]], pa.int64(), None),
         ([[2**63]], pa.uint64(), None),
         ([[2**64, -1]], pa.decimal128(38), None),
-        ([[10**80]], pa.string(), [str(10**80)]),
+        ([[1 - 10**38]], pa.decimal128(38), None),
+        ([[2**128 - 1]], pa.string(), [str(2**128 - 1)]),
+        ([pl.Series([-(2**127)], dtype=pl.Int128)], pa.string(), [str(-(2**127))]),
+        ([pa.array([Decimal(1)], pa.decimal64(18)), [2**64 + 1]], pa.decimal128(38), None),
+        ([pa.array([Decimal(0)], pa.decimal32(3, 2)), [10]], pa.int64(), [0, 10]),
         ([[UUID(int=7)]], pa.uuid(), None),
         ([[DAY, date.max]], pa.date32(), None),
         ([np.array([2**40], "M8[D]")], pa.string(), ["3010362559-12-15"]),
@@ -99,7 +106,7 @@ def test_polars_and_pandas_get_their_own_types_back():
         ([[], np.array([], "i2")], pa.int16(), []),
         ([], pa.string(), []),
     ],
-    ids=range(22),
+    ids=range(26),
 )
 def test_a_column_has_the_first_type_that_holds_all_its_keys(batches, arrow_type, values):
     sketches = HyperLogLogMap()
@@ -197,6 +204,14 @@ def test_what_is_no_column_of_sketches_is_refused(column):
         HyperLogLogMap().merge_sketches(["a"], column)
 
 
+def test_plain_sketches_go_in_as_the_advice_says():
+    (sketch := HyperLogLog()).add("ann")
+    with pytest.raises(TypeError, match=r"pass item\.to_redis\(\)"):
+        (sketches := HyperLogLogMap()).merge_sketches(["a"], [sketch])
+    sketches.merge_sketches(["a"], [sketch.to_redis()])
+    assert dict(sketches) == {"a": sketch}
+
+
 def test_an_empty_or_needlessly_dense_sketch_takes_little_room():
     dense = b"HYLL" + bytes(12) + b"\x01" + bytes(12_287)
     (sketches := HyperLogLogMap()).merge_sketches([0, 1], [HyperLogLog().to_redis(), dense])
@@ -237,6 +252,7 @@ def test_a_table_costs_no_python_object_for_a_row():
     before = sys.getallocatedblocks()
     table = sketches.to_arrow(sketches=True)
     assert (len(table), sys.getallocatedblocks() - before < 500) == (50_000, True)
+    assert table["sketch"].get_total_buffer_size() <= table["sketch"].nbytes + 8
 
 
 @pytest.mark.unsanitized
