@@ -8,7 +8,7 @@ from libc.stdint cimport uint8_t, uint32_t
 
 from .column cimport DATES, FIXED, INTEGERS, PADDED, SPANS, TIMESTAMPS, Column
 from .compat cimport Span, load32, load64
-from .items cimport BYTES, DATE, INTEGER, TEXT, TIMESTAMP
+from .items cimport BYTES, DATE, INTEGER, TEXT, TIMESTAMP, loaded
 from .locks cimport yield_gil
 from .memory cimport Block, new_block
 from .ticks cimport in_known_ticks, ticks_per_second
@@ -134,10 +134,14 @@ cdef Columns array_columns(object source):
     return array
 
 
+cdef bint has_mask(object array) except -1:
+    return isinstance(array, loaded("numpy.ma", "MaskedArray")) and array.mask.ndim > 0
+
+
 cdef Columns numpy_columns(object array):
     """The same for a numpy array of one dimension. Masked entries and NaT are nulls."""
-    numpy, kind = import_module("numpy"), array.dtype.kind
-    nulls = array.mask if hasattr(array, "mask") and array.mask.ndim else None
+    kind, nulls = array.dtype.kind, array.mask if has_mask(array) else None
+    numpy = import_module("numpy") if kind == "M" or nulls is not None else None
     if kind not in "iuSUVM" or (kind == "U" and nulls is not None):
         return None
     if kind == "M":

@@ -89,7 +89,7 @@ cdef object spelt_item(Span span, TypeCode type):
 
 cdef object loaded(str package, str name):
     """What a package calls so, or else (). Another thread may be half way through its import."""
-    return getattr(sys.modules.get(package), name, ())
+    return () if (module := sys.modules.get(package)) is None else getattr(module, name, ())
 
 
 cdef bint read_plain(PyObject* source, Span* span, TypeCode* type, char* room) except -1:

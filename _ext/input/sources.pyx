@@ -6,10 +6,11 @@ its index as a further column, and of the other the addresses of any objects.
 
 from importlib import import_module
 from itertools import chain
+from types import GeneratorType
 
 from cpython.buffer cimport PyObject_CheckBuffer
 
-from .arrays cimport array_columns, numpy_columns
+from .arrays cimport array_columns, has_mask, numpy_columns
 from .arrow cimport arrow_columns
 from .chunks cimport chained, held, zipped
 from .items cimport loaded
@@ -89,7 +90,7 @@ cdef Columns array_source(array, bint splits_tuples):
     if array.dtype.kind not in "iuSUVMTO" and array.size:
         raise refusal(array.dtype)
     columns = numpy_columns(array)
-    if columns is None and hasattr(array, "mask") and array.mask.ndim:
+    if columns is None and has_mask(array):
         return copied(array, splits_tuples)  # in which what is masked is None
     return columns
 
@@ -147,15 +148,17 @@ cdef Columns polars_source(source, bint splits_tuples):
         raise TypeError("a LazyFrame has no rows yet; pass frame.collect()")
     if isinstance(source, loaded("polars", "DataFrame")):
         return table_columns(source.columns, source.get_columns())
-    if isinstance(source, loaded("polars", "Series")):
-        if source.dtype == loaded("polars", "Object"):
-            return copied(source.to_list(), splits_tuples)
-    return None
+    if not isinstance(source, loaded("polars", "Series")):
+        return None
+    cdef Columns columns = arrow_columns(source)
+    if (columns.arrow_types[0] or {}).get("format") == "w:8":  # the addresses of objects
+        return copied(source.to_list(), splits_tuples)
+    return columns
 
 
 cdef Columns columns_of(object source, bint splits_tuples):
     """Return None for a source of Python objects that has no nulls of its own."""
-    if type(source) is list or type(source) is tuple:
+    if type(source) in (list, tuple, set, range, GeneratorType):
         return None
     if isinstance(source, (str, bytes, bytearray)) or (
         isinstance(source, memoryview) and source.itemsize == 1
