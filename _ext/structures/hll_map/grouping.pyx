@@ -34,6 +34,7 @@ cdef extern from "atomics.h" nogil:
 
 cdef enum:
     WORK_PER_THREAD = 1 << 20  # in a window: some tens of milliseconds
+    WORK_ALONE = 1 << 19  # the same time, for the one thread that inserts keys
     LEAST_WORK = 1 << 16  # for each thread
     ROW_COST = 8  # a part of a row takes as long here as so many items of a plain batch
     SKETCH_COST = 16  # and a sketch so many times as long as hashing its bytes
@@ -46,10 +47,11 @@ cdef void next_window(Window* window) noexcept nogil:
     """Until a window ends, each row of a new key is a miss, and falls to one thread. So windows
     are short while busy keys appear, as at the start and with each new day of a log."""
     cdef size_t each, step, threads = workers_for(SIZE_MAX), budget = window.work * 5 // 4
+    cdef size_t most = WORK_ALONE if window.keys_are_new else WORK_PER_THREAD * threads
     cdef const Chunk* chunk
     if 16 * window.repeated_misses > window.stop - window.start:
         budget = window.work // 4
-    budget = min(max(budget, LEAST_WORK * threads), WORK_PER_THREAD * threads)
+    budget = min(max(budget, LEAST_WORK * threads), most)
     window.start, window.work = window.stop, 0
     while window.stop < window.rows and window.work < budget:
         chunk = chunk_with(window.chunks, window.stop)
