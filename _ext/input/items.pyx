@@ -251,8 +251,8 @@ cdef object refusal(source):
 cdef object plain_item(object source):
     if (plain := plain_or_null(source)) is None:
         raise TypeError(
-            f"an item must be str, bytes or int, or the like, not the null {source}; "
-            "leave it out, or pass str(item) to count it"
+            f"an item must be str, bytes or int, or the like, not {type(source).__name__}: "
+            f"{source} is a null; leave it out, or pass str(item) to count it"
         )
     return plain
 
