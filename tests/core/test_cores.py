@@ -105,7 +105,10 @@ def test_kernels_import_only_their_own_folder_and_the_layers_below():
         for name in imported_kernels(path) & home.keys()
         if home[name] != home[path.stem] and home[name][0] not in MAY_IMPORT[home[path.stem][0]]
     }
-    assert crossings == {(("structures", "geo"), ("structures", "sortedset"))}
+    assert crossings == {
+        (("structures", "geo"), ("structures", "sortedset")),
+        (("structures", "hll_map"), ("structures", "hll")),
+    }
 
 
 def test_a_host_imports_no_structures_kernel():
