@@ -252,7 +252,7 @@ cdef object plain_item(object source):
     if (plain := plain_or_null(source)) is None:
         raise TypeError(
             f"an item must be str, bytes or int, or the like, not {type(source).__name__}: "
-            f"{source} is a null; leave it out, or pass str(item) to count it"
+            f"leave the null {source} out, or pass str(item) to count it"
         )
     return plain
 
