@@ -262,7 +262,8 @@ cdef int import_groups(Groups* groups, list buffers) except -1:
             string = string_at(spans[3 * width], spans[3 * width + 1], i)
             if not read_string(string, groups.precision, &sketch, scratch.body):
                 raise ValueError("a sketch is damaged")
-            if key.size > MAX_KEY_SIZE or groups_find(groups, key, hash := key_hash(groups, key)):
+            hash = key_hash(groups, key)
+            if key.size > MAX_KEY_SIZE or groups_find(groups, key, hash):
                 raise ValueError("it has a key twice, or one that is too long")
             ref = groups_insert(groups, key, hash, types)
             if not ref or not group_merge_sketch(group_at(groups, ref), &sketch, &scratch):

@@ -193,7 +193,8 @@ cdef class HyperLogLogMapBase:
         key = read_key(key, &read)
         lock_acquire(&self.lock)
         try:
-            if not (ref := self.find(&read)):
+            ref = self.find(&read)
+            if not ref:
                 return None
             group = group_at(&self.groups, ref)
             room = PyBytes_FromStringAndSize(NULL, string_room(group, self.groups.precision))
