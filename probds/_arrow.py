@@ -166,7 +166,11 @@ class _Keys:
             digits = pc.max(pc.binary_length(pc.ascii_ltrim(spellings, "-0"))).as_py()
             if digits > arrow_type.precision - arrow_type.scale:
                 raise ValueError("a key does not fit the type")
-        return spellings.cast(arrow_type)
+        array = spellings.cast(arrow_type)
+        if arrow_type in _WITHOUT_VIEWS and array.buffers()[-1] is None:
+            # For short values, older pyarrows leave a null buffer, and crash when they export it.
+            return pa.Array.from_buffers(arrow_type, self._rows, array.buffers()[:2])
+        return array
 
     def _spellings(self) -> pa.Array:
         if self._text is None:
