@@ -127,8 +127,8 @@ loader = Extension(
     libraries=["dl"] if sys.platform == "linux" else [],
 )
 for extension in (*kernels, loader):
-    # What runs inside a Redis server needs POSIX, and the rest of probds works without it.
-    extension.optional = extension is loader or ".module_" in extension.name
+    # Shared files and what runs inside a Redis server need POSIX. The rest works without them.
+    extension.optional = bool(re.search(r"\.(_loader|module_|shared_)", extension.name))
 
 setup(
     ext_modules=[one for one in (*kernels, loader) if os.name == "posix" or not one.optional],

@@ -41,6 +41,14 @@ def _checked_rate(error_rate: float, layout: str) -> float:
     return min(error_rate, _MAX_REDIS_RATE) if layout == "redis" else error_rate
 
 
+def checked_settings(capacity: int, error_rate: float, layout: str) -> tuple[bool, int, float]:
+    """Return whether the layout is the blocked one, the capacity and the error rate."""
+    if layout not in ("blocked", "redis"):
+        raise ValueError(f'layout must be "blocked" or "redis", not {layout!r}')
+    capacity = whole(capacity, "capacity", 1, _MAX_CAPACITY)
+    return layout == "blocked", capacity, _checked_rate(error_rate, layout)
+
+
 def _fitting_capacity(distinct: HyperLogLog, least: int) -> int:
     return max(least, int(distinct.count() * _HEADROOM) + 4)
 
@@ -50,11 +58,8 @@ class _Bloom(BloomFilterBase, Stored):
     _grows: ClassVar[bool]
 
     def _start(self, capacity: int, error_rate: float, growth: int, layout: str) -> Self:
-        if layout not in ("blocked", "redis"):
-            raise ValueError(f'layout must be "blocked" or "redis", not {layout!r}')
-        capacity = whole(capacity, "capacity", 1, _MAX_CAPACITY)
-        error_rate = _checked_rate(error_rate, layout)
-        self._set_up(layout == "blocked", self._grows, growth, capacity, error_rate)
+        is_blocked, capacity, error_rate = checked_settings(capacity, error_rate, layout)
+        self._set_up(is_blocked, self._grows, growth, capacity, error_rate)
         return self
 
     def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:

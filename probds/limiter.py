@@ -1,4 +1,4 @@
-"""Rate limits per key, within one process. probds.remote shares a limit between processes."""
+"""Rate limits per key, within one process. probds.shared and probds.remote share a limit."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from probds._native.calls import direct_calls
 from probds._native.gcra import GCRALimiterBase
 from probds._native.limiter import LimiterBase
 from probds._native.window import SlidingWindowLimiterBase
-from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates
+from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates, with_bursts
 from probds.storage import Section, Stored
 
 if TYPE_CHECKING:
@@ -115,8 +115,7 @@ class SlidingWindowLimiter(SlidingWindowLimiterBase, _Limiter, kind=6):
         *,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        rates = [(*rate, rate.limit) for rate in parse_rates(limit, window)]
-        self._set_up(rates, clock)
+        self._set_up(with_bursts(parse_rates(limit, window), None), clock)
 
 
 @direct_calls
@@ -141,8 +140,4 @@ class GCRALimiter(GCRALimiterBase, _Limiter, kind=7):
         burst: int | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        rates = parse_rates(limit, window)
-        if burst is not None and len(rates) > 1:
-            raise ValueError("burst needs a single rate; with several, each one's is its limit")
-        bursts = [(*rate, rate.limit if burst is None else burst) for rate in rates]
-        self._set_up(bursts, clock)
+        self._set_up(with_bursts(parse_rates(limit, window), burst), clock)

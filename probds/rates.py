@@ -83,6 +83,13 @@ def parse_rates(limit: Limits, window: Seconds | None = None) -> tuple[Rate, ...
     return tuple(rates)
 
 
+def with_bursts(rates: tuple[Rate, ...], burst: int | None) -> list[tuple[int, float, int]]:
+    """Return each rate's limit, window and burst, as the kernels take them."""
+    if burst is not None and len(rates) > 1:
+        raise ValueError("burst needs a single rate; with several, each one's is its limit")
+    return [(*rate, rate.limit if burst is None else burst) for rate in rates]
+
+
 def _rate(limit: int, window: Seconds) -> Rate:
     limit, window = whole(limit, "limit", 1, MAX_COUNT), seconds(window, "window")
     if not 0 < window < math.inf:

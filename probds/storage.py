@@ -26,7 +26,9 @@ if TYPE_CHECKING:
 Section: TypeAlias = bytes | memoryview | Block
 FilePath: TypeAlias = str | os.PathLike[str]
 
-_MAGIC = b"\x89probds\n"
+SAVED_MAGIC = b"\x89probds\n"
+SHARED_MAGIC = b"\x89probdm\n"
+"""Starts a file that probds.shared maps."""
 _VERSION = 1
 _HEADER = struct.Struct("<8sHHI")  # magic, version, kind, number of sections
 _CHECKSUM = struct.Struct("<I")
@@ -235,12 +237,19 @@ def plurals_with(trait: str) -> str:
     return f"{', '.join(most)} and {last}"
 
 
+def is_shared_file(path: FilePath) -> bool:
+    if not os.path.isfile(path):  # reading a pipe would use it up
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(SHARED_MAGIC)) == SHARED_MAGIC
+
+
 def holds_other_data(path: FilePath) -> bool:
     """Whether a save to `path` would destroy something other than a saved structure."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as stream:
-        return not _MAGIC.startswith(stream.read(len(_MAGIC)))
+        return not SAVED_MAGIC.startswith(stream.read(len(SAVED_MAGIC)))
 
 
 @contextmanager
@@ -319,7 +328,7 @@ def _padding(offset: int, size: int) -> int:
 
 
 def _header(kind: int, sections: Sequence[Section]) -> bytes:
-    header = _HEADER.pack(_MAGIC, _VERSION, kind, len(sections))
+    header = _HEADER.pack(SAVED_MAGIC, _VERSION, kind, len(sections))
     header += struct.pack(f"<{len(sections)}Q", *map(len, sections))
     return header + _CHECKSUM.pack(zlib.crc32(header))
 
@@ -379,7 +388,9 @@ def _verify(stream: io.BufferedIOBase, checksum: int) -> None:
 
 def _read_header(stream: io.BufferedIOBase) -> tuple[int, tuple[int, ...]]:
     start = stream.read(_HEADER.size)
-    if not start or not _MAGIC.startswith(start[: len(_MAGIC)]):
+    if start.startswith(SHARED_MAGIC):
+        raise FormatError("the data is a shared file; open it with probds.shared, and save that")
+    if not start or not SAVED_MAGIC.startswith(start[: len(SAVED_MAGIC)]):
         raise FormatError("the data is not a saved probds structure")
     if len(start) < _HEADER.size:
         raise FormatError("the data is cut short")

@@ -91,7 +91,7 @@ INLINE Digest digest_of(HashKind kind, const char *data, size_t size) {
 INLINE uint64_t folded_product(uint64_t a, uint64_t b) { return a * b ^ multiply_high(a, b); }
 
 /* For tables keyed by outside input. Murmur will not do: it has collisions that hold for every
- * seed. Here each word meets a secret before it is multiplied. Never stored. */
+ * seed. Here each word meets a secret before it is multiplied. Shared files store it. */
 INLINE uint64_t keyed_hash(const char *data, size_t size, const uint64_t *secret) {
     uint64_t state = secret[0] + size * secret[3], low, high;
     if (size >= 8) {

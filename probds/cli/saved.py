@@ -8,7 +8,7 @@ import click
 import probds
 from probds.cli.output import printable
 from probds.cli.targets import TARGET, replaceable
-from probds.storage import plurals_with
+from probds.storage import is_shared_file, plurals_with
 
 _SAVED = click.Path(exists=True, dir_okay=False)
 
@@ -16,8 +16,13 @@ _SAVED = click.Path(exists=True, dir_okay=False)
 @click.command()
 @click.argument("path", type=_SAVED)
 def info(path: str) -> None:
-    """Check a saved structure, and describe it."""
-    found = probds.load(path)
+    """Check a saved structure or a shared file, and describe it."""
+    if is_shared_file(path):
+        from probds.shared._file import open_any
+
+        found = open_any(path)
+    else:
+        found = probds.load(path)
     facts = {"kind": type(found).__name__, **found._describe(), "memory": f"{found.nbytes} bytes"}
     for name, value in facts.items():
         click.echo(f"{name + ':':<15}{printable(str(value))}")

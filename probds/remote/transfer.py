@@ -75,7 +75,8 @@ def push(
     if not (isinstance(structure, Stored) and structure._redis_type):
         raise TypeError(
             f"only {plurals_with('_redis_type')} have a Redis type, "
-            f"not {type(structure).__name__}; store its to_bytes() with SET"
+            f"not {type(structure).__name__}; store its to_bytes() with SET, "
+            "or push the copy() of a shared one"
         )
     if merge and structure._redis_type != "hll":
         raise TypeError("only a HyperLogLog can be merged by a push; pull, combine and push")

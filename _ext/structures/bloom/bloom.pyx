@@ -21,7 +21,7 @@ from libc.string cimport memcpy, memset
 from .batch cimport CHUNK, Batch, open_batch
 from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, chunk_end, column_digests
 from .compat cimport Span
-from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
+from .hashes cimport HashKind
 from .items cimport CHANGED, NO, UNDECIDED, YES, Item, ItemStep, StepResult, read_item
 from .layers cimport (
     MAX_PROBES,
@@ -30,7 +30,6 @@ from .layers cimport (
     chain_add,
     chain_combine,
     chain_has,
-    chain_probe_many,
     chain_totals,
     find_reciprocal,
     last_layer,
@@ -52,50 +51,17 @@ from .locks cimport (
     yield_gil,
 )
 from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
+from .probe_rows cimport (
+    LARGE_LAYER,
+    ProbeTask,
+    find_rows,
+    hash_kind,
+    pace,
+    probe_work,
+    run_probe_task,
+)
 from .processor cimport vector_level
 from .sizing cimport NO_ERROR_RATE_LEFT, TOO_LARGE, Plan, plan_first, plan_next
-from .threads cimport MAX_WORKERS, run_together, workers_for
-
-
-cdef enum:
-    # Any probe of a larger layer may fault a page in, from the disk or as 2 MB of new zeros.
-    # So its chunks start short, and follow the clock.
-    LARGE_LAYER = 32 << 20
-
-ctypedef struct ProbeTask:  # one thread's rows
-    const Chain* chain
-    const Column* column
-    size_t start  # moves up to `stop`, or to a row that needs another layer
-    size_t stop
-    bint add
-    uint8_t* answers  # by row, or NULL
-
-
-cdef inline HashKind hash_kind(const Chain* chain) noexcept nogil:
-    return HASH_MURMUR3 if chain.is_blocked else HASH_REDIS_BLOOM
-
-
-cdef void run_probe_task(void* argument) noexcept nogil:
-    cdef ProbeTask* task = <ProbeTask*>argument
-    cdef Digests digests
-    cdef uint8_t unwanted[BLOCK]
-    cdef size_t count = 0, done = 0
-    while task.start < task.stop and done == count:
-        count = min(<size_t>BLOCK, task.stop - task.start)
-        column_digests(task.column, task.start, count, hash_kind(task.chain), &digests)
-        done = chain_probe_many(
-            vector_level, task.chain, digests.a, digests.b, digests.present, count, task.add,
-            task.answers + task.start if task.answers else unwanted,
-        )
-        task.start += done
-
-
-cdef size_t probe_work(const Chain* chain) noexcept:
-    """How many short items take as long as probing every layer for one."""
-    cdef size_t i, probes = 0
-    for i in range(chain.length):
-        probes += chain.layers[i].probes
-    return 1 + probes // (16 if chain.is_blocked else 8)
 
 
 cdef int append_digests(
@@ -365,21 +331,6 @@ cdef class BloomFilterBase:
             self.grow()
         return task.start
 
-    cdef void find_rows(
-        self, const Column* column, size_t start, size_t stop, uint8_t* answers
-    ) noexcept:
-        cdef ProbeTask tasks[MAX_WORKERS]
-        cdef size_t i, count = stop - start, work = count * probe_work(&self.chain)
-        cdef size_t workers = workers_for(work)
-        for i in range(workers):
-            tasks[i] = ProbeTask(
-                &self.chain, column,
-                start + count * i // workers, start + count * (i + 1) // workers, False, answers,
-            )
-        cdef PyThreadState* state = detach(work)
-        run_together(run_probe_task, tasks, sizeof(ProbeTask), workers)
-        attach(state)
-
     cdef size_t probe_chunk(
         self, const Column* column, size_t start, bint add, uint8_t* answers
     ) except? 0:
@@ -392,13 +343,9 @@ cdef class BloomFilterBase:
         if add:
             stop = self.add_until_growth(column, start, stop, answers)
         else:
-            self.find_rows(column, start, stop, answers)
+            find_rows(&self.chain, column, start, stop, answers)
         if is_large and layers == self.chain.length:
-            seconds = monotonic() - seconds
-            if seconds > 0.04:
-                self.chunk_budgets[add] = budget // 4
-            elif seconds < 0.01 and stop < column.length:
-                self.chunk_budgets[add] = min(2 * budget, <size_t>CHUNK)
+            pace(&self.chunk_budgets[add], monotonic() - seconds, stop < column.length)
         return stop
 
     cdef int probe_batch(self, batch, bint add, bytearray answers) except -1:
@@ -609,3 +556,9 @@ cdef class LookupStep(ItemStep):
 def planned_size(bint is_blocked, bint grows, uint64_t capacity, double error_rate, /):
     """Return the bytes that a new filter would take."""
     return planned(plan_first(is_blocked, grows, capacity, error_rate)).size
+
+
+def planned_shape(bint is_blocked, uint64_t capacity, double error_rate, /):
+    """Return the bytes, the probes and the bits per item of a new filter of fixed size."""
+    cdef Layer layer = planned(plan_first(is_blocked, False, capacity, error_rate))
+    return layer.size, layer.probes, layer.bits_per_item

@@ -34,6 +34,7 @@ from .sketch cimport (
     empty_room,
     empty_sketch,
     encoded_size,
+    highest_register,
     is_dense,
     least_register,
     raise_registers,
@@ -325,6 +326,13 @@ cdef class HyperLogLogBase:
             finally:
                 lock_release(&self.lock)
         self.merge(*others)
+
+    def _merge_registers(self, bytes registers not None, /):
+        """Undo `registers`, in a sketch that nobody else has yet."""
+        cdef size_t size = len(registers)
+        if size != register_count(&self.sketch) or highest_register(registers, size) > 63:
+            raise ValueError("the registers are not those of a sketch")
+        self.merge_registers(registers, self.sketch.precision, False)
 
     @property
     def precision(self):

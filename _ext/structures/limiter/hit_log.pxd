@@ -14,6 +14,13 @@ from .rates cimport Outcome, Rates
 from .sliding cimport History, window_judge
 
 
+cdef extern from *:
+    const int64_t LARGEST_LIMIT "(1LL << 31)"  # costs are summed in 32 bits
+
+cdef packed struct SavedHit:
+    double time
+    uint32_t cost
+
 cdef packed struct LoggedHit:
     double time
     uint32_t cost_before
@@ -110,3 +117,9 @@ cdef inline void log_move(Ring ring, LoggedHit* hits, size_t capacity) noexcept 
     for rank in range(ring.log.count):
         hits[rank] = hit_at(ring, rank)[0]
     ring.log.first, ring.log.capacity = 0, capacity
+
+
+cdef inline void log_save(Ring ring, SavedHit* saved) noexcept nogil:
+    cdef size_t i
+    for i in range(ring.log.count):
+        saved[i] = SavedHit(hit_at(ring, i).time, cost_from(ring, i) - cost_from(ring, i + 1))

@@ -92,6 +92,21 @@ cdef object decision_of(Outcome outcome):
     return decision
 
 
+cdef Rates checked_rates(rates, int64_t max_limit, clock) except *:
+    cdef Rates parsed
+    parsed.count = parsed.longest = 0
+    if not 0 < len(rates) <= MAX_RATES:
+        raise ValueError(f"a limiter has from 1 to {MAX_RATES} rates, not {len(rates)}")
+    for limit, window, burst in tuple(rates)[:MAX_RATES]:
+        limit = whole(limit, "limit", 1, max_limit)
+        add_rate(&parsed, Rate(limit, window, whole(burst, "burst", 1, MAX_COUNT)))
+        if not 0 < window < INFINITY:
+            raise ValueError(f"window must be above 0 and finite, not {window}")
+    if not callable(clock):
+        raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
+    return parsed
+
+
 cdef inline Outcome decide(LimiterBase limiter, key, cost, bint charge, bint explain) except *:
     cdef int64_t amount = 1 if cost is ONE else whole(cost, "cost", 1, INT64_MAX)
     cdef double fresh[1 + MAX_RATES]
@@ -153,18 +168,8 @@ cdef class LimiterBase:
 
     def _set_up(self, rates, clock, resume_at=None):
         """`rates` are (limit, window, burst). With `resume_at`, the limiter's time starts there."""
-        cdef Rates parsed
+        cdef Rates parsed = checked_rates(rates, self.max_limit(), clock)
         cdef double offset = 0
-        parsed.count = parsed.longest = 0
-        if not 0 < len(rates) <= MAX_RATES:
-            raise ValueError(f"a limiter has from 1 to {MAX_RATES} rates, not {len(rates)}")
-        for limit, window, burst in tuple(rates)[:MAX_RATES]:
-            limit = whole(limit, "limit", 1, self.max_limit())
-            add_rate(&parsed, Rate(limit, window, whole(burst, "burst", 1, MAX_COUNT)))
-            if not 0 < window < INFINITY:
-                raise ValueError(f"window must be above 0 and finite, not {window}")
-        if not callable(clock):
-            raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
         if resume_at is not None:
             offset = resume_at - real(clock(), "the clock's reading")
         lock_acquire(&self.lock)

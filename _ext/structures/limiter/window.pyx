@@ -3,18 +3,19 @@
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY, ceil, isfinite
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t
 
 from .hit_log cimport (
+    LARGEST_LIMIT,
     HitLog,
     LoggedHit,
     Ring,
-    cost_from,
-    hit_at,
+    SavedHit,
     log_append,
     log_enlarged,
     log_judge,
     log_move,
+    log_save,
     next_capacity,
 )
 from .limiter cimport LimiterBase
@@ -29,10 +30,6 @@ from probds._native.limiter import NEVER
 cdef extern from "Python.h":
     void raise_pending "PyErr_Occurred" () except *
 
-
-cdef packed struct SavedHit:
-    double time
-    uint32_t cost
 
 ctypedef struct Window:  # a key's state
     double last
@@ -49,7 +46,7 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
         self.forget_all()
 
     cdef int64_t max_limit(self) noexcept:
-        return 1LL << 31  # the log sums costs in 32 bits
+        return LARGEST_LIMIT
 
     cdef size_t state_size(self, size_t rate_count) noexcept:
         return sizeof(Window)
@@ -94,10 +91,7 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
     cdef bytes dump_state(self, void* state):
         cdef Ring ring = ring_of(<Window*>state)
         cdef bytes data = PyBytes_FromStringAndSize(NULL, ring.log.count * sizeof(SavedHit))
-        cdef SavedHit* saved = <SavedHit*>PyBytes_AS_STRING(data)
-        cdef size_t i
-        for i in range(ring.log.count):
-            saved[i] = SavedHit(hit_at(ring, i).time, cost_from(ring, i) - cost_from(ring, i + 1))
+        log_save(ring, <SavedHit*>PyBytes_AS_STRING(data))
         return data
 
     cdef int load_state(self, void* state, bytes data) except -1:

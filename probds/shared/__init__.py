@@ -1,0 +1,10 @@
+"""State shared between the processes of one machine, in a mapped file, with no server.
+
+Each class opens its file, or creates it. Any process that opens the same path has the same state.
+"""
+
+from probds.shared.bloom import SharedBloomFilter
+from probds.shared.hyperloglog import SharedHyperLogLog
+from probds.shared.limiter import SharedLimiter
+
+__all__ = ["SharedBloomFilter", "SharedHyperLogLog", "SharedLimiter"]

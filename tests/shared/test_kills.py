@@ -1,0 +1,105 @@
+"""A worker may die anywhere. PROBDS_KILLS sets how many are killed in each test of random kills."""
+
+import ast
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from probds._native.shared_file import use_longest_wait
+from probds.shared import SharedBloomFilter, SharedLimiter
+from tests.shared import layout
+from tests.shared.processes import FORKING, fork, kill, output, running
+
+KILLS = int(os.environ.get("PROBDS_KILLS", 700))
+algorithms = pytest.mark.parametrize("algorithm", ["sliding", "gcra"])
+
+
+def result_of(call):
+    return ast.literal_eval(output(f"from tests.shared.kills import *; print({call})"))
+
+
+@pytest.mark.unsanitized
+@algorithms
+def test_random_kills_cost_a_limiter_one_hit_each_at_most(path, algorithm):
+    assert result_of(f"limiters({str(path)!r}, {algorithm!r}, {KILLS})") > 100_000
+
+
+@pytest.mark.unsanitized
+def test_random_kills_lose_no_item_and_tell_none_new_twice(path):
+    assert result_of(f"sketches({str(path)!r}, {KILLS})") > KILLS
+    path.unlink()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(sys.platform != "linux", reason="it uses Linux's ptrace")
+@algorithms
+def test_a_kill_at_any_instruction_leaves_a_hit_whole_or_undone(path, algorithm):
+    if not (files := result_of(f"at_every_instruction({str(path)!r}, {algorithm!r})")):
+        pytest.skip("this system does not let a process trace its child")
+    assert files > 400
+
+
+def stop_with_the_lock(child, path):
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        os.kill(child, signal.SIGSTOP)
+        os.waitpid(child, os.WUNTRACED)
+        if layout.read(path, layout.HOLDER):
+            return
+        os.kill(child, signal.SIGCONT)
+        time.sleep(0.001)
+    raise AssertionError("the worker never had the lock")
+
+
+@pytest.fixture
+def short_waits():
+    use_longest_wait(0.05)
+    yield
+    use_longest_wait()
+
+
+def test_a_stopped_holder_keeps_the_lock_and_a_dead_one_does_not(path, short_waits):
+    """Nor does its child keep it alive, or its closing another descriptor make it look dead."""
+    limiter, (receiver, sender) = SharedLimiter(path, "1/hour"), FORKING.Pipe(duplex=False)
+
+    def worker():
+        sender.send(fork(signal.pause))
+        path.read_bytes()
+        while True:
+            limiter.hit("busy")
+
+    with running(worker) as child:
+        orphan = receiver.recv()
+        stop_with_the_lock(child, path)
+        with pytest.raises(TimeoutError, match="alive, and may be stopped"):
+            limiter.allow("ann")
+    try:
+        assert limiter.allow("ann")
+    finally:
+        os.kill(orphan, signal.SIGKILL)
+
+
+def test_a_signal_interrupts_a_wait_and_lookups_do_not_wait(path):
+    bloom = SharedBloomFilter(path, 10**7)
+    bloom.add("known")
+
+    def worker():
+        bloom.update(iter(range(10**9)))
+
+    earlier = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    child = fork(worker)
+    try:
+        stop_with_the_lock(child, path)
+        assert "known" in bloom
+        assert not bloom.add("known")
+        for call in (bloom.add, bloom.update):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            with pytest.raises(KeyboardInterrupt):
+                call(("new", "newer"))
+    finally:
+        signal.signal(signal.SIGALRM, earlier)
+        kill(child)
+    assert bloom.add_many(["new", "known"]).tolist() == [True, False]
