@@ -45,10 +45,11 @@
 
 #define FIRST_TICKET (1ULL << 62)
 #define OPENING_BYTE (FIRST_TICKET - 1)
+#define HUGE_PAGE_SIZE (2ULL << 20)
 
 typedef struct Mapping {
     char *base;
-    uint64_t size;
+    uint64_t size, reserved;
     uint64_t is_usable;
     uint64_t ticket;
     int file, locks; /* two descriptions, since a mapping keeps its own open in every child */
@@ -75,16 +76,15 @@ static Mapping *mapping_new(void) {
 }
 
 static void mapping_close(Mapping *mapping) {
-    size_t size = mapping->size;
     mapping->is_usable = 0;
     atomic_write64(&mapping->size, 0);
-    if (size) munmap(mapping->base, size);
+    if (mapping->reserved) munmap(mapping->base, mapping->reserved);
     if (mapping->locks >= 0) close(mapping->locks);
     if (mapping->file >= 0) close(mapping->file);
     free(mapping->path);
     mapping->base = mapping->path = NULL;
     mapping->file = mapping->locks = -1;
-    mapping->fork_error = 0;
+    mapping->reserved = mapping->fork_error = 0;
 }
 
 static void mapping_release(Mapping *mapping) {
@@ -165,20 +165,22 @@ static int mapping_allocate(const Mapping *mapping, uint64_t start, uint64_t siz
     return 0;
 }
 
-/* The mapping may move. */
+/* The mapping may move. That takes long for a large one, so it reserves addresses ahead. */
 static int mapping_enlarge(Mapping *mapping, uint64_t size) {
-    uint64_t old_size = mapping->size;
-    void *base;
-    atomic_write64(&mapping->size, 0);
+    uint64_t old_size = mapping->size, reserved = old_size ? (2 * size | (HUGE_PAGE_SIZE - 1)) + 1 : size;
+    void *base = mapping->base;
+    if (size > mapping->reserved) {
+        atomic_write64(&mapping->size, 0);
 #if defined(MREMAP_MAYMOVE)
-    if (old_size) base = mremap(mapping->base, old_size, size, MREMAP_MAYMOVE);
-    else
+        if (old_size) base = mremap(base, mapping->reserved, reserved, MREMAP_MAYMOVE);
+        else
 #endif
-    {
-        base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, mapping->file, 0);
-        if (base != MAP_FAILED && old_size) munmap(mapping->base, old_size);
+        {
+            base = mmap(NULL, reserved, PROT_READ | PROT_WRITE, MAP_SHARED, mapping->file, 0);
+            if (base != MAP_FAILED && old_size) munmap(mapping->base, mapping->reserved);
+        }
+        if (base != MAP_FAILED) mapping->base = base, mapping->reserved = reserved;
     }
-    if (base != MAP_FAILED) mapping->base = base;
     atomic_write64(&mapping->size, base == MAP_FAILED ? old_size : size);
     return base == MAP_FAILED ? errno : 0;
 }

@@ -15,7 +15,7 @@ from libc.math cimport fabs
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from .compat cimport Span, leading_zeros
+from .compat cimport Span, leading_zeros, prefetch
 from .hashes cimport keyed_hash
 from .heap cimport (
     FIRST_UNIT,
@@ -196,6 +196,8 @@ cdef inline bint add_bucket(Table* table) noexcept nogil:
         record = follow(table, link[0], &steps)
     put32(&table.heap.region, &table.state.buckets, bucket + 1)
     commit(&table.heap.region)
+    unit = bucket_link(table, bucket_of(bucket + 1, bucket + 1))[0]  # the next to be split
+    prefetch(table.heap.region.base + <size_t>unit * UNIT)
     return True
 
 

@@ -36,7 +36,7 @@ from .mapping cimport (
 )
 
 cdef enum:
-    SPINS = 40
+    SPINS = 16
     YIELDS = 4
     LONGEST_SLEEP = 1000  # microseconds
 
@@ -50,12 +50,12 @@ def use_longest_wait(double seconds=10):
 
 
 cdef bint spin_for_lock(Mapping* mapping) noexcept nogil:
-    """Try for some microseconds. Looking seldom leaves the holder its cache lines."""
+    """Try for some tens of microseconds. Looking seldom leaves the holder its cache lines."""
     cdef int attempt
     for attempt in range(SPINS + YIELDS):
         if attempt >= SPINS:
             sched_yield()  # the holder may be waiting for this core
-        for _ in range(4 << min(attempt, 3)):
+        for _ in range(128 << min(attempt, 1)):
             spin_pause()
         if not atomic_read64(&control_of(mapping).holder) and try_lock(mapping):
             return True

@@ -56,7 +56,7 @@ cdef enum:
     SWEEP_STEP = 8
     PAGE = 4096
     LEAST_GROWTH = 16 << 10
-    MOST_GROWTH = 4 << 20  # other processes wait meanwhile, for about a millisecond
+    MOST_GROWTH = 1 << 20  # other processes wait meanwhile, for about a millisecond
 
 ctypedef struct Times:
     double latest

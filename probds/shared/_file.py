@@ -35,6 +35,11 @@ class Shared(SharedFile):
     _settings: bytes
     _mode: int
 
+    if TYPE_CHECKING:
+
+        @property
+        def nbytes(self) -> int: ...
+
     def __init_subclass__(cls, kind: int | None = None) -> None:
         if kind is not None:
             KINDS[kind], cls._kind = cls, kind

@@ -197,13 +197,13 @@ class SharedBloomFilter(SharedBloomFilterBase, Shared, kind=2):
 
     __ror__, __rand__ = __or__, __and__
 
-    def __ior__(self, other: BloomFilter | SharedBloomFilter) -> Self:  # type: ignore[misc]
+    def __ior__(self, other: BloomFilter | SharedBloomFilter) -> Self:
         if not isinstance(other, BloomFilter | SharedBloomFilter):
             return NotImplemented
         self.merge(other)
         return self
 
-    def __iand__(self, other: BloomFilter | SharedBloomFilter) -> Self:  # type: ignore[misc]
+    def __iand__(self, other: BloomFilter | SharedBloomFilter) -> Self:
         if not isinstance(other, BloomFilter | SharedBloomFilter):
             return NotImplemented
         self._require_like(other)

@@ -101,7 +101,7 @@ class SharedHyperLogLog(SharedHyperLogLogBase, Shared, kind=3):
 
     __ror__ = __or__
 
-    def __ior__(self, other: HyperLogLog | SharedHyperLogLog) -> Self:  # type: ignore[misc]
+    def __ior__(self, other: HyperLogLog | SharedHyperLogLog) -> Self:
         if not isinstance(other, HyperLogLog | SharedHyperLogLog):
             return NotImplemented
         self.merge(other)

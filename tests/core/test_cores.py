@@ -22,7 +22,8 @@ KERNELS = [path for path in SOURCES.rglob("[!.]*") if path.suffix in (".pyx", ".
 MAY_IMPORT = {
     "core": set(),
     "input": {"core"},
-    "structures": {"core", "input"},
+    "shared": {"core", "input"},
+    "structures": {"core", "input", "shared"},
     "protocol": {"core", "input"},
     "redis": {"core", "input", "protocol"},
 }
