@@ -64,8 +64,8 @@ class RateLimitMiddleware:
     ) -> None:
         if not hasattr(limiter, "wait_async"):
             raise TypeError(
-                "limiter must be a SlidingWindowLimiter, a GCRALimiter or a RedisLimiter, "
-                f"not {type(limiter).__name__}"
+                "limiter must be a SlidingWindowLimiter, a GCRALimiter, a SharedLimiter "
+                f"or a RedisLimiter, not {type(limiter).__name__}"
             )
         self._app, self._limiter, self._key = app, limiter, key
         policies = (b"%d;w=%d" % (limit, math.ceil(window)) for limit, window in limiter.rates)

@@ -31,7 +31,6 @@
 
 #if defined(__APPLE__) && !defined(F_OFD_SETLK) /* its kernel had them long before its headers */
 #define F_OFD_SETLK 90
-#define F_OFD_SETLKW 91
 #define F_OFD_GETLK 92
 #endif
 
@@ -105,7 +104,7 @@ static int are_tickets_held(const Mapping *mapping, uint64_t first, uint64_t cou
 }
 
 static int mapping_begin_opening(const Mapping *mapping) {
-    return lock_byte(mapping, F_OFD_SETLKW, F_WRLCK, OPENING_BYTE);
+    return lock_byte(mapping, F_OFD_SETLK, F_WRLCK, OPENING_BYTE);
 }
 
 static int mapping_end_opening(const Mapping *mapping) {
@@ -163,6 +162,11 @@ static int mapping_allocate(const Mapping *mapping, uint64_t start, uint64_t siz
         if (end < 0 || pwrite(mapping->file, zeros, count, end) < 0) return errno;
     }
     return 0;
+}
+
+/* Gives back what a failed allocation did get. */
+static int mapping_truncate(const Mapping *mapping, uint64_t size) {
+    return mapping_file_size(mapping) > size && ftruncate(mapping->file, (off_t)size) ? errno : 0;
 }
 
 /* The mapping may move. That takes long for a large one, so it reserves addresses ahead. */

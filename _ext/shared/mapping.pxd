@@ -35,4 +35,5 @@ cdef extern from "mapping.h" nogil:
     int mapping_duplicate(const Mapping* mapping)
     uint64_t mapping_file_size(const Mapping* mapping)
     int mapping_allocate(const Mapping* mapping, uint64_t start, uint64_t size)
+    int mapping_truncate(const Mapping* mapping, uint64_t size)
     int mapping_enlarge(Mapping* mapping, uint64_t size)

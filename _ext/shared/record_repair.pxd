@@ -1,8 +1,7 @@
-"""Checking a table of records (records.pxd) as a whole, and filling a new one from a torn one."""
+"""Checking a table of records (records.pxd) as a whole, and repairing one that is torn."""
 
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
 from .hashes cimport murmur3_finish
 from .heap cimport (
@@ -15,6 +14,7 @@ from .heap cimport (
     Heap,
     block_at,
     head_at,
+    heap_free,
 )
 from .records cimport (
     SEGMENT,
@@ -24,15 +24,16 @@ from .records cimport (
     Table,
     bucket_link,
     bucket_of,
+    chain_of,
+    index_has_room,
     is_damaged,
-    keep_until,
     key_at,
-    release_record,
+    place_at,
     segment_of,
     segment_order,
     starts_segment,
     table_find,
-    table_insert,
+    table_remove,
 )
 from .undo_log cimport commit
 
@@ -77,17 +78,44 @@ cdef inline bint are_links_whole(Table* table) noexcept nogil:
     return keys == table.state.keys and meets_cursor and not balance and not is_damaged(table)
 
 
-cdef inline bint adopt(Table* table, Place found) noexcept nogil:
-    """Copy in another table's record, unless this has a later one. False if there is no room."""
-    cdef Head head = found.record.head
-    cdef Key key = Key(key_at(found, head), found.record.hash, head.use)
-    cdef Place old = table_find(table, key)
-    if not found.record.expiry > (old.record.expiry if old.unit else table.now):
-        return True
-    cdef Place place = table_insert(table, key, old, found.room)
-    if place.unit:
-        memcpy(place.state, found.state, found.room)
-        keep_until(table, place, found.record.expiry, table.state.shortest_life)
-        release_record(table, old)
-        commit(&table.heap.region)
-    return place.unit != 0
+cdef inline void keep_record(Heap* heap, uint8_t order) noexcept nogil:
+    """Lengthen the heap over a record that is there already."""
+    heap.end += 1ULL << order
+    heap.state.length = heap.end - FIRST_UNIT
+
+
+cdef inline void reclaim_unit(Heap* heap) noexcept nogil:
+    keep_record(heap, 0)
+    heap_free(heap, heap.end - 1, 0)
+    commit(&heap.region)
+
+
+cdef inline bint relink(Table* table, Place place) noexcept nogil:
+    """Enter a record in the index, unless that has a later one for its key, or is full."""
+    cdef Head head = place.record.head
+    cdef Place rival = table_find(table, Key(key_at(place, head), place.record.hash, head.use))
+    if rival.unit and rival.record.expiry >= place.record.expiry:
+        return False
+    if rival.unit:
+        table_remove(table, rival.unit, rival.order)
+    if not index_has_room(table):
+        return False
+    cdef uint32_t* link = chain_of(table, place.record.hash)
+    place.record.head.next, link[0] = link[0], place.unit
+    table.state.keys += 1
+    return True
+
+
+cdef inline void relink_records(Table* table) noexcept nogil:
+    """Fill an empty index from a heap of records and free blocks."""
+    cdef Heap* heap = &table.heap
+    cdef uint64_t unit = FIRST_UNIT
+    cdef Place place
+    table.may_overload = True
+    while unit < heap.end and not is_damaged(table):
+        place, heap.state.cursor = place_at(heap, unit, block_at(heap, unit), NULL), unit
+        if place.unit and not relink(table, place):
+            heap_free(heap, place.unit, place.order)  # the cursor follows it into a larger block
+            commit(&heap.region)
+        unit = heap.state.cursor + (1ULL << block_at(heap, heap.state.cursor).order)
+    heap.state.cursor = 0

@@ -38,6 +38,7 @@ cdef enum:
     KEY_AT = 20
     FIRST_SEGMENT_BITS = 8
     SEGMENTS = 25
+    MOST_LOAD = 8  # keys a bucket, so that splitting a chain still fits the undo log
     DISPLACED = 2  # buckets at the start of a segment, where its block has its first word
 
 ctypedef struct Record:  # its key follows `hash` at once
@@ -60,6 +61,7 @@ ctypedef struct Table:
     Heap heap
     TableState* state
     double now
+    bint may_overload  # a new key may go without a new bucket, if that has no room
 
 ctypedef struct Key:
     Span span
@@ -201,13 +203,20 @@ cdef inline bint add_bucket(Table* table) noexcept nogil:
     return True
 
 
+cdef inline bint index_has_room(Table* table) noexcept nogil:
+    """For one more key. Call it with nothing to commit."""
+    if table.state.keys < table.state.buckets or add_bucket(table):
+        return True
+    return table.may_overload and table.state.keys // MOST_LOAD < table.state.buckets
+
+
 cdef inline Place table_insert(Table* table, Key key, Place old, size_t room) noexcept nogil:
     """Make the key a new record, or return `nowhere`. Call it with nothing to commit.
 
     The caller fills its state directly, drops the `old` one with `release_record`, and commits.
     """
     cdef Head head = Head(key.kind, order_for(state_offset(key.span.size) + room), key.span.size, 0)
-    if not old.unit and table.state.keys >= table.state.buckets and not add_bucket(table):
+    if not old.unit and not index_has_room(table):
         return nowhere()
     cdef uint32_t* link = old.link if old.unit else chain_of(table, key.hash)
     head.next = old.record.head.next if old.unit else link[0]

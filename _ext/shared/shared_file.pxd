@@ -34,6 +34,7 @@ cdef class SharedFile:
     cdef Lock lock
     cdef Mapping* mapping
     cdef uint64_t identity
+    cdef uint64_t tail_at  # where the file has its identity again, after the body
     cdef readonly str path
     cdef Failure failure
     cdef bint was_lost
@@ -64,7 +65,8 @@ cdef inline void unlock(Mapping* mapping) noexcept nogil:
 cdef inline bint is_intact(SharedFile file) noexcept:
     if not file.mapping.is_usable:
         return False
-    return atomic_read64(<uint64_t*>(file.mapping.base + IDENTITY_AT)) == file.identity
+    cdef uint64_t head = atomic_read64(<uint64_t*>(file.mapping.base + IDENTITY_AT))
+    return head == file.identity == atomic_read64(<uint64_t*>(file.mapping.base + file.tail_at))
 
 
 cdef inline int enter(SharedFile file) except -1:

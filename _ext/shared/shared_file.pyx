@@ -4,16 +4,17 @@ Lock     One word of the file holds the ticket (mapping.h) of whoever has the lo
          then sleeps, and takes the lock over once that ticket's process is dead. So a structure
          must be whole, or able to make itself so, after any instruction of the holder's.
 Trust    Anything may write to the file, or cut it, at any time. Its identity is compared before
-         and after each use, and no number read from it is used as an offset unchecked.
+         and after each use, and no number read from it is used as an offset unchecked. Zeros from a
+         cut would pass for a sketch's body, so that has the identity at its end too.
 Threads  `lock` guards the mapping, and is held around the file's lock, since the threads of a
          process have one ticket. Whoever sleeps holds neither. Even making an exception can run
          Python code and switch threads, so under them a call only notes its `failure`.
 """
 
-import errno
 import os
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.errno cimport EACCES, EAGAIN
 
 from .mapping cimport (
     FIRST_TICKET,
@@ -29,6 +30,7 @@ from .mapping cimport (
     mapping_open,
     mapping_release,
     mapping_take_ticket,
+    mapping_truncate,
     sched_yield,
     spin_pause,
     usleep,
@@ -38,7 +40,7 @@ from .mapping cimport (
 cdef enum:
     SPINS = 16
     YIELDS = 4
-    LONGEST_SLEEP = 1000  # microseconds
+    CHECKED_A_SECOND = 50_000_000  # bytes, on a slow disk, by a process that opens a file alone
 
 cdef double longest_wait = 10
 
@@ -60,6 +62,20 @@ cdef bint spin_for_lock(Mapping* mapping) noexcept nogil:
         if not atomic_read64(&control_of(mapping).holder) and try_lock(mapping):
             return True
     return False
+
+
+cdef double sleep_on(str path, double slept, double most) except -1:
+    """Return the seconds slept so far. A clock would also run while this process is stopped."""
+    cdef double pause = min(20e-6 + slept, 1e-3)
+    if slept > most:
+        raise TimeoutError(
+            f"{path} has been locked for {most:.0f} seconds by a process that is alive, and may be "
+            "stopped; resume it or kill it"
+        )
+    with nogil:
+        usleep(<unsigned>(pause * 1e6))
+    PyErr_CheckSignals()
+    return slept + pause
 
 
 cdef int check(int error, str path) except -1:
@@ -90,7 +106,7 @@ cdef class SharedFile:
             self.was_lost = True
             mapping_close(self.mapping)  # which frees the file's lock, if this process has it
         if self.was_lost:
-            failure = Failure(DAMAGED, "it was cut or overwritten in use, or its disk has failed")
+            failure = Failure(DAMAGED, "it has been cut or overwritten, or its disk has failed")
         elif self.mapping.fork_error:
             failure = Failure(self.mapping.fork_error, "the child of a fork cannot open it again")
         lock_release(&self.lock)
@@ -111,23 +127,14 @@ cdef class SharedFile:
 
     cdef int wait_for_lock(self) except -1:
         cdef uint64_t holder
-        cdef unsigned pause = 20
-        cdef double slept = 0  # not by the clock, which also runs while this process is stopped
+        cdef double slept = 0
         while not spin_for_lock(self.mapping):
             holder = atomic_read64(&control_of(self.mapping).holder)
             if not self.is_alive(holder):
                 if atomic_replace64(&control_of(self.mapping).holder, holder, self.mapping.ticket):
                     break
             lock_release(&self.lock)
-            if slept > longest_wait:
-                raise TimeoutError(
-                    f"{self.path} has been locked for {longest_wait:g} seconds by a process that "
-                    "is alive, and may be stopped; resume it or kill it"
-                )
-            with nogil:
-                usleep(pause)
-            slept, pause = slept + pause / 1e6, min(2 * pause, <unsigned>LONGEST_SLEEP)
-            PyErr_CheckSignals()
+            slept = sleep_on(self.path, slept, longest_wait)
             enter(self)
         return 0
 
@@ -146,6 +153,7 @@ cdef class SharedFile:
             return self.fail(DAMAGED, "it is cut short")
         cdef int error = mapping_allocate(self.mapping, self.mapping.size, size)
         if error:
+            mapping_truncate(self.mapping, max(self.mapping.size, control_of(self.mapping).size))
             return self.fail(error, "the file cannot grow")
         if not self.reach(size):
             return False
@@ -154,16 +162,16 @@ cdef class SharedFile:
 
     def _begin_opening(self, int descriptor, str path not None, /):
         """Wait until no other process is opening the file. Return whether none has it open."""
-        cdef int error = errno.EINTR
+        cdef double slept = 0
         cdef bytes name = os.fsencode(path)
         cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
         self.path = path
         watch_mappings()
         check(mapping_open(self.mapping, descriptor, name), path)
-        while error == errno.EINTR:
-            PyErr_CheckSignals()
-            with nogil:
-                error = mapping_begin_opening(self.mapping)
+        cdef int error = mapping_begin_opening(self.mapping)
+        while error in (EAGAIN, EACCES):
+            most = longest_wait + mapping_file_size(self.mapping) // CHECKED_A_SECOND
+            slept, error = sleep_on(path, slept, most), mapping_begin_opening(self.mapping)
         check(error or mapping_take_ticket(self.mapping, seed), path)
         return not are_tickets_held(self.mapping, FIRST_TICKET, 0)
 
@@ -173,8 +181,9 @@ cdef class SharedFile:
             error = mapping_allocate(self.mapping, 0, size)
         check(error, self.path)
 
-    def _map(self, uint64_t identity, uint64_t size, /):
+    def _map(self, uint64_t identity, uint64_t size, uint64_t tail_at=IDENTITY_AT, /):
         lock_acquire(&self.lock)
+        self.tail_at = tail_at
         self.identity, self.mapping.is_usable = identity, self.reach(size)
         leave(self)
 
@@ -183,7 +192,11 @@ cdef class SharedFile:
 
     def _duplicate_descriptor(self):
         enter(self)
-        cdef int descriptor = mapping_duplicate(self.mapping)
+        cdef int descriptor = 0
+        if mapping_file_size(self.mapping) < self.mapping.size:
+            self.fail(DAMAGED, "it is cut short")
+        else:
+            descriptor = mapping_duplicate(self.mapping)
         if descriptor < 0:
             self.fail(-descriptor, "the file cannot be opened again")
         leave(self)

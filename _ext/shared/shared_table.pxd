@@ -10,16 +10,15 @@ cdef class SharedTable(SharedFile):
     cdef Table table
     cdef uint64_t secret[4]
     cdef readonly uint64_t max_size
-    cdef readonly object _clock
-    cdef double offset   # from this process's clock to the table's time
-    cdef double reading  # of the clock, plus `offset`, for the call that has the lock
+    cdef readonly object _clock  # None for an object that only looks, and moves no time on
+    cdef double offset           # from the monotonic clock to the system's time
 
     # An owner fills these in, for its kinds of state.
     cdef bint is_sound(self, uint8_t kind, Place place, double now) noexcept
     cdef bytes dump_state(self, Place place)
 
     cdef Key key(self, Span span, uint8_t kind) except *
-    cdef double read_clock(self) except? -1
+    cdef double read_own_clock(self) except? -1
     cdef int begin(self) except -1
     cdef int end(self) except -1
     cdef bint make_room(self) noexcept
@@ -29,4 +28,4 @@ cdef class SharedTable(SharedFile):
     cdef bint grow(self) noexcept
     cdef bint is_whole_record(self, Place place, Head head, double now) noexcept
     cdef bint is_whole(self) noexcept
-    cdef int salvage(self) except -1
+    cdef void repair(self) noexcept

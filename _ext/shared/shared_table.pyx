@@ -1,12 +1,9 @@
-"""The owner of a table of records (records.pxd) in a shared file: its clock, its growth, and its
-recovery. Each call works on `table` between `begin` and `end`.
+"""The owner of a table of records (records.pxd) in a shared file: its clock (table_time.pxd), its
+growth, and its recovery. Each call works on `table` between `begin` and `end`.
 
-Time      The table's time never steps back, and never stands still: a process whose clock is behind
-          it moves its own offset up. Processes on the same boot and time namespace take one offset
-          from the monotonic clock. Any other finds its offset by the wall clock, once.
 Kills     `begin` rolls back what a dead holder of the lock left half done.
 Reboots   Pages reach the disk in any order. So whoever opens the file alone checks all of it. If it
-          fails after a reboot, the records that are whole make a new table; else it is refused.
+          fails after a reboot, it is repaired around the records that are whole; else refused.
 """
 
 import time
@@ -31,7 +28,7 @@ from .heap cimport (
     heap_open,
 )
 from .memory cimport Block, new_block
-from .record_repair cimport adopt, are_links_whole
+from .record_repair cimport are_links_whole, keep_record, reclaim_unit, relink_records
 from .records cimport (
     LONGEST_KEY,
     SEGMENT,
@@ -45,11 +42,13 @@ from .records cimport (
     table_remove,
     table_sweep,
 )
-from .shared_file cimport DAMAGED, STATE_AT, control_of, enter_locked, leave_locked
-from .undo_log cimport Region, UndoLog, commit, put, put_time, roll_back
+from .shared_file cimport DAMAGED, STATE_AT, control_of, enter, enter_locked, leave, leave_locked
+from .table_time cimport TIME_RANGE, Times, are_in_range, caught_up, is_behind, own_time
+from .undo_log cimport Region, UndoLog, commit, compiler_fence, put, put_time, roll_back
 
 
 cdef enum:
+    REPAIRING_AT = 568  # a byte that is set until a repair has ended
     TABLE_AT = 576
     HEAP_AT = 1024
     UNDO_AT = 2048
@@ -58,28 +57,14 @@ cdef enum:
     LEAST_GROWTH = 16 << 10
     MOST_GROWTH = 1 << 20  # other processes wait meanwhile, for about a millisecond
 
-ctypedef struct Times:
-    double latest
-    uint64_t clock_id  # of the boot and the time namespace that `offset` is for
-    double offset
-    double wall_lead   # the wall clock less the table's time
-
-TIME_RANGE = 2.0**40  # seconds; a double still holds a millisecond there
+BEFORE_ALL_TIME = -TIME_RANGE
 EMPTY_SIZE = FIRST_UNIT * UNIT
-cdef double time_range = TIME_RANGE
-cdef double LEAST_STEP = 0.001  # or processes would drive each other on with rounding errors
 cdef const char* CONTRADICTION = "its table of keys contradicts itself"
 cdef object system_clock = time.monotonic
 
 
 cdef inline Times* times_of(SharedTable owner) noexcept:
     return <Times*>(owner.mapping.base + STATE_AT)
-
-
-cdef void take_snapshot(Heap* heap, Block copy, SharedTable owner) noexcept:
-    cdef size_t size = min(copy.size, <size_t>owner.mapping.size)
-    memcpy(copy.data, owner.mapping.base, size)
-    heap.region, heap.end = Region(copy.data, size, NULL, False), size // UNIT
 
 
 cdef class SharedTable(SharedFile):
@@ -100,11 +85,11 @@ cdef class SharedTable(SharedFile):
         return key_of(span, kind, self.secret)
 
     @cython.final
-    cdef double read_clock(self) except? -1:
+    cdef double read_own_clock(self) except? -1:
         if self._clock is system_clock or self._clock is None:
-            return monotonic()
+            return -INFINITY
         cdef double reading = real(self._clock(), "the clock's reading")
-        if not fabs(reading) < time_range:
+        if not fabs(reading) < TIME_RANGE:
             raise ValueError(f"the clock's reading must be seconds, under 2 ** 40, not {reading}")
         return reading
 
@@ -125,32 +110,38 @@ cdef class SharedTable(SharedFile):
 
     @cython.final
     cdef int begin(self) except -1:
-        cdef double reading = self.read_clock()
+        cdef double reading, latest_before = 0
+        if self._clock is system_clock:
+            reading = monotonic()
+        else:
+            enter(self)
+            latest_before = times_of(self).latest
+            leave(self)
+            reading = self.read_own_clock()
         enter_locked(self)
         if not self.locate():
             leave_locked(self)
-        self.reading = reading + self.offset
-        self.table.now = times_of(self).latest
-        if not fabs(self.table.now) <= 8 * time_range:
-            self.table.heap.region.is_damaged = True
-        elif self.reading > self.table.now:
-            times_of(self).latest = self.table.now = self.reading
+        cdef Times* times = times_of(self)
+        self.table.now, self.table.may_overload = times.latest, False
+        self.table.heap.region.is_damaged |= not are_in_range(times)
+        if self._clock is system_clock:
+            if is_behind(reading + self.offset, self.table.now):  # mostly, from a wait for the lock
+                reading = monotonic()
+                self.offset = caught_up(self.offset, reading, self.table.now)
+            reading += self.offset
+        elif self._clock is not None:
+            reading = own_time(times, reading, latest_before, monotonic() + self.offset)
+        if reading > self.table.now:
+            times.latest = self.table.now = reading
         if is_sweep_due(&self.table, 0.5):
             table_sweep(&self.table, SWEEP_STEP, self.table.now)
         return 0
 
     @cython.final
     cdef int end(self) except -1:
-        cdef double now = self.table.now, reading = self.reading
         if is_damaged(&self.table):
             self.fail(DAMAGED, CONTRADICTION)
-        leave_locked(self)
-        # The reading may just be old, if this process had to wait. A new one shows a step back.
-        if reading < now - LEAST_STEP:
-            reading = self.read_clock()
-            if reading + self.offset < now - LEAST_STEP:
-                self.offset = now - reading
-        return 0
+        return leave_locked(self)
 
     cdef bint grow(self) noexcept:
         cdef uint64_t size = self.mapping.size
@@ -165,13 +156,19 @@ cdef class SharedTable(SharedFile):
         """Make some, so that a call which found none is worth another try, or fail."""
         if is_damaged(&self.table):
             return False
-        if heap_extend(&self.table.heap) or self.grow():
+        cdef bint is_first_try = not self.table.may_overload
+        self.table.may_overload = True  # so a large index gets its room a step with each new key
+        if heap_extend(&self.table.heap):
             return True
+        if self.grow():
+            return heap_extend(&self.table.heap)
         # A flood of new keys must not cost a sweep each. This is at most 16 in a key's life.
-        if self.failure.code == DAMAGED or not is_sweep_due(&self.table, 1.0 / 16):
+        cdef bint sweeps = is_sweep_due(&self.table, 1.0 / 16)
+        if self.failure.code == DAMAGED or not (sweeps or is_first_try):
             return False
         self.failure.code = 0
-        table_sweep(&self.table, 256, self.table.now)
+        if sweeps:
+            table_sweep(&self.table, 256, self.table.now)
         return True
 
     @cython.final
@@ -220,58 +217,63 @@ cdef class SharedTable(SharedFile):
             unit += 1ULL << head.order
         return are_links_whole(&self.table)
 
-    cdef int salvage(self) except -1:
-        """Start again from the records that are whole."""
-        cdef Block copy = new_block(self.mapping.size)
-        cdef uint64_t unit = FIRST_UNIT
-        cdef Place found
-        cdef Heap source
+    cdef void repair(self) noexcept:
+        """Make the heap and the index anew. Whole records stay put, so a kill loses none."""
+        cdef Heap* heap = &self.table.heap
+        cdef Heap torn = heap[0]
+        cdef Place place
         cdef Head head
-        take_snapshot(&source, copy, self)
-        memset(self.mapping.base + TABLE_AT, 0, self.mapping.size - TABLE_AT)
-        self.locate()
-        while unit < source.end:  # one at a time, since no block's order can be trusted
-            head = head_at(&source, unit)[0]
-            found = place_at(&source, unit, head, NULL)
-            if found.unit and self.is_whole_record(found, head, self.table.now):
-                while not adopt(&self.table, found) and self.make_room():
-                    pass
-                self.failure.code = 0  # better without this key than without the file
-                unit += (1ULL << head.order) - 1
-            unit += 1
-        return 0
+        self.mapping.base[REPAIRING_AT] = True
+        compiler_fence()
+        memset(self.mapping.base + TABLE_AT, 0, FIRST_UNIT * UNIT - TABLE_AT)
+        heap.region.is_damaged, heap.end = False, FIRST_UNIT
+        torn.end = min(self.mapping.size // UNIT, <uint64_t>0xFFFFFFFFU)
+        while heap.end < torn.end:
+            head = head_at(&torn, heap.end)[0]
+            place = place_at(&torn, heap.end, head, NULL)
+            if place.unit and self.is_whole_record(place, head, self.table.now):
+                keep_record(heap, head.order)
+            else:
+                reclaim_unit(heap)
+        relink_records(&self.table)
+        self.mapping.base[REPAIRING_AT] = False
 
-    def _join(self, uint64_t clock_id, double wall_time, bint is_alone, /):
-        """Take up the table's time, and if alone check it. Return whether it had to be salvaged.
+    def _join(self, uint64_t clock_id, bint is_alone, /):
+        """Take up the table's time, and if alone check it. Return whether it had to be repaired.
 
         `clock_id` is 0 where the system does not tell one boot from another.
         """
-        cdef double uptime = monotonic(), reading = self.read_clock()
-        cdef bint is_torn = False
-        cdef Times times
+        cdef double uptime, reading = self.read_own_clock()
+        cdef Region* region = &self.table.heap.region
+        cdef bint is_torn, is_same_boot
+        cdef Times* times
         enter_locked(self)
         try:  # no other thread has this object yet, so Python may run under the lock
             if not self.locate():
                 return False
-            times = times_of(self)[0]
-            if not fabs(times.latest) + fabs(times.offset) + fabs(times.wall_lead) < 4 * time_range:
+            times = times_of(self)
+            if not are_in_range(times):
                 raise self._damaged("its times are out of range")
-            is_same_boot = clock_id and clock_id == times.clock_id
-            if not is_same_boot:
-                times.offset = wall_time - times.wall_lead - uptime
+            # In this order, a delay between two readings never puts a process ahead.
+            wall_before, uptime, wall_after = time.time(), monotonic(), time.time()
+            is_same_boot = clock_id != 0 and clock_id == times.clock_id
+            self.offset = times.offset if is_same_boot else wall_before - times.wall_lead - uptime
             if self._clock is system_clock:
-                self.offset = times.offset = max(times.offset, times.latest - uptime)
-                times.wall_lead = wall_time - (uptime + times.offset)
-            self.table.now = max(times.latest, reading + self.offset)
-            if is_alone and not self.is_whole():
+                self.offset = caught_up(self.offset, uptime, times.latest)
+                reading = uptime + self.offset
+            self.table.now = max(times.latest, reading)
+            is_torn = self.mapping.base[REPAIRING_AT]
+            if is_alone and not is_torn and not self.is_whole():
                 if is_same_boot:
                     raise self._damaged(CONTRADICTION.decode())
-                times_of(self).latest, is_torn = self.table.now, True
-                self.salvage()
-            put_time(&self.table.heap.region, &times_of(self).offset, times.offset)
-            put_time(&self.table.heap.region, &times_of(self).wall_lead, times.wall_lead)
-            put(&self.table.heap.region, &times_of(self).clock_id, &clock_id, 8)
-            commit(&self.table.heap.region)
+                is_torn = True
+            if is_torn:
+                times.latest = self.table.now
+                self.repair()
+            put_time(region, &times.offset, self.offset)
+            put_time(region, &times.wall_lead, wall_after - (uptime + self.offset))
+            put(region, &times.clock_id, &clock_id, 8)
+            commit(region)
         finally:
             leave_locked(self)
         return is_torn
@@ -279,7 +281,7 @@ cdef class SharedTable(SharedFile):
     def _check(self):
         """Raise FormatError unless the whole table is as it should be."""
         self.begin()
-        self.table.heap.region.is_damaged = not self.is_whole()
+        self.table.heap.region.is_damaged |= not self.is_whole()
         self.end()
 
     def _export(self):
@@ -298,9 +300,9 @@ cdef class SharedTable(SharedFile):
             memset(copy.data, 0, size)  # so that its pages are not faulted in under the lock
             self.begin()
             now, end, size = self.table.now, self.table.heap.end, self.mapping.size
-            take_snapshot(&source, copy, self)
+            memcpy(copy.data, self.mapping.base, min(copy.size, <size_t>size))
             self.end()
-        source.end = min(source.end, end)
+        source.region, source.end = Region(copy.data, size, NULL, False), end
         while unit < source.end:
             head = block_at(&source, unit)
             if head.use != FREE and head.use != SEGMENT:

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from typing_extensions import disjoint_base
 
@@ -29,7 +29,5 @@ class SharedLimiterBase(SharedTable):
     @property
     def _rates(self) -> list[tuple[int, float, int]]: ...
     @staticmethod
-    def _check_rates(
-        is_gcra: bool, rates: Sequence[tuple[int, float, int]], clock: Callable[[], float], /
-    ) -> None: ...
+    def _check_rates(is_gcra: bool, rates: Sequence[tuple[int, float, int]], /) -> None: ...
     def _set_rates(self, is_gcra: bool, rates: Sequence[tuple[int, float, int]], /) -> None: ...

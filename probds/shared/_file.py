@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from probds._native.arguments import whole
 from probds._native.shared_file import SharedFile
-from probds.shared._header import UNFINISHED, Header, damaged
+from probds.shared._header import TAIL, UNFINISHED, Header, damaged
 from probds.storage import SHARED_MAGIC, FilePath, FormatError, Stored, sync_directory
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class Shared(SharedFile):
     __slots__ = ()
     _kind: ClassVar[int]
     _empty_state: ClassVar[bytes] = b""
+    _has_tail: ClassVar[bool] = True
     _settings: bytes
     _mode: int
 
@@ -62,15 +63,18 @@ class Shared(SharedFile):
         """Return the plain twin, with the state as it is now."""
         raise NotImplementedError
 
-    def _open(self, path: FilePath, settings: bytes, mode: int) -> None:
+    def _require_new(self) -> None:
         if self.path is not None:
             raise RuntimeError(f"a {type(self).__name__} can be initialised only once")
+
+    def _open(self, path: FilePath, settings: bytes, mode: int) -> None:
+        self._require_new()
         path, self._mode = _absolute(path), whole(mode, "mode", 0, 0o777)
         if self._mode & 0o600 != 0o600:
             raise ValueError(
                 f"mode must let the owner read and write, as 0o660 does, not {mode:#o}"
             )
-        descriptor = _open_or_create(path, self._mode)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, self._mode)
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise OSError(f"cannot share {path}: it is not a regular file")
@@ -92,13 +96,16 @@ class Shared(SharedFile):
 
     def _create(self, descriptor: int, settings: bytes) -> None:
         header = Header.new(self._kind, settings, self._least_size(settings))
+        with suppress(OSError):  # an empty file may be another user's, or on a disk without modes
+            os.fchmod(descriptor, self._mode)
         try:
             os.ftruncate(descriptor, 0)
             os.pwrite(descriptor, UNFINISHED, 0)
             self._allocate(header.size)
-            os.pwrite(
-                descriptor, UNFINISHED + header.pack()[len(UNFINISHED) :] + self._empty_state, 0
-            )
+            if self._has_tail:
+                os.pwrite(descriptor, header.identity.to_bytes(TAIL, "little"), header.size - TAIL)
+            rest = header.pack().removeprefix(SHARED_MAGIC) + self._empty_state
+            os.pwrite(descriptor, rest, len(SHARED_MAGIC))
             os.pwrite(descriptor, SHARED_MAGIC, 0)
             os.fsync(descriptor)
         except OSError as error:
@@ -142,7 +149,7 @@ class Shared(SharedFile):
         """
         descriptor = self._duplicate_descriptor()
         try:
-            with suppress(ValueError), mmap.mmap(descriptor, 0) as pages:  # unless it was emptied
+            with mmap.mmap(descriptor, 0) as pages:
                 pages.flush()
             os.fsync(descriptor)
         finally:
@@ -210,14 +217,3 @@ def _absolute(path: FilePath) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise TypeError(f"path must be a file's path, not {type(path).__name__}")
     return str(Path(os.fsdecode(path)).absolute())
-
-
-def _open_or_create(path: str, mode: int) -> int:
-    try:
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
-    except FileExistsError:
-        # With O_CREAT, Linux can refuse a file that a stranger has put in a directory like /tmp.
-        return os.open(path, os.O_RDWR | os.O_CREAT, mode)
-    with suppress(OSError):  # some file systems have no modes
-        os.fchmod(descriptor, mode)  # whatever the umask
-    return descriptor

@@ -11,6 +11,8 @@ from probds.storage import SAVED_MAGIC, SHARED_MAGIC, FormatError
 
 PAGE = 4096
 """The header's size. A structure's body follows."""
+TAIL = 8
+"""The size of the identity's copy, after a body that has no checks of its own."""
 UNFINISHED = b"\x89probd?\n"
 """In place of the magic, while the file is being created."""
 

@@ -13,7 +13,7 @@ from probds._native.memory import Block
 from probds._native.shared_bloom import SharedBloomFilterBase
 from probds.bloom import BloomFilter, Layout, checked_settings
 from probds.shared._file import Shared
-from probds.shared._header import PAGE, Header
+from probds.shared._header import PAGE, TAIL, Header
 from probds.storage import FilePath
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class SharedBloomFilter(SharedBloomFilterBase, Shared, kind=2):
         found = _Settings.read(settings)
         checked_settings(found.capacity, found.error_rate, found.layout)
         cls._check_layer(found.is_blocked, found.size, found.probes)
-        return PAGE + found.shape(0)[0]
+        return PAGE + found.shape(0)[0] + TAIL
 
     @classmethod
     def _spelt(cls, settings: bytes) -> str:
@@ -90,7 +90,7 @@ class SharedBloomFilter(SharedBloomFilterBase, Shared, kind=2):
 
     def _start(self, header: Header, is_alone: bool) -> None:
         self._set_layer(*_Settings.read(header.settings)[:5])
-        self._map(header.identity, header.size)
+        self._map(header.identity, header.size, PAGE + self.nbytes)
         self.__contains__(b"")  # which checks that the file has the area in use
 
     @property
@@ -194,8 +194,6 @@ class SharedBloomFilter(SharedBloomFilterBase, Shared, kind=2):
         if not isinstance(other, BloomFilter | SharedBloomFilter):
             return NotImplemented
         return self.copy() & _plain(other)
-
-    __ror__, __rand__ = __or__, __and__
 
     def __ior__(self, other: BloomFilter | SharedBloomFilter) -> Self:
         if not isinstance(other, BloomFilter | SharedBloomFilter):

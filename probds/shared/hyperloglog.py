@@ -10,7 +10,7 @@ from probds._native.calls import direct_calls
 from probds._native.shared_hll import SharedHyperLogLogBase
 from probds.hyperloglog import HyperLogLog, Overlap
 from probds.shared._file import Shared
-from probds.shared._header import PAGE, Header
+from probds.shared._header import PAGE, TAIL, Header
 from probds.storage import FilePath
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class SharedHyperLogLog(SharedHyperLogLogBase, Shared, kind=3):
 
     @classmethod
     def _least_size(cls, settings: bytes) -> int:
-        return PAGE + (1 << whole(_SETTINGS.unpack(settings)[0], "precision", 4, 18))
+        return PAGE + (1 << whole(_SETTINGS.unpack(settings)[0], "precision", 4, 18)) + TAIL
 
     @classmethod
     def _spelt(cls, settings: bytes) -> str:
@@ -49,7 +49,7 @@ class SharedHyperLogLog(SharedHyperLogLogBase, Shared, kind=3):
 
     def _start(self, header: Header, is_alone: bool) -> None:
         self._set_precision(*_SETTINGS.unpack(header.settings))
-        self._map(header.identity, header.size)
+        self._map(header.identity, header.size, PAGE + self.nbytes)
         self.count()  # which checks the registers
 
     @property
@@ -98,8 +98,6 @@ class SharedHyperLogLog(SharedHyperLogLogBase, Shared, kind=3):
         if not isinstance(other, HyperLogLog | SharedHyperLogLog):
             return NotImplemented
         return self.copy() | _plain(other)
-
-    __ror__ = __or__
 
     def __ior__(self, other: HyperLogLog | SharedHyperLogLog) -> Self:
         if not isinstance(other, HyperLogLog | SharedHyperLogLog):

@@ -12,8 +12,9 @@ from typing import Literal
 
 from probds._native.arguments import whole
 from probds._native.calls import direct_calls
+from probds._native.limiter import check_clock
 from probds._native.shared_limiter import SharedLimiterBase
-from probds._native.shared_table import EMPTY_SIZE, TIME_RANGE
+from probds._native.shared_table import BEFORE_ALL_TIME, EMPTY_SIZE
 from probds.limiter import GCRALimiter, SlidingWindowLimiter
 from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates, with_bursts
 from probds.shared._file import Shared
@@ -50,9 +51,10 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
     (True, True, False)
     """
 
-    _empty_state = struct.pack("<d", -TIME_RANGE)  # the latest time
+    _empty_state = struct.pack("<d", BEFORE_ALL_TIME)  # the latest time
+    _has_tail = False
     # For `probds info`, which cannot know the users' clock, and must not move their time on.
-    _options: tuple[int, Callable[[], float]] = _USUAL_MAX_SIZE, lambda: 1 - TIME_RANGE
+    _options: tuple[int, Callable[[], float] | None] = _USUAL_MAX_SIZE, None
 
     def __init__(
         self,
@@ -71,13 +73,15 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
         if burst is not None and algorithm != "gcra":
             raise ValueError('burst needs algorithm="gcra"')
         is_gcra, rates = algorithm == "gcra", with_bursts(parse_rates(limit, window), burst)
-        self._check_rates(is_gcra, rates, clock)
+        self._check_rates(is_gcra, rates)
+        check_clock(clock)
+        self._require_new()
         self._options = whole(max_size, "max_size", _LEAST_MAX_SIZE, _MOST_MAX_SIZE), clock
         self._open(path, bytes([is_gcra]) + b"".join(_RATE.pack(*rate) for rate in rates), mode)
 
     @classmethod
     def _least_size(cls, settings: bytes) -> int:
-        cls._check_rates(*_unpacked(settings), time.monotonic)
+        cls._check_rates(*_unpacked(settings))
         return EMPTY_SIZE
 
     @classmethod
@@ -93,7 +97,7 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
         self._set_table(header.secret, *self._options)
         self._set_rates(*_unpacked(header.settings))
         self._map(header.identity, header.size)
-        if self._join(_clock_id(), time.time(), is_alone):
+        if self._join(_clock_id(), is_alone):
             import logging
 
             logging.getLogger("probds").warning(

@@ -132,9 +132,9 @@ def at_every_instruction(path, algorithm):
 
     keys = ["ann", "bo", "cy" * 2500, "di", "ed" * 2000]
     calls = [(0, "allow", key) for key in keys[:2] + ["ann"] * 2]  # new keys, and a log that moves
-    calls += [(3000, "allow", key) for key in ("ann", *keys[2:])]  # the file grows; chains split
-    calls += [(3000, "reset", keys[2]), (3600, "allow", "ann")]  # blocks merge; hits leave
-    calls += [(7000, "allow", "bo"), (7000, "peek", "di")]  # a sweep
+    calls += [(3000, "allow", key) for key in keys]  # the file grows; chains split
+    calls += [(3000, "reset", keys[2]), (3600, "allow", "bo")]  # a merge; a full ring turns
+    calls += [(7000, "allow", "ann"), (7000, "peek", "di")]  # a sweep
     limiter = opened(path, lambda: now[0])
 
     def traced(method, key):

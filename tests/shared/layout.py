@@ -3,7 +3,7 @@
 import struct
 import zlib
 
-HOLDER, SIZE, CLOCK_ID = 512, 520, 536
+HOLDER, SIZE, LATEST, CLOCK_ID, OFFSET, REPAIRING = 512, 520, 528, 536, 544, 568
 
 
 def read(path, offset, form="<Q"):

@@ -8,6 +8,7 @@ import resource
 import shutil
 import signal
 import struct
+import time
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
 from tests import interrupts
 from tests.models import Clock
 from tests.shared import layout, samples
-from tests.shared.processes import exit_code, fork, output, program, unshared
+from tests.shared.processes import exit_code, fork, output, program, running, unshared
 
 names = pytest.mark.parametrize("name", samples.SAMPLES)
 
@@ -72,6 +73,9 @@ def test_a_file_is_private_unless_a_mode_says_otherwise(tmp_path):
             os.umask(earlier)
         SharedHyperLogLog(tmp_path / f"{mode}", mode=0o666)
         assert (tmp_path / f"{mode}").stat().st_mode & 0o777 == mode
+    (tmp_path / "empty").touch(0o644)
+    SharedHyperLogLog(tmp_path / "empty")
+    assert (tmp_path / "empty").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(
@@ -175,13 +179,16 @@ def test_damage_while_in_use_is_an_error_or_harmless(path, name):
 
 
 @names
-@pytest.mark.parametrize("length", [0, 4096])
+@pytest.mark.parametrize("length", [0, 4096, 4097, -20])
 def test_a_file_that_is_cut_while_in_use_gives_an_error(path, name, length):
     users = [samples.filled(name, path), samples.opened(name, path)]
-    os.truncate(path, length)
+    os.truncate(path, length % path.stat().st_size)
     for user in users * 2:
-        with pytest.raises(FormatError, match="cut or overwritten"):
-            use(user)
+        with pytest.raises(FormatError, match="cut"):
+            user.flush()
+        if length >= 0 or not isinstance(user, SharedLimiter):  # whose end is still unused
+            with pytest.raises(FormatError, match="cut or overwritten"):
+                use(user)
 
 
 @pytest.mark.unsanitized
@@ -293,6 +300,28 @@ def test_a_power_cut_keeps_the_keys_that_were_not_hit_since_the_flush(path, algo
             survivor._check()
             assert survivor.copy().key_count == 1500
     assert "was not whole after a restart" in caplog.text
+
+
+def test_a_kill_during_a_repair_loses_no_key(path):
+    def opened():
+        return SharedLimiter(path, "1/hour", clock=Clock())
+
+    all(map(opened().allow, range(200_000)))
+    layout.write(path, 1024, bytes(512))  # the free lists
+    layout.reboot(path)
+    torn, interrupted = path.read_bytes(), 0
+    for pause in (0, 0.002, 0.01, 0.03) * 2:
+        path.write_bytes(torn)
+        with running(lambda: (opened(), signal.pause())):
+            while layout.read(path, layout.CLOCK_ID, "8s") == b"rebooted":
+                if layout.read(path, layout.REPAIRING):
+                    break
+            time.sleep(pause)
+        interrupted += layout.read(path, layout.REPAIRING)
+        with opened() as limiter:
+            assert limiter.key_count == 200_000
+            limiter._check()
+    assert interrupted
 
 
 @pytest.mark.parametrize("name", ["bloom", "hll"])

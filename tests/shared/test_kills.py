@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import ExitStack
 
 import pytest
 
@@ -42,6 +43,10 @@ def test_a_kill_at_any_instruction_leaves_a_hit_whole_or_undone(path, algorithm)
     assert files > 400
 
 
+def stop():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
 def stop_with_the_lock(child, path):
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
@@ -71,15 +76,34 @@ def test_a_stopped_holder_keeps_the_lock_and_a_dead_one_does_not(path, short_wai
         while True:
             limiter.hit("busy")
 
-    with running(worker) as child:
-        orphan = receiver.recv()
-        stop_with_the_lock(child, path)
-        with pytest.raises(TimeoutError, match="alive, and may be stopped"):
-            limiter.allow("ann")
-    try:
+    with ExitStack() as stack:
+        with running(worker) as child:
+            stack.callback(os.kill, receiver.recv(), signal.SIGKILL)
+            stop_with_the_lock(child, path)
+            with pytest.raises(TimeoutError, match="alive, and may be stopped"):
+                limiter.allow("ann")
         assert limiter.allow("ann")
-    finally:
-        os.kill(orphan, signal.SIGKILL)
+
+
+def test_a_stopped_opener_makes_others_time_out_and_a_dead_one_does_not(path, short_waits):
+    with running(lambda: SharedLimiter(path, "1/hour", clock=stop)) as child:
+        os.waitpid(child, os.WUNTRACED)
+        with pytest.raises(TimeoutError, match="alive, and may be stopped"):
+            SharedLimiter(path, "1/hour")
+    assert SharedLimiter(path, "1/hour").allow("ann")
+
+
+def test_a_rebuild_that_cannot_end_lets_another_begin(path, short_waits):
+    bloom, other = (SharedBloomFilter(path, 10**7) for _ in "ab")
+
+    def history():
+        stop_with_the_lock(stack.enter_context(running(other.update, iter(range(10**9)))), path)
+        yield from ()
+
+    with ExitStack() as stack, pytest.raises(TimeoutError):
+        bloom.rebuild(history())
+    other.rebuild(["new"])
+    assert bloom.count() == 1
 
 
 def test_a_signal_interrupts_a_wait_and_lookups_do_not_wait(path):

@@ -16,7 +16,7 @@ from probds import GCRALimiter, RateLimitExceeded, SlidingWindowLimiter
 from probds.shared import SharedLimiter
 from tests.models import Clock
 from tests.shared import layout
-from tests.shared.processes import together
+from tests.shared.processes import running, together
 
 TWINS = {"sliding": SlidingWindowLimiter, "gcra": GCRALimiter}
 algorithms = pytest.mark.parametrize("algorithm", TWINS)
@@ -146,6 +146,19 @@ def test_at_the_ceiling_an_idle_key_anywhere_makes_room(path):
     assert limiter.key_count == count
 
 
+def test_a_heap_in_small_pieces_still_takes_more_keys_than_the_index_has_room_for(path):
+    limiter = SharedLimiter(path, "9/minute", max_size=1 << 20, clock=Clock())
+    with pytest.raises(OSError, match="max_size"):
+        all(limiter.allow(f"{key:900}") for key in range(10**6))
+    for key in range(limiter.key_count):
+        if key % 4:
+            limiter.reset(f"{key:900}")
+    with pytest.raises(OSError, match="max_size"):
+        all(map(limiter.allow, range(10**6)))
+    assert limiter.key_count > 8000
+    limiter._check()
+
+
 @algorithms
 def test_keys_are_kept_whole_up_to_their_limit(path, algorithm):
     limiter = SharedLimiter(path, "1/day", algorithm=algorithm)
@@ -168,27 +181,50 @@ def test_each_file_hashes_keys_with_a_secret_of_its_own(tmp_path):
 
 
 @algorithms
-@pytest.mark.parametrize("step", [-30, -1e9])
-def test_a_clock_that_steps_back_neither_frees_a_key_nor_locks_it_out(path, algorithm, step):
-    limiter = SharedLimiter(path, "1/minute", algorithm=algorithm, clock=(clock := Clock(2e9)))
-    assert limiter.allow("ann")
+@pytest.mark.parametrize("step", [-3000, -1e9])
+def test_while_an_own_clock_is_behind_the_systems_takes_over(path, monkeypatch, algorithm, step):
+    def one_call():
+        return SharedLimiter(path, "1/hour", algorithm=algorithm, clock=clock).hit("ann")
+
+    clock = Clock(2e9)
+    monkeypatch.setattr(time, "time", wall := Clock(time.time()))
+    assert one_call()
     clock.sleep(step)
-    for one in (limiter, SharedLimiter(path, "1/minute", algorithm=algorithm, clock=clock)):
-        assert one.hit("ann").retry_after == 60
-    clock.sleep(59)
-    assert not limiter.allow("ann")
-    clock.sleep(1)
-    assert limiter.allow("ann")
+    waits = []
+    for away in (0, 1000, -1e6, 1000, 2000):
+        layout.reboot(path)  # so that the wall clock is believed
+        wall.sleep(away)
+        waits.append(one_call().retry_after)
+    assert waits == pytest.approx([3600, 2600, 2600, 1600, 0], abs=30)
+    clock.now = 2e9 + 7000
+    assert one_call().retry_after == pytest.approx(600, abs=30)
 
 
 def test_processes_whose_clocks_disagree_do_not_hurry_each_other(path):
     clock = Clock()
-    ahead = SharedLimiter(path, "1/minute", clock=lambda: clock() + 1000)
-    behind = SharedLimiter(path, "1/minute", clock=clock)
+    limiters = [
+        SharedLimiter(path, "1/hour", clock=lambda lead=lead: clock() + lead)
+        for lead in (9000, 0, 5000)
+    ]
     admitted = []
-    for clock.now in range(150):
-        admitted += [clock.now for one in (ahead, behind) if one.allow("ann")]
-    assert admitted == [0, 60, 120]
+    for clock.now in range(0, 9000, 60):
+        admitted += [clock.now for one in limiters if one.allow("ann")]
+    assert admitted == [0, 3600, 7200]
+
+
+def test_opening_a_busy_limiter_does_not_hurry_its_time(path):
+    limiter = SharedLimiter(path, "1/hour")
+    offset = layout.read(path, layout.OFFSET, "<d")
+
+    def busy():
+        while True:
+            limiter.allow("ann")
+
+    with running(busy):
+        for _ in range(1000):
+            SharedLimiter(path, "1/hour")
+    assert layout.read(path, layout.OFFSET, "<d") == offset
+    assert layout.read(path, layout.LATEST, "<d") <= time.monotonic() + offset
 
 
 def test_a_reading_that_waited_for_the_lock_is_no_step_back(path):
@@ -219,7 +255,7 @@ def test_a_changed_wall_clock_moves_nothing_within_one_boot(path, monkeypatch, s
 def test_after_a_reboot_the_wall_clock_says_how_long_it_took(path, monkeypatch, away, wait):
     assert SharedLimiter(path, "1/hour").allow("ann")
     layout.reboot(path)
-    layout.write(path, layout.CLOCK_ID + 8, struct.pack("<d", 12345))  # the old boot's offset
+    layout.write(path, layout.OFFSET, struct.pack("<d", 12345))  # the old boot's offset
     monkeypatch.setattr(time, "time", Clock(time.time() + away))
     limiter = SharedLimiter(path, "1/hour")
     assert limiter.peek("ann").retry_after == pytest.approx(wait, abs=60)

@@ -79,8 +79,10 @@ def test_filters_combine(tmp_path):
     both |= low | high
     one = filled(SharedBloomFilter(tmp_path / "one", 10**6), range(60))
     other = filled(SharedBloomFilter(tmp_path / "other", 10**6), range(40, 99))
-    assert one | other == low | other == one | high == both
-    assert one & other == low & other == low & high
+    assert one | other == one | high == both
+    assert one & other == one & high == low & high
+    with pytest.raises(TypeError):
+        low |= other  # rather than a new object, which others who have `low` would not see
     with pytest.raises(ValueError, match="cannot combine"):
         one.merge(high, BloomFilter(5))
     with pytest.raises(TypeError, match="not HyperLogLog"):
@@ -229,7 +231,7 @@ def test_a_sketch_has_the_models_registers(new_path, calls):
 def test_sketches_merge(tmp_path):
     one = filled(SharedHyperLogLog(tmp_path / "one"), range(100))
     other = filled(SharedHyperLogLog(tmp_path / "other", 16), range(50, 150))
-    assert one | other == one.copy() | other == filled(HyperLogLog(), range(150))
+    assert one | other == one | other.copy() == filled(HyperLogLog(), range(150))
     with pytest.raises(ValueError, match="cannot merge precision 10 into"):
         one.merge(other, HyperLogLog(10))
     with pytest.raises(TypeError, match="not list"):

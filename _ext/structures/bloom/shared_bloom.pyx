@@ -34,7 +34,7 @@ from .layers cimport (
     measured_error_rate,
 )
 from .locks cimport attach, detach, yield_gil
-from .mapping cimport Mapping, atomic_read64, atomic_write64, read_fence
+from .mapping cimport Mapping, atomic_read64, atomic_replace64, atomic_write64, read_fence
 from .memory cimport Block, new_block
 from .probe_rows cimport LARGE_LAYER, find_rows, hash_kind, pace, probe_work
 from .processor cimport vector_level
@@ -171,7 +171,11 @@ cdef class SharedBloomFilterBase(SharedFile):
 
     @cython.final
     cdef inline uint64_t area_start(self, uint64_t area) noexcept:
-        return BODY_AT + area * ((self.layer.size + BODY_AT - 1) // BODY_AT * BODY_AT)
+        return BODY_AT + area * ((self.layer.size + 8 + BODY_AT - 1) // BODY_AT * BODY_AT)
+
+    @cython.final
+    cdef inline uint64_t second_tail(self) noexcept:
+        return self.area_start(1) + self.layer.size
 
     @cython.final
     cdef inline void find_area(self, Area* area, uint64_t number) noexcept:
@@ -183,8 +187,10 @@ cdef class SharedBloomFilterBase(SharedFile):
     cdef inline bint look(self, View* view) noexcept:
         """Fill in `view`, or fail."""
         view.mapping, view.phase = self.mapping, atomic_read64(&state_of(self.mapping).phase)
-        if view.phase and not self.reach(self.area_start(1) + self.layer.size):
-            return False
+        if view.phase and self.tail_at != self.second_tail():
+            if not self.reach(self.second_tail() + 8):
+                return False
+            self.tail_at = self.second_tail()
         self.find_area(&view.current, view.phase >> 1 & 1)
         if view.phase & FILLING:
             self.find_area(&view.other, ~view.phase >> 1 & 1)
@@ -382,12 +388,13 @@ cdef class SharedBloomFilterBase(SharedFile):
         self.warn_if_overfull(self.counted())
 
     cdef int begin_rebuild(self) except -1:
-        cdef uint64_t size = self.area_start(1) + self.layer.size
+        cdef uint64_t size = self.second_tail() + 8
         enter_locked(self)
         cdef uint64_t rebuilder = state_of(self.mapping).rebuilder
         if self.rebuilding_as == self.mapping.ticket or self.is_alive(rebuilder):
             self.fail(MISUSED, "the filter is being rebuilt already")
         elif size <= self.mapping.size or self.extend(size):
+            memcpy(self.mapping.base + self.second_tail(), &self.identity, 8)
             end_filling(state_of(self.mapping), False)  # if a process died at it
             state_of(self.mapping).rebuilder = self.rebuilding_as = self.mapping.ticket
         return leave_locked(self)
@@ -410,7 +417,10 @@ cdef class SharedBloomFilterBase(SharedFile):
         try:
             enter_locked(self)
         except BaseException:
+            enter(self)  # to let another rebuild, which will find this one abandoned
+            atomic_replace64(&state_of(self.mapping).rebuilder, self.mapping.ticket, 0)
             self.rebuilding_as = 0
+            leave(self)
             raise
         if self.is_own_rebuild():
             end_filling(state_of(self.mapping), is_done)

@@ -34,4 +34,4 @@ cdef class LimiterBase:
 
 
 cdef object decision_of(Outcome outcome)
-cdef Rates checked_rates(rates, int64_t max_limit, clock) except *
+cdef Rates checked_rates(rates, int64_t max_limit) except *

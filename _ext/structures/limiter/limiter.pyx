@@ -92,7 +92,7 @@ cdef object decision_of(Outcome outcome):
     return decision
 
 
-cdef Rates checked_rates(rates, int64_t max_limit, clock) except *:
+cdef Rates checked_rates(rates, int64_t max_limit) except *:
     cdef Rates parsed
     parsed.count = parsed.longest = 0
     if not 0 < len(rates) <= MAX_RATES:
@@ -102,9 +102,12 @@ cdef Rates checked_rates(rates, int64_t max_limit, clock) except *:
         add_rate(&parsed, Rate(limit, window, whole(burst, "burst", 1, MAX_COUNT)))
         if not 0 < window < INFINITY:
             raise ValueError(f"window must be above 0 and finite, not {window}")
+    return parsed
+
+
+def check_clock(clock, /):
     if not callable(clock):
         raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
-    return parsed
 
 
 cdef inline Outcome decide(LimiterBase limiter, key, cost, bint charge, bint explain) except *:
@@ -168,8 +171,9 @@ cdef class LimiterBase:
 
     def _set_up(self, rates, clock, resume_at=None):
         """`rates` are (limit, window, burst). With `resume_at`, the limiter's time starts there."""
-        cdef Rates parsed = checked_rates(rates, self.max_limit(), clock)
+        cdef Rates parsed = checked_rates(rates, self.max_limit())
         cdef double offset = 0
+        check_clock(clock)
         if resume_at is not None:
             offset = resume_at - real(clock(), "the clock's reading")
         lock_acquire(&self.lock)

@@ -52,14 +52,12 @@ cdef class SharedLimiterBase(SharedTable):
     cdef uint8_t kind
 
     @staticmethod
-    def _check_rates(bint is_gcra, rates, clock, /):
-        checked_rates(rates, plain.MAX_COUNT if is_gcra else LARGEST_LIMIT, clock)
+    def _check_rates(bint is_gcra, rates, /):
+        checked_rates(rates, plain.MAX_COUNT if is_gcra else LARGEST_LIMIT)
 
     def _set_rates(self, bint is_gcra, rates, /):
         """`rates` are (limit, window, burst)."""
-        self.rates = checked_rates(
-            rates, plain.MAX_COUNT if is_gcra else LARGEST_LIMIT, self._clock
-        )
+        self.rates = checked_rates(rates, plain.MAX_COUNT if is_gcra else LARGEST_LIMIT)
         self.kind = LEVELS if is_gcra else WINDOW
 
     cdef bint is_sound(self, uint8_t kind, Place place, double now) noexcept:
