@@ -281,6 +281,7 @@ def test_a_power_cut_keeps_the_keys_that_were_not_hit_since_the_flush(path, algo
     limiter = SharedLimiter(path, "100/hour", algorithm=algorithm, clock=clock)
 
     def busy(keys):
+        clock.sleep(1)
         for _ in range(600):
             limiter.allow(rng.choice(keys)) if rng.random() < 0.9 else limiter.reset(
                 rng.choice(keys)
@@ -298,7 +299,7 @@ def test_a_power_cut_keeps_the_keys_that_were_not_hit_since_the_flush(path, algo
             assert all(survivor.peek(key).remaining > 60 for key in range(100, 700))
             assert all(map(survivor.allow, range(1500)))
             survivor._check()
-            assert survivor.copy().key_count == 1500
+            assert survivor.key_count == survivor.copy().key_count == 1500
     assert "was not whole after a restart" in caplog.text
 
 

@@ -1,5 +1,7 @@
 import os
+import signal
 import threading
+import time
 
 import numpy as np
 import polars as pl
@@ -12,7 +14,7 @@ from probds import BloomFilter, HyperLogLog, remote
 from probds.shared import SharedBloomFilter, SharedHyperLogLog
 from tests import models
 from tests.core.racing import race
-from tests.shared.processes import exit_code, fork, together
+from tests.shared.processes import FORKING, exit_code, fork, running, together
 
 items = st.integers(0, 40) | st.text("ab", max_size=3)
 batches = st.lists(items, max_size=30)
@@ -180,6 +182,33 @@ def test_readers_never_miss_an_item_while_rebuilds_go_on(path):
         assert copier.copy().contains_many(ids).all()
 
     race([lambda: [bloom.rebuild(ids) for _ in range(15)]], read, read)
+
+
+def test_a_reader_that_sleeps_through_a_rebuild_misses_no_item(path):
+    ids, rounds = np.arange(50_000), FORKING.RawValue("q")
+    bloom = filled(SharedBloomFilter(path, len(ids)), ids)
+
+    def read():
+        while bloom.contains_many(ids).all():
+            rounds.value += 1
+
+    def let_it_read():
+        enough, deadline = rounds.value + 2, time.monotonic() + 20
+        os.kill(reader, signal.SIGCONT)
+        while rounds.value < enough:
+            assert time.monotonic() < deadline, "it has missed an item"
+
+    def history():
+        let_it_read()  # while the area that it was in has just been cleared
+        yield from range(len(ids))
+
+    with running(read) as reader:
+        for _ in range(8):
+            let_it_read()
+            os.kill(reader, signal.SIGSTOP)
+            os.waitpid(reader, os.WUNTRACED)
+            bloom.rebuild(ids)
+            bloom.rebuild(history())
 
 
 def test_closing_waits_for_a_batch_in_another_thread(path):
