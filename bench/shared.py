@@ -150,19 +150,16 @@ def workers(path: Path) -> None:
 
 
 def growth(path: Path) -> None:
-    print_header("10M new keys", "ns a key", "Bytes a key", "Worst pause, ms", "Opening alone, s")
+    print_header("10M new keys", "ns a key", "Bytes a key", "Slowest call, ms", "Opening alone, s")
     for algorithm in TWINS:
         limiter = anew(path, SharedLimiter, "10/hour", algorithm=algorithm)
-        times = []
-        for start in range(0, 10 * MILLION, 100):
-            started = time.perf_counter()
-            each(limiter.allow, range(start, start + 100))
-            times.append(time.perf_counter() - started)
+        ends = (limiter.allow(key) and time.perf_counter() for key in range(10 * MILLION))
+        times = np.diff(np.fromiter(ends, float, 10 * MILLION))
         limiter.close()
         started = time.perf_counter()
         limiter = SharedLimiter(path, "10/hour", algorithm=algorithm)
         opening = time.perf_counter() - started
-        figures = sum(times) * 100, limiter.nbytes / limiter.key_count, max(times) * 1000, opening
+        figures = times.mean() * 1e9, limiter.nbytes / limiter.key_count, times.max() * 1e3, opening
         print_row(algorithm, *map(figure, figures))
 
 
