@@ -46,7 +46,8 @@ sanitize: checked
 OLDEST := build/oldest
 OLDEST_PYTHON ?= python3.10
 
-oldest:
+.PHONY: oldest-environment
+oldest-environment:
 	rm -rf $(OLDEST)
 	mkdir -p $(OLDEST)
 	cp -R $(wildcard *.md *.toml *.py *.in) LICENSE _ext probds docs examples fuzz tests $(OLDEST)
@@ -55,7 +56,10 @@ oldest:
 	$(OLDEST_PYTHON) -m venv $(OLDEST)/.venv
 	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" && \
 		pip install --quiet --constraint pins.txt setuptools Cython && \
-		pip install --quiet --constraint pins.txt --no-build-isolation --editable ".[test]" && \
+		pip install --quiet --constraint pins.txt --no-build-isolation --editable ".[test]"
+
+oldest: oldest-environment
+	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" && \
 		python -m pytest -n auto --maxprocesses 4 $(TESTS)
 
 # atheris brings ASan's and libFuzzer's runtimes, which need clang's instrumentation.
