@@ -114,10 +114,7 @@ class Shared(SharedFile):
             raise
 
     def _matching_header(self, descriptor: int, settings: bytes) -> Header:
-        try:
-            header = Header.read(descriptor)
-        except FormatError as error:
-            raise FormatError(f"{self.path}: {error}") from None
+        header = _read_header(descriptor, self.path)
         if header.kind != self._kind:
             raise FormatError(
                 f"{self.path} holds {_article(header.kind)}, not {_article(self._kind)}"
@@ -200,13 +197,17 @@ class Shared(SharedFile):
 def open_any(path: FilePath) -> Shared:
     """Open a shared file that exists, with whatever kind and settings it has."""
     with Path(path).open("rb") as file:
-        try:
-            header = Header.read(file.fileno())
-        except FormatError as error:
-            raise FormatError(f"{os.fspath(path)}: {error}") from None
+        header = _read_header(file.fileno(), path)
     if header.kind not in KINDS:
         raise FormatError(f"{os.fspath(path)} holds {_article(header.kind)}")
     return KINDS[header.kind]._reopened(path, header.settings, {})
+
+
+def _read_header(descriptor: int, path: FilePath) -> Header:
+    try:
+        return Header.read(descriptor)
+    except FormatError as error:
+        raise FormatError(f"{os.fspath(path)}: {error}") from None
 
 
 def _article(kind: int) -> str:
