@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import inspect
-import ipaddress
-import math
 from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
+from probds._limiting.headers import merged
+from probds._limiting.requests import REFUSAL, REFUSAL_HEADERS, RequestLimits, address_key
 from probds._types import Item
 from probds.rates import Decision, Rate
 
 __all__ = ["RateLimitMiddleware", "client_address"]
 
+_T = TypeVar("_T")
 _Scope: TypeAlias = MutableMapping[str, Any]
 _Message: TypeAlias = MutableMapping[str, Any]
 _Receive: TypeAlias = Callable[[], Awaitable[_Message]]
 _Send: TypeAlias = Callable[[_Message], Awaitable[None]]
-_Headers: TypeAlias = list[tuple[bytes, bytes]]
+_Application: TypeAlias = Callable[[_Scope, _Receive, _Send], Awaitable[None]]
+_OfScope: TypeAlias = Callable[[_Scope], _T | Awaitable[_T]]
 
-_REFUSAL = b"Too Many Requests\n"
+_RESPONSE_STARTS = "http.response.start", "websocket.http.response.start"
 
 
 class _AnyLimiter(Protocol):
@@ -36,14 +37,7 @@ def client_address(scope: _Scope) -> str:
     >>> client_address({"client": ("2001:db8::7", 443)})
     '2001:db8::/64'
     """
-    host: str = (scope.get("client") or ["unknown"])[0]
-    if ":" not in host:
-        return host
-    try:
-        address = ipaddress.IPv6Address(host)
-    except ValueError:
-        return host
-    return str(address.ipv4_mapped or ipaddress.IPv6Network((int(address), 64), strict=False))
+    return address_key((scope.get("client") or [None])[0])
 
 
 class RateLimitMiddleware:
@@ -51,66 +45,50 @@ class RateLimitMiddleware:
 
         app.add_middleware(RateLimitMiddleware, limiter=SlidingWindowLimiter("100/minute"))
 
-    `key` maps the ASGI scope to whose request it is, or to None for one that is not limited.
-    It may be async. A request costs one hit: with a RedisLimiter, one round trip.
+    `key` is a function of the ASGI scope that says whose request it is. `limiter` and `cost` may
+    be such functions too, and any may be async. None, or a cost of 0, leaves a request unlimited.
+    `on_refused` is an application that answers in place of the plain 429, such as a Starlette
+    response. With a RedisLimiter, a request costs one round trip.
     """
 
     def __init__(
         self,
-        app: Callable[[_Scope, _Receive, _Send], Awaitable[None]],
-        limiter: _AnyLimiter,
+        app: _Application,
+        limiter: _AnyLimiter | _OfScope[_AnyLimiter | None],
         *,
-        key: Callable[[_Scope], Item | Awaitable[Item | None] | None] = client_address,
+        key: _OfScope[Item | None] = client_address,
+        cost: int | _OfScope[int] = 1,
+        on_refused: _Application | None = None,
     ) -> None:
-        if not hasattr(limiter, "wait_async"):
-            raise TypeError(
-                "limiter must be a SlidingWindowLimiter, a GCRALimiter, a SharedLimiter "
-                f"or a RedisLimiter, not {type(limiter).__name__}"
-            )
-        self._app, self._limiter, self._key = app, limiter, key
-        policies = (b"%d;w=%d" % (limit, math.ceil(window)) for limit, window in limiter.rates)
-        self._policy_headers = [
-            (b"ratelimit-policy", b", ".join(policies)),
-            (b"ratelimit-limit", b"%d" % min(limiter.rates).limit),
-        ]
+        self._limits = RequestLimits(limiter, key, cost, on_refused, blocking=False)
+        self._app, self._on_refused = app, on_refused or _refuse
 
     async def __call__(self, scope: _Scope, receive: _Receive, send: _Send) -> None:
-        """Pass the request on, adding RateLimit headers to its response, or refuse it."""
-        key: Any = self._key(scope) if scope["type"] in ("http", "websocket") else None
-        if inspect.isawaitable(key):
-            key = await key
-        if key is None:
+        """Pass the request on, or refuse it, and add RateLimit headers to the response."""
+        is_request = scope["type"] in ("http", "websocket")
+        if not is_request or (verdict := await self._limits.judge(scope)) is None:
             return await self._app(scope, receive, send)
-        decision = await self._limiter.wait_async(key, timeout=0)
-        headers = [
-            *self._policy_headers,
-            (b"ratelimit-remaining", b"%d" % decision.remaining),
-            (b"ratelimit-reset", _whole_seconds(decision.reset_after)),
-        ]
-        if not decision:
-            headers.append((b"retry-after", _whole_seconds(decision.retry_after)))
-            return await _refuse(scope, send, headers)
+        decision, headers = verdict
 
         async def send_with_headers(message: _Message) -> None:
-            if message["type"] == "http.response.start":
-                message = {**message, "headers": [*message.get("headers", ()), *headers]}
+            if message["type"] in _RESPONSE_STARTS:
+                own, ours = message.get("headers", ()), _encoded(headers)
+                message = {**message, "headers": merged(own, ours, passed=decision.allowed)}
             await send(message)
 
-        return await self._app(scope, receive, send_with_headers)
+        refuse = self._on_refused if scope["type"] == "http" else _refuse
+        return await (self._app if decision else refuse)(scope, receive, send_with_headers)
 
 
-def _whole_seconds(seconds: float) -> bytes:
-    # Rounded up, so that a retry passes; but not for the last digit of a float.
-    return b"%d" % math.ceil(seconds * (1 - 1e-9))
+def _encoded(headers: list[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers]
 
 
-async def _refuse(scope: _Scope, send: _Send, headers: _Headers) -> None:
+async def _refuse(scope: _Scope, receive: _Receive, send: _Send) -> None:
     response = "http.response"
     if scope["type"] == "websocket":
         response = "websocket.http.response"
         if response not in (scope.get("extensions") or ()):
             return await send({"type": "websocket.close"})  # the server answers 403
-    headers.append((b"content-type", b"text/plain; charset=utf-8"))
-    headers.append((b"content-length", b"%d" % len(_REFUSAL)))
-    await send({"type": f"{response}.start", "status": 429, "headers": headers})
-    return await send({"type": f"{response}.body", "body": _REFUSAL})
+    await send({"type": f"{response}.start", "status": 429, "headers": _encoded(REFUSAL_HEADERS)})
+    return await send({"type": f"{response}.body", "body": REFUSAL})

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from probds._limiting.local import LocalLimiter
 from probds._native.calls import direct_calls
 from probds._native.gcra import GCRALimiterBase
 from probds._native.limiter import LimiterBase
 from probds._native.window import SlidingWindowLimiterBase
-from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates, with_bursts
+from probds.rates import Limits, Rate, Seconds, parse_rates, with_bursts
 from probds.storage import Section, Stored
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ _RATE = struct.Struct("<QdQ")  # limit, window, burst
 _SIZES = struct.Struct("<IQ")  # of a key, and of its state
 
 
-class _Limiter(LimiterBase, Waiting, Stored):
+class _Limiter(LimiterBase, LocalLimiter, Stored):
     __slots__ = ()
 
     @property

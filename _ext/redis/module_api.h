@@ -149,6 +149,7 @@ typedef struct {
     X(char *, StringDMA, Handle *, size_t *, int) \
     X(int, StringSet, Handle *, Str *) \
     X(int, ZsetAdd, Handle *, double, Str *, int *) \
+    X(int, ZsetScore, Handle *, Str *, double *) \
     X(int, ZsetRem, Handle *, Str *, int *) \
     X(int, ZsetFirstInScoreRange, Handle *, double, double, int, int) \
     X(int, ZsetLastInScoreRange, Handle *, double, double, int, int) \

@@ -122,6 +122,7 @@ cdef extern from "module_api.h" nogil:
         char* (*StringDMA)(Handle*, size_t*, int) noexcept nogil
         int (*StringSet)(Handle*, Str*) noexcept nogil
         int (*ZsetAdd)(Handle*, double, Str*, int*) noexcept nogil
+        int (*ZsetScore)(Handle*, Str*, double*) noexcept nogil
         int (*ZsetRem)(Handle*, Str*, int*) noexcept nogil
         int (*ZsetFirstInScoreRange)(Handle*, double, double, int, int) noexcept nogil
         int (*ZsetLastInScoreRange)(Handle*, double, double, int, int) noexcept nogil

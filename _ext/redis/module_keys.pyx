@@ -336,6 +336,14 @@ cdef class ServerZset:
     def __len__(self):
         return api.ValueLength(self.open().handle)
 
+    def __contains__(self, bytes member not None):
+        cdef Handle* handle = self.open().handle
+        cdef Str* name = as_string(member)
+        cdef double score
+        cdef bint is_there = api.ValueLength(handle) and api.ZsetScore(handle, name, &score) == 0
+        api.FreeString(NULL, name)
+        return is_there
+
     def members(self):
         for first in range(0, len(self), PAGE):
             yield from self.page(first, first + PAGE - 1, False)
@@ -360,6 +368,9 @@ cdef class ServerZset:
         api.FreeString(NULL, api.ZsetRangeCurrentElement(handle, &score))
         api.ZsetRangeStop(handle)
         return score
+
+    def member_at(self, long long rank):
+        return self.page(rank, rank, False)[0]
 
     def count(self, low, high):
         return self.count_between(as_score(low), as_score(high))
@@ -397,6 +408,15 @@ cdef class ServerZset:
         cdef OpenKey key = self.open_to_write()
         add_member(key.handle, member, as_score(score))
         self.context.mark(key)
+
+    def remove(self, bytes member not None):
+        cdef OpenKey key = self.open_to_write()
+        cdef Str* name = as_string(member)
+        cdef int was_there = 0
+        api.ZsetRem(key.handle, name, &was_there)
+        api.FreeString(NULL, name)
+        if was_there:
+            self.context.mark(key)
 
     def remove_lowest(self, long long count):
         cdef OpenKey key = self.open_to_write()

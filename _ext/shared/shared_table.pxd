@@ -12,6 +12,7 @@ cdef class SharedTable(SharedFile):
     cdef readonly uint64_t max_size
     cdef readonly object _clock  # None for an object that only looks, and moves no time on
     cdef double offset           # from the monotonic clock to the system's time
+    cdef bint may_step_back      # a user's clock is then the time, whatever it says
 
     # An owner fills these in, for its kinds of state.
     cdef bint is_sound(self, uint8_t kind, Place place, double now) noexcept

@@ -129,6 +129,8 @@ cdef class SharedTable(SharedFile):
                 reading = monotonic()
                 self.offset = caught_up(self.offset, reading, self.table.now)
             reading += self.offset
+        elif self._clock is not None and self.may_step_back:
+            self.table.now = reading
         elif self._clock is not None:
             reading = own_time(times, reading, latest_before, monotonic() + self.offset)
         if reading > self.table.now:

@@ -2,7 +2,7 @@ from collections.abc import Sequence
 
 from typing_extensions import disjoint_base
 
-from probds._native.limiter import Decision
+from probds._native.limiter import Decision, Ticket
 from probds._native.shared_table import SharedTable
 from probds._types import Item
 
@@ -28,6 +28,8 @@ class SharedLimiterBase(SharedTable):
         """Forget a key's hits, for every process. O(1)."""
     @property
     def _rates(self) -> list[tuple[int, float, int]]: ...
+    def _reserve(self, key: Item, cost: int, /) -> tuple[Decision, Ticket]: ...
+    def _settle(self, key: Item, ticket: Ticket, actual: int, /) -> None: ...
     @staticmethod
     def _check_rates(is_gcra: bool, rates: Sequence[tuple[int, float, int]], /) -> None: ...
     def _set_rates(self, is_gcra: bool, rates: Sequence[tuple[int, float, int]], /) -> None: ...

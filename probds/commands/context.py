@@ -104,6 +104,18 @@ class ZsetAccess(Protocol):
         """Remove up to `count` members with the lowest scores, in O(log N + count)."""
 
 
+class ZsetMembers(ZsetAccess, Protocol):
+    """What a host's `ZsetAccess` may add. Only RL.WEIGH, RL.RESERVE and RL.SETTLE need it."""
+
+    def __contains__(self, member: bytes, /) -> bool: ...
+
+    def member_at(self, rank: int) -> bytes:
+        """Return the member at a rank that exists; -1 is the highest."""
+
+    def remove(self, member: bytes) -> None:
+        """Remove a member if it is there, in O(log N)."""
+
+
 class Context(Protocol):
     """The keys, the time and replication, as one command sees them.
 
@@ -170,6 +182,19 @@ class SortedSetAccess:
 
     def __len__(self) -> int:
         return len(self._zset)
+
+    def __contains__(self, member: bytes, /) -> bool:
+        return member in self._zset
+
+    def member_at(self, rank: int) -> bytes:
+        """Return the member at a rank, in O(log N)."""
+        return cast(bytes, self._zset.range(rank, rank + 1 or None)[0][0])
+
+    def remove(self, member: bytes) -> None:
+        """Remove a member, and the key if none is left."""
+        if member in self._zset:
+            del self._zset[member]
+            zset_changed(self._context, self._key, self._zset)
 
     def members(self) -> Iterator[bytes]:
         """Yield every member, from the lowest score up."""

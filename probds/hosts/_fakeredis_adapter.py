@@ -154,11 +154,17 @@ class _FakeZset:
     def __len__(self) -> int:
         return len(self._zset)
 
+    def __contains__(self, member: bytes) -> bool:
+        return member in self._zset
+
     def members(self) -> Iterator[bytes]:
         return iter(self._zset)
 
     def score_at(self, rank: int) -> float:
         return float(self._zset._byscore[rank][0])
+
+    def member_at(self, rank: int) -> bytes:
+        return bytes(self._zset._byscore[rank][1])
 
     def count(self, low: float, high: float) -> int:
         first: Any = (low, BeforeAny())
@@ -168,6 +174,11 @@ class _FakeZset:
     def add(self, member: bytes, score: float) -> None:
         self._zset.add(member, float(score))
         self._keys.write(self._key, self._zset)
+
+    def remove(self, member: bytes) -> None:
+        if member in self._zset:
+            self._zset.discard(member)
+            self._keys.write(self._key, self._zset)
 
     def remove_lowest(self, count: int) -> None:
         if lowest := list(self._zset.islice_score(0, count)):

@@ -4,34 +4,24 @@ from __future__ import annotations
 
 import struct
 import time
-import zlib
-from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path
-from typing import Literal
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Literal
 
-from probds._native.arguments import whole
+from probds._limiting.local import LocalLimiter
 from probds._native.calls import direct_calls
+from probds._native.items import item_bytes
 from probds._native.limiter import check_clock
 from probds._native.shared_limiter import SharedLimiterBase
-from probds._native.shared_table import BEFORE_ALL_TIME, EMPTY_SIZE
 from probds.limiter import GCRALimiter, SlidingWindowLimiter
-from probds.rates import Limits, Rate, Seconds, Waiting, parse_rates, with_bursts
-from probds.shared._file import Shared
+from probds.rates import Limits, Rate, Seconds, parse_rates, with_bursts
 from probds.shared._header import Header
+from probds.shared._table import USUAL_MAX_SIZE, Table
 from probds.storage import FilePath
 
+if TYPE_CHECKING:
+    from probds._types import Item
+
 _RATE = struct.Struct("<QdQ")  # limit, window, burst; after a byte that is 1 for GCRA
-_LEAST_MAX_SIZE, _USUAL_MAX_SIZE, _MOST_MAX_SIZE = 1 << 14, 1 << 30, 1 << 37
-
-
-def _clock_id() -> int:
-    """A number that processes with the same monotonic clock have in common, or 0 if unknown."""
-    names = [b"", b""]
-    with suppress(OSError):
-        names[0] = Path("/proc/sys/kernel/random/boot_id").read_bytes()
-        names[1] = Path("/proc/self/timens_offsets").read_bytes()
-    return zlib.crc32(names[0]) << 32 | zlib.crc32(names[1])
 
 
 def _unpacked(settings: bytes) -> tuple[bool, list[tuple[int, float, int]]]:
@@ -39,7 +29,7 @@ def _unpacked(settings: bytes) -> tuple[bool, list[tuple[int, float, int]]]:
 
 
 @direct_calls
-class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
+class SharedLimiter(SharedLimiterBase, LocalLimiter, Table, kind=1):
     """The plain limiters' methods and answers, with one limit for every process that opens `path`.
 
     Rates are written as for SlidingWindowLimiter, and `burst` is GCRALimiter's. The file grows with
@@ -51,10 +41,7 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
     (True, True, False)
     """
 
-    _empty_state = struct.pack("<d", BEFORE_ALL_TIME)  # the latest time
-    _has_tail = False
-    # For `probds info`, which cannot know the users' clock, and must not move their time on.
-    _options: tuple[int, Callable[[], float] | None] = _USUAL_MAX_SIZE, None
+    _is_shared = True
 
     def __init__(
         self,
@@ -64,7 +51,7 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
         *,
         algorithm: Literal["sliding", "gcra"] = "sliding",
         burst: int | None = None,
-        max_size: int = _USUAL_MAX_SIZE,
+        max_size: int = USUAL_MAX_SIZE,
         mode: int = 0o600,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -75,14 +62,13 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
         is_gcra, rates = algorithm == "gcra", with_bursts(parse_rates(limit, window), burst)
         self._check_rates(is_gcra, rates)
         check_clock(clock)
-        self._require_new()
-        self._options = whole(max_size, "max_size", _LEAST_MAX_SIZE, _MOST_MAX_SIZE), clock
+        self._set_options(max_size, clock)
         self._open(path, bytes([is_gcra]) + b"".join(_RATE.pack(*rate) for rate in rates), mode)
 
     @classmethod
     def _least_size(cls, settings: bytes) -> int:
         cls._check_rates(*_unpacked(settings))
-        return EMPTY_SIZE
+        return super()._least_size(settings)
 
     @classmethod
     def _spelt(cls, settings: bytes) -> str:
@@ -94,17 +80,11 @@ class SharedLimiter(SharedLimiterBase, Waiting, Shared, kind=1):
         return f"{'gcra' if is_gcra else 'sliding'} {'; '.join(spelt)}"
 
     def _start(self, header: Header, is_alone: bool) -> None:
-        self._set_table(header.secret, *self._options)
         self._set_rates(*_unpacked(header.settings))
-        self._map(header.identity, header.size)
-        if self._join(_clock_id(), is_alone):
-            import logging
+        super()._start(header, is_alone)
 
-            logging.getLogger("probds").warning(
-                "%s was not whole after a restart of the machine; %d keys were kept",
-                self.path,
-                self.key_count,
-            )
+    def _line(self, key: Item) -> Hashable:
+        return self.path, item_bytes(key)
 
     def _describe(self) -> dict[str, object]:
         return {"rates": self._spelt(self._settings), "keys": self.key_count}

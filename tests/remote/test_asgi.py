@@ -56,7 +56,7 @@ def test_a_refused_request_is_told_when_to_come_back(serve):
             "ratelimit-policy": "1;w=2, 50;w=3600",
             "ratelimit-limit": "1",
             "ratelimit-remaining": "0",
-            "ratelimit-reset": "3600",
+            "ratelimit-reset": "2",
         }
         now = 0.5
         refused = browser.get("/")

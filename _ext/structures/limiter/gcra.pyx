@@ -5,7 +5,8 @@ from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
-from .levels cimport Levels, gcra_judge
+from .holds cimport Hold, Ledger, gcra_settle, mark_levels
+from .levels cimport HIGHEST_LEVEL, Levels, drain_time, gcra_judge
 from .limiter cimport LimiterBase, decision_of
 from .rates cimport Outcome, Rate, Rates, add_rate, wait_for_expiry
 
@@ -20,6 +21,16 @@ cdef class GCRALimiterBase(LimiterBase):
             outcome.retry_after = wait_for_expiry(self.latest, outcome.retry_after, self.latest)
         return outcome
 
+    cdef void mark(self, void* state, const Ledger* ledger, Hold* hold) noexcept:
+        mark_levels(hold, <Levels*>state, ledger, &self.rates)
+
+    cdef int correct(self, void* state, Ledger* ledger, const Hold* hold, int64_t actual) except -1:
+        gcra_settle(<Levels*>state, ledger, &self.rates, self.latest, hold, actual)
+        return 0
+
+    cdef double lifetime(self, void* state) noexcept:
+        return drain_time(<Levels*>state, &self.rates)
+
     cdef bytes dump_state(self, void* state):
         return PyBytes_FromStringAndSize(<const char*>state, self.keys.value_size)
 
@@ -29,7 +40,7 @@ cdef class GCRALimiterBase(LimiterBase):
             raise ValueError("a key's state has the wrong length")
         cdef Levels* levels = <Levels*>memcpy(state, <const char*>data, len(data))
         for i in range(self.rates.count):
-            if not 0 <= levels.each[i] <= self.rates.each[i].burst + 1:
+            if not 0 <= levels.each[i] <= HIGHEST_LEVEL:
                 raise ValueError("a level is out of range")
         if not (isfinite(levels.last) and levels.last <= self.latest):
             raise ValueError("its times are out of order")

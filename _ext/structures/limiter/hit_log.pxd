@@ -45,6 +45,20 @@ cdef inline uint32_t cost_from(Ring ring, size_t rank) noexcept nogil:
     return ring.log.total - hit_at(ring, rank).cost_before if rank < ring.log.count else 0
 
 
+cdef inline uint32_t cost_at(Ring ring, size_t rank) noexcept nogil:
+    return cost_from(ring, rank) - cost_from(ring, rank + 1)
+
+
+cdef inline void log_drop(Ring ring, size_t oldest) noexcept nogil:
+    if oldest:
+        ring.log.first = hit_at(ring, oldest) - ring.hits
+        ring.log.count -= oldest
+
+
+cdef inline double newest_time(Ring ring) noexcept nogil:
+    return hit_at(ring, ring.log.count - 1).time if ring.log.count else -INFINITY
+
+
 cdef inline size_t rank_after(Ring ring, double start) noexcept nogil:
     """The first hit later than `start`. It is mostly among the oldest, so the search gallops."""
     cdef size_t middle, low = 0, high = 0
@@ -79,12 +93,8 @@ cdef inline Outcome log_judge(
     Ring ring, const Rates* rates, double now, int64_t cost, bint charge, bint explain
 ) noexcept nogil:
     """Drop the hits that have left every window, and decide as `window_judge` does."""
-    cdef size_t expired = rank_after(ring, now - rates.longest)
-    if expired:
-        ring.log.first = hit_at(ring, expired) - ring.hits
-        ring.log.count -= expired
-    cdef double newest = hit_at(ring, ring.log.count - 1).time if ring.log.count else -INFINITY
-    cdef History history = History(&ring, newest, ring_cost_after, ring_last_to_leave)
+    log_drop(ring, rank_after(ring, now - rates.longest))
+    cdef History history = History(&ring, newest_time(ring), ring_cost_after, ring_last_to_leave)
     return window_judge(history, rates, now, cost, charge, explain)
 
 
@@ -122,4 +132,4 @@ cdef inline void log_move(Ring ring, LoggedHit* hits, size_t capacity) noexcept 
 cdef inline void log_save(Ring ring, SavedHit* saved) noexcept nogil:
     cdef size_t i
     for i in range(ring.log.count):
-        saved[i] = SavedHit(hit_at(ring, i).time, cost_from(ring, i) - cost_from(ring, i + 1))
+        saved[i] = SavedHit(hit_at(ring, i).time, cost_at(ring, i))

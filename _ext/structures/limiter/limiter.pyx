@@ -3,6 +3,8 @@ add an algorithm.
 
 Time    The limiter's time never steps back: it waits at its latest reading for the clock.
 Idle    Once per longest window, a sweep starts over the keys, a few with each call.
+Holds   A key's ledger (holds.pxd) is in a second table, so that other keys pay nothing for it. It
+        goes with the key, and is not saved.
 Threads `lock` guards everything. The clock is read before it is acquired.
 """
 
@@ -15,6 +17,7 @@ from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy, memset
 
 from .arguments cimport real, whole
+from .holds cimport ledger_size
 from .items cimport BYTES, Item, read_item
 from .locks cimport lock_acquire, lock_release
 from .members cimport (
@@ -27,6 +30,7 @@ from .members cimport (
     members_init,
     members_insert,
     members_release,
+    members_remove,
     members_remove_ref,
     members_size,
     next_record,
@@ -59,6 +63,8 @@ cdef class Decision:
     cdef readonly int64_t remaining
     cdef readonly double retry_after
     cdef readonly double reset_after
+    cdef public int64_t _binding_limit
+    cdef public double _binding_reset
 
     def __init__(self, bint allowed, int64_t remaining, double retry_after, double reset_after):
         self.allowed, self.remaining = allowed, remaining
@@ -89,7 +95,13 @@ cdef object decision_of(Outcome outcome):
     cdef Decision decision = Decision.__new__(Decision)
     decision.allowed, decision.remaining = outcome.allowed, outcome.remaining
     decision.retry_after, decision.reset_after = outcome.retry_after, outcome.reset_after
+    decision._binding_limit, decision._binding_reset = outcome.binding_limit, outcome.binding_reset
     return decision
+
+
+@cython.final
+cdef class Ticket:
+    pass
 
 
 cdef Rates checked_rates(rates, int64_t max_limit) except *:
@@ -110,9 +122,13 @@ def check_clock(clock, /):
         raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
 
 
-cdef inline Outcome decide(LimiterBase limiter, key, cost, bint charge, bint explain) except *:
+cdef inline Outcome decide(
+    LimiterBase limiter, key, cost, bint charge, bint explain, Hold* hold
+) except *:
+    """With a `hold`, a hit that passes is a reservation."""
     cdef int64_t amount = 1 if cost is ONE else whole(cost, "cost", 1, INT64_MAX)
     cdef double fresh[1 + MAX_RATES]
+    cdef Ledger* ledger = NULL
     cdef Outcome outcome
     cdef uint32_t hash
     cdef Slot* slot
@@ -128,14 +144,34 @@ cdef inline Outcome decide(LimiterBase limiter, key, cost, bint charge, bint exp
         hash = member_hash(&limiter.keys, item.span)
         slot = members_find(&limiter.keys, item.span, hash)
         state = member_value(&limiter.keys, slot.ref) if slot else new_state(limiter, fresh)
+        if hold:  # first, since it may run out of memory
+            ledger = limiter.open_ledger(item.span)
         outcome = limiter.judge(state, amount, charge, explain)
         if charge and outcome.allowed and not slot:
             limiter.insert(item.span, hash, state)
+        if hold:
+            hold.time, hold.cost, hold.epoch = limiter.latest, amount, ledger.epoch
+            limiter.mark(state, ledger, hold)
     finally:
+        if ledger and not members_find(&limiter.keys, item.span, hash):
+            limiter.close_ledger(item.span)
         lock_release(&limiter.lock)
     outcome.retry_after += 0 if outcome.allowed else behind
     outcome.reset_after += behind if outcome.reset_after else 0
+    outcome.binding_reset += behind if outcome.binding_reset else 0
     return outcome
+
+
+cdef inline void* value_of(Members* members, Span key) noexcept:
+    cdef Slot* slot = members_find(members, key, member_hash(members, key))
+    return member_value(members, slot.ref) if slot else NULL
+
+
+cdef inline void compact(Members* members) noexcept:
+    cdef Buffer old
+    if wants_compaction(members):
+        old = members_compact(members)
+        buffer_release(&old)
 
 
 cdef inline void* new_state(LimiterBase limiter, double* room) noexcept:
@@ -147,9 +183,11 @@ cdef inline void* new_state(LimiterBase limiter, double* room) noexcept:
 cdef class LimiterBase:
     def __cinit__(self):
         members_init(&self.keys, 0, secret)
+        members_init(&self.ledgers, 0, secret)
 
     def __dealloc__(self):
         members_release(&self.keys)
+        members_release(&self.ledgers)
 
     cdef int64_t max_limit(self) noexcept:
         return MAX_COUNT
@@ -159,6 +197,15 @@ cdef class LimiterBase:
 
     cdef Outcome judge(self, void* state, int64_t cost, bint charge, bint explain) except *:
         raise NotImplementedError
+
+    cdef void mark(self, void* state, const Ledger* ledger, Hold* hold) noexcept:
+        pass
+
+    cdef int correct(self, void* state, Ledger* ledger, const Hold* hold, int64_t actual) except -1:
+        raise NotImplementedError
+
+    cdef double lifetime(self, void* state) noexcept:
+        return self.rates.longest
 
     cdef void release_state(self, void* state) noexcept:
         pass
@@ -180,6 +227,7 @@ cdef class LimiterBase:
         cdef bint is_new = not self.rates.count
         if is_new:
             self.keys.value_size = self.state_size(parsed.count)
+            self.ledgers.value_size = ledger_size(&parsed)
             self.rates, self.offset, self._clock = parsed, offset, clock
             self.latest = self.next_sweep = -INFINITY
         lock_release(&self.lock)
@@ -208,7 +256,25 @@ cdef class LimiterBase:
         memcpy(member_value(&self.keys, ref), state, self.keys.value_size)
         return 0
 
+    cdef Ledger* open_ledger(self, Span key) except NULL:
+        cdef Ledger* ledger = <Ledger*>value_of(&self.ledgers, key)
+        cdef Ref ref
+        if not ledger:
+            ref = members_insert(&self.ledgers, key, BYTES, member_hash(&self.ledgers, key))
+            ledger = <Ledger*>memset(member_value(&self.ledgers, ref), 0, self.ledgers.value_size)
+            self.epochs += 1
+            ledger.epoch = self.epochs
+        return ledger
+
+    cdef void close_ledger(self, Span key) noexcept:
+        cdef Slot* slot = members_find(&self.ledgers, key, member_hash(&self.ledgers, key))
+        if slot:
+            members_remove(&self.ledgers, slot)
+            compact(&self.ledgers)
+
     cdef void forget(self, Ref ref) noexcept:
+        if self.ledgers.count:
+            self.close_ledger(record_key(self.keys.records.data, ref))
         self.release_state(member_value(&self.keys, ref))
         members_remove_ref(&self.keys, ref)
 
@@ -217,34 +283,60 @@ cdef class LimiterBase:
         while ref := next_record(&self.keys, ref):
             self.release_state(member_value(&self.keys, ref))
         members_release(&self.keys)
+        members_release(&self.ledgers)
         self.sweeping = 0
 
     cdef void sweep(self) noexcept:
         cdef Ref ref = self.sweeping or next_record(&self.keys, 0)
         cdef double idle_since = self.latest - self.rates.longest
-        cdef Buffer old
+        cdef double* state
         for _ in range(SWEEP_STEP):
             if not ref:
                 break
             if record_type(self.keys.records.data, ref) != REMOVED:
-                if (<double*>member_value(&self.keys, ref))[0] <= idle_since:
+                state = <double*>member_value(&self.keys, ref)
+                if state[0] <= idle_since and state[0] <= self.latest - self.lifetime(state):
                     self.forget(ref)
             ref = next_record(&self.keys, ref)
         self.sweeping = ref
         if not ref:
             self.next_sweep = self.latest + self.rates.longest
-            if wants_compaction(&self.keys):
-                old = members_compact(&self.keys)
-                buffer_release(&old)
+            compact(&self.keys)
 
     def allow(self, key, cost=1):
-        return decide(self, key, cost, True, False).allowed
+        return decide(self, key, cost, True, False, NULL).allowed
 
     def hit(self, key, cost=1):
-        return decision_of(decide(self, key, cost, True, True))
+        return decision_of(decide(self, key, cost, True, True, NULL))
 
     def peek(self, key, cost=1):
-        return decision_of(decide(self, key, cost, False, True))
+        return decision_of(decide(self, key, cost, False, True, NULL))
+
+    def _reserve(self, key, cost, /):
+        cdef Ticket ticket = Ticket.__new__(Ticket)
+        return decision_of(decide(self, key, cost, True, True, &ticket.hold)), ticket
+
+    def _settle(self, key, Ticket ticket not None, int64_t actual, /):
+        cdef double fresh[1 + MAX_RATES]
+        cdef Ledger* ledger
+        cdef void* state
+        cdef Item item
+        key = read_item(key, &item)
+        cdef double reading = self.read_clock()
+        lock_acquire(&self.lock)
+        try:
+            self.latest = max(self.latest, reading)
+            ledger = <Ledger*>value_of(&self.ledgers, item.span)
+            if ledger and ledger.epoch != ticket.hold.epoch:
+                ledger = NULL
+            state = value_of(&self.keys, item.span)
+            if state:
+                self.correct(state, ledger, &ticket.hold, actual)
+            elif actual > ticket.hold.cost:
+                self.correct(new_state(self, fresh), NULL, &ticket.hold, actual)
+                self.insert(item.span, member_hash(&self.keys, item.span), fresh)
+        finally:
+            lock_release(&self.lock)
 
     def reset(self, key, /):
         cdef Item item
@@ -268,7 +360,7 @@ cdef class LimiterBase:
 
     @property
     def nbytes(self):
-        return members_size(&self.keys) + self.extra_bytes
+        return members_size(&self.keys) + members_size(&self.ledgers) + self.extra_bytes
 
     @property
     def _rates(self):

@@ -25,12 +25,29 @@ ctypedef struct Outcome:  # a Decision's fields
     int64_t remaining
     double retry_after
     double reset_after
+    int64_t binding_limit  # with several rates, that of the one which binds; otherwise 0
+    double binding_reset   # and its own `reset_after`
+
+ctypedef struct Standing:  # under one rate alone
+    int64_t limit
+    int64_t remaining
+    double wait
+    double reset
 
 
 cdef inline void add_rate(Rates* rates, Rate rate) noexcept nogil:
     rates.each[rates.count] = rate
     rates.count += 1
     rates.longest = max(rates.longest, rate.window * max(1.0, <double>rate.burst / rate.limit))
+
+
+cdef inline Standing tighter(Standing one, Standing other) noexcept nogil:
+    """The one that binds: it has less remaining, or else a longer wait, or else a later reset."""
+    if one.remaining != other.remaining:
+        return one if one.remaining < other.remaining else other
+    if one.wait != other.wait:
+        return one if one.wait > other.wait else other
+    return one if one.reset >= other.reset else other
 
 
 cdef inline double wait_for_expiry(double stamp, double window, double now) noexcept nogil:

@@ -1,5 +1,6 @@
 """The owners of the sliding window: the plain limiter, and a server's sorted set for RL.HIT."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from libc.math cimport INFINITY, ceil, isfinite
@@ -18,6 +19,7 @@ from .hit_log cimport (
     log_save,
     next_capacity,
 )
+from .holds cimport Correction, Hold, Ledger, log_correction, log_lower, log_raise
 from .limiter cimport LimiterBase
 from .memory cimport reallocate, release, try_allocate
 from .rates cimport Outcome, Rate, Rates, add_rate
@@ -39,6 +41,10 @@ ctypedef struct Window:  # a key's state
 
 cdef inline Ring ring_of(Window* window) noexcept:
     return Ring(&window.log, window.hits)
+
+
+cdef inline void store_hit(void* _context, LoggedHit* slot, LoggedHit hit) noexcept nogil:
+    slot[0] = hit
 
 
 cdef class SlidingWindowLimiterBase(LimiterBase):
@@ -76,11 +82,30 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
         if window.log.count + 2 < window.log.capacity // 4:
             self.shrink(window)
         if charge and outcome.allowed:
-            if window.log.count == window.log.capacity:
-                self.enlarge(window, next_capacity(&window.log, &self.rates))
-            log_append(ring_of(window), self.latest, cost)
-            window.last = self.latest
+            self.append(window, cost)
         return outcome
+
+    @cython.final
+    cdef inline int append(self, Window* window, int64_t cost) except -1:
+        if window.log.count == window.log.capacity:
+            self.enlarge(window, next_capacity(&window.log, &self.rates))
+        log_append(ring_of(window), self.latest, cost)
+        window.last = self.latest
+        return 0
+
+    cdef int correct(self, void* state, Ledger* ledger, const Hold* hold, int64_t actual) except -1:
+        cdef Ring ring = ring_of(<Window*>state)
+        cdef Correction correction = log_correction(
+            ring, &self.rates, self.latest, hold, ledger != NULL, actual
+        )
+        if correction.change < 0:
+            log_lower(ring, correction, store_hit, NULL)
+        elif correction.change and correction.rank == ring.log.count:
+            self.append(<Window*>state, correction.change)
+        elif correction.change:
+            ring.log.total += correction.change
+            log_raise(ring, correction, store_hit, NULL)
+        return 0
 
     cdef void release_state(self, void* state) noexcept:
         cdef Window* window = <Window*>state

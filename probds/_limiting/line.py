@@ -1,0 +1,170 @@
+"""The line in which a process's threads, tasks and greenlets wait for one key of a limiter.
+
+Only the first tries its hit and sleeps. The others are parked, and each is woken by the one before.
+What blocks is looked up at each use, so that gevent may patch it after this module is imported.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import Counter, OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import asyncio
+
+_LONGEST_PARK = 86_400.0  # a lock's timeout has a limit
+_LOOP_CHECK = 1.0  # seconds between looks at whether another thread's event loop still runs
+_REFUND_CHECK = 0.1  # and at whether another process has made a refund
+
+
+def _is_patched(function: object) -> bool:
+    return getattr(function, "__module__", None) not in (None, "time", "_thread")
+
+
+class Waiter:
+    """A blocking caller. `sleep` is the user's, which takes each of its pauses whole."""
+
+    loop: asyncio.AbstractEventLoop | None = None
+
+    def __init__(self, sleep: Callable[[float], object] | None) -> None:
+        self.thread, self.has_turn, self.sleep = threading.get_ident(), False, sleep
+        self._woken = threading.Lock()
+        self._woken.acquire()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # it has yet to see the last one
+            self._woken.release()
+
+    async def park(self, seconds: float) -> None:
+        self._woken.acquire(timeout=min(seconds, _LONGEST_PARK))
+
+    async def pause(self, seconds: float, *, polls: bool) -> None:
+        """Wait as the first in line: for so long, or until there may have been a refund."""
+        nap = min(seconds, _REFUND_CHECK) if polls else seconds
+        if self.sleep is not None:
+            self.sleep(seconds)
+        elif _is_patched(time.sleep) and not _is_patched(self._woken.acquire):
+            time.sleep(nap)  # gevent was told to leave threads alone, so a lock would stop it
+        else:
+            await self.park(nap)
+
+
+class AsyncWaiter(Waiter):
+    loop: asyncio.AbstractEventLoop
+
+    def __init__(self, sleep: Callable[[float], Awaitable[object]] | None) -> None:
+        import asyncio
+
+        self.thread, self.has_turn, self._sleep = threading.get_ident(), False, sleep
+        self.loop, self._event = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(self) -> None:
+        with suppress(RuntimeError):  # its loop is closed
+            self.loop.call_soon_threadsafe(self._event.set)
+
+    async def park(self, seconds: float) -> None:
+        timer = self.loop.call_later(min(seconds, _LONGEST_PARK), self._event.set)
+        try:
+            await self._event.wait()
+        finally:
+            timer.cancel()
+            self._event.clear()
+
+    async def pause(self, seconds: float, *, polls: bool) -> None:
+        nap = min(seconds, _REFUND_CHECK) if polls else seconds
+        await (self.park(nap) if self._sleep is None else self._sleep(seconds))
+
+
+class Line:
+    def __init__(self) -> None:
+        self.due: float | None = (
+            None  # when the last to be refused may pass, by the limiter's clock
+        )
+        self._waiters: OrderedDict[Waiter, None] = OrderedDict()
+        self._threads: Counter[int] = Counter()
+        self._loops: Counter[object] = Counter()
+
+    def _would_deadlock(self, waiter: Waiter) -> bool:
+        """Whether parking it would stop one that is ahead, on its own thread."""
+        return self._threads[waiter.thread] > (self._loops[waiter.loop] if waiter.loop else 0)
+
+    def _count(self, waiter: Waiter, change: int) -> None:
+        self._threads[waiter.thread] += change
+        self._loops[waiter.loop] += change
+        if not self._threads[waiter.thread]:
+            del self._threads[waiter.thread]
+        if not self._loops[waiter.loop]:
+            del self._loops[waiter.loop]
+
+    def _remove(self, waiter: Waiter) -> None:
+        if waiter in self._waiters:
+            del self._waiters[waiter]
+            self._count(waiter, -1)
+
+    def _advance(self) -> None:
+        """Give the first its turn. One whose loop has stopped has it outside the line."""
+        while first := next(iter(self._waiters), None):
+            if not first.has_turn:
+                first.has_turn = True
+                first.wake()
+            if first.loop is None or first.loop.is_running():
+                return
+            self._remove(first)
+
+    async def wait_for_turn(self, waiter: Waiter, time_left: Callable[[], float]) -> None:
+        """Return when it has its turn, or no time left."""
+        while not waiter.has_turn and (seconds := time_left()) > 0:
+            with _lock:
+                has_other_loops = any(loop not in (None, waiter.loop) for loop in self._loops)
+            await waiter.park(min(seconds, _LOOP_CHECK) if has_other_loops else seconds)
+            with _lock:
+                self._advance()
+
+
+LINES: dict[Hashable, Line] = {}
+_lock = threading.RLock()  # a signal's handler may wait too
+
+
+def join(name: Hashable, waiter: Waiter) -> Line:
+    with _lock:
+        if line := LINES.get(name):
+            line._advance()
+        if line is None or not line._waiters:
+            line = LINES[name] = Line()
+        elif line._would_deadlock(waiter):
+            line = Line()
+        waiter.has_turn = not line._waiters
+        line._count(waiter, 1)
+        line._waiters[waiter] = None
+        return line
+
+
+def leave(name: Hashable, waiter: Waiter) -> None:
+    with _lock:
+        if line := LINES.get(name):
+            line._remove(waiter)
+            line._advance()
+            if not line._waiters:
+                del LINES[name]
+
+
+def wake_first(name: Hashable) -> None:
+    """Have the first try again now, since there may be room."""
+    with _lock:
+        if (line := LINES.get(name)) and (first := next(iter(line._waiters), None)):
+            first.wake()
+
+
+def _forget_parent() -> None:
+    global _lock
+    _lock = threading.RLock()
+    LINES.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_parent)

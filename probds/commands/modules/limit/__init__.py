@@ -1,0 +1,10 @@
+"""Rate limits. Their keys are ordinary values, so scripts on any Redis can share a limit.
+
+No algorithm takes the time to be earlier than what its key records, so a clock that steps back
+admits nothing extra.
+"""
+
+from probds.commands.modules.limit import bucket, reservations, weighted, window
+from probds.commands.modules.limit.common import module
+
+__all__ = ["bucket", "module", "reservations", "weighted", "window"]

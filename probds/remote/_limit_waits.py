@@ -1,0 +1,138 @@
+"""Waiting for a hit in Redis, and reserving one, with either kind of client and of caller."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, cast
+
+from probds._limiting.line import Waiter, wake_first
+from probds._limiting.reservation import Reservation
+from probds._limiting.turn import Deadline, Turn
+from probds._types import Item
+from probds.rates import Decision, Seconds
+from probds.remote._concurrency.runtime import ASYNCIO, BLOCKING, Future, T, Work
+from probds.remote._limit_calls import LimitCalls, Tickets
+
+_CANCEL_HOLD_MS = 10_000  # a waiter's hit stays open this long, in case the waiter is cancelled
+
+
+def line_of(limiter: LimitCalls[Any], key: Item) -> Hashable:
+    return id(limiter._link.client), *limiter._keys(key)
+
+
+async def awaited(limiter: LimitCalls[Any], work: Work[T]) -> T:
+    """A blocking client is used from a thread."""
+    if limiter._runtime.blocking:
+        result: T = await asyncio.to_thread(lambda: BLOCKING.drive(work()))
+        return result
+    return await work()
+
+
+class Wait:
+    """One caller's wait. If it `reserves`, `tickets` are those of the hit that passed."""
+
+    def __init__(
+        self,
+        limiter: LimitCalls[Any],
+        key: Item,
+        cost: int,
+        timeout: Seconds | None,
+        *,
+        reserves: bool = False,
+    ) -> None:
+        self._limiter, self._key, self._reserves = limiter, key, reserves
+        self._deadline, self._cost = Deadline(timeout, time.monotonic), cost
+        self._queues = not self._deadline.is_now
+        self._queues &= limiter._checked(cost, charge=False) <= limiter._most_cost
+        self.tickets: Tickets = ()
+
+    async def blocking(self, sleep: Callable[[float], object] | None) -> Decision:
+        if not self._queues:
+            return await self._attempt()
+        return await self._turn(self._attempt, self._peek).take(Waiter(sleep))
+
+    async def in_loop(self, sleep: Callable[[float], Awaitable[object]] | None) -> Decision:
+        if self._queues:
+            turn = self._turn(self._attempt_or_undo, lambda: awaited(self._limiter, self._peek))
+            return await turn.take_async(sleep)
+        if self._reserves:
+            return await self._attempt_or_undo()
+        return await awaited(self._limiter, self._attempt)
+
+    def _turn(self, attempt: Work[Decision], peek: Work[Decision]) -> Turn:
+        line = line_of(self._limiter, self._key)
+        return Turn(line, attempt, peek, self._deadline, polls=self._reserves)
+
+    async def _peek(self) -> Decision:
+        return await self._limiter._decide(self._key, self._cost, False)
+
+    async def _attempt(self) -> Decision:
+        if self._reserves:
+            return await self._hold()
+        return await self._limiter._decide(self._key, self._cost, True)
+
+    async def _hold(self) -> Decision:
+        hold_ms = None if self._reserves else _CANCEL_HOLD_MS
+        decision, self.tickets = await self._limiter._hold(self._key, self._cost, hold_ms)
+        return decision
+
+    async def _attempt_or_undo(self) -> Decision:
+        """A cancellation lets the round trip end, and gives back what it charged."""
+        limiter = self._limiter
+        call = cast("asyncio.Task[Decision]", ASYNCIO.start(awaited(limiter, self._hold)))
+
+        async def attempt() -> Decision:
+            return await asyncio.shield(call)
+
+        async def give_back() -> None:
+            if await call and self.tickets:
+                await awaited(limiter, lambda: limiter._settle(self._key, self.tickets, 0))
+
+        def undo(error: BaseException) -> list[Future[None]]:
+            return [ASYNCIO.start(give_back())] if isinstance(error, asyncio.CancelledError) else []
+
+        return await ASYNCIO.with_undo(attempt, undo)
+
+
+class RedisReservation(Reservation):
+    def __init__(self, limiter: LimitCalls[Any], *details: Any) -> None:
+        super().__init__(*details)
+        self._limiter = limiter
+
+    def _start(self) -> Wait:
+        self._waiting = Wait(self._limiter, self._key, self._cost, self._timeout, reserves=True)
+        return self._waiting
+
+    def _wait(self) -> Decision:
+        self._limiter._require(blocking=True, instead="`async with`")
+        decision: Decision = BLOCKING.drive(self._start().blocking(self._sleep))
+        return decision
+
+    def _wait_async(self) -> Awaitable[Decision]:
+        return self._start().in_loop(self._sleep)
+
+    def _check(self, actual: int) -> None:
+        largest_limit = max(rule.limit for rule in self._limiter._rules)
+        self._limiter._check_units(min(actual - self._cost, largest_limit), warn=True)
+
+    def _correct(self, actual: int) -> asyncio.Future[None] | None:
+        if not self._waiting.tickets:  # `on_outage` let it pass, uncounted
+            return None
+        if self._is_async:
+            return cast("asyncio.Task[None]", ASYNCIO.start(self._correct_in_loop(actual)))
+        BLOCKING.drive(self._send(actual))
+        return None
+
+    async def _correct_in_loop(self, actual: int) -> None:
+        try:
+            await awaited(self._limiter, lambda: self._send(actual))
+        except Exception:
+            self._unsettled.append(None)
+            raise
+
+    async def _send(self, actual: int) -> None:
+        await self._limiter._settle(self._key, self._waiting.tickets, actual)
+        if actual < self._cost:
+            wake_first(line_of(self._limiter, self._key))
