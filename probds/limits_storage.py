@@ -9,6 +9,7 @@ does, in the URL's query or as keywords.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -40,7 +41,8 @@ def _open(url: str, options: dict[str, Any]) -> Counters | LimitsStorageFile:
         if name not in _OPTION_BASES or not path:
             raise ValueError(f"there is no option {name!r}; a file's are max_size and mode")
         if isinstance(value, str):
-            settings[name] = int(value, _OPTION_BASES[name])
+            with suppress(ValueError):  # which the file's own check then explains
+                settings[name] = int(value, _OPTION_BASES[name])
     if not path:
         return Counters()
     from probds.shared._counters import LimitsStorageFile  # which needs POSIX

@@ -138,4 +138,5 @@ def seeds() -> Iterator[bytes]:
     yield b"GEOSEARCHSTORE zset geo FROMMEMBER a BYRADIUS 500 km STOREDIST\nGEOPOS zset a"
     yield b"ZRANGE zset [a + BYLEX LIMIT 0 2\nZUNIONSTORE out 2 zset geo WEIGHTS 0 inf"
     yield b"BF.RESERVE new 0.1 1 EXPANSION 1\nBF.MADD new a b c d\nCOPY new bloom REPLACE"
+    yield b"RL.WEIGH new 9 1000 COST 4\nRL.RESERVE new out WEIGHTED 9 1000 a\nRL.WEIGH new 3 1000"
     yield b"SETRANGE hll 16 \x82\nPFCOUNT hll\nRL.GCRA new 2 1000\nRL.GCRA new 2 1000 COST 2"

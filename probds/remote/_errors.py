@@ -115,5 +115,6 @@ def is_unsupported(error: BaseException) -> bool:
         "doesn't exist in Redis commands",
         "doesn't exist in Valkey commands",
         "no permissions to run",
+        "global 'struct'",  # fakeredis's Lua lacks this library
     )
     return isinstance(error, CLIENT_ERRORS) and any(sign in str(error) for sign in signs)

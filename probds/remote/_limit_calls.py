@@ -11,9 +11,9 @@ from __future__ import annotations
 import functools
 import logging
 import math
-import os
 import warnings
 from collections.abc import Callable, Sequence
+from secrets import token_hex
 from typing import Any, TypeAlias
 
 from probds._limiting.reservation import LARGEST_COST
@@ -128,7 +128,7 @@ class LimitCalls(Driven[ClientT]):
     async def _hold(self, key: Item, cost: int, hold_ms: int | None) -> tuple[Decision, Tickets]:
         """Reserve. A hit that is held only for `hold_ms` will do unheld, on an older server."""
         keys, cost = self._keys(key), self._checked(cost, charge=True)
-        details = keys, cost, os.urandom(8).hex(), hold_ms or MAX_IN_REDIS
+        details = keys, cost, token_hex(8), hold_ms or MAX_IN_REDIS
 
         async def unheld() -> tuple[Decision, Tickets]:
             return await self._by_commands(keys, cost, True), ()

@@ -82,7 +82,9 @@ def test_a_state_that_moves_between_calls_gives_the_plain_objects_answers(owner)
             clock.sleep(rng.choice([0, 0.125, 0.25]))
             expected = limiter.hit("key", cost := rng.choice([1, 1, 4]))
             outcome = hit(memory(), rates, clock.now, cost)
-            figures = {name: getattr(expected, "_" * ("binding" in name) + name) for name in outcome}
+            figures = {
+                name: getattr(expected, "_" * ("binding" in name) + name) for name in outcome
+            }
             assert outcome == pytest.approx(figures)
             refusals += not expected
         assert 0 < refusals < 3000

@@ -126,6 +126,15 @@ def test_a_shared_limiter_works(fake):
     assert [limiter.allow("ann") for _ in range(3)] == [True, True, False]
 
 
+@pytest.mark.parametrize("algorithm", ["sliding", "weighted", "gcra"])
+def test_a_shared_limiter_reserves_and_waits(fake, clock, algorithm):
+    limiter = remote.RedisLimiter(fake, "20/minute; 99/hour", algorithm=algorithm)
+    for actual in (0, 12, 3):
+        with limiter.reserve("ann", 5) as held:
+            held.settle(actual)
+    assert asyncio.run(limiter.wait_async("ann")).remaining == 4
+
+
 def test_asyncio(fake):
     async def hits():
         async with fakeredis.FakeAsyncRedis(server=fakeredis.FakeServer()) as client:

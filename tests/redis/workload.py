@@ -13,6 +13,9 @@ def write_everything(db, tag="a"):
             ("RL.HIT", f"log:{tag}", 100, HOUR, "COST", 50),
             ("RL.HIT", f"log:{tag}", 100, HOUR),
             ("RL.GCRA", f"bucket:{tag}", 10, HOUR, "COST", 5),
+            *[("RL.WEIGH", f"weights:{tag}", 10**6, HOUR, "COST", 70_000)] * 3,
+            ("RL.RESERVE", f"weights:{tag}", f"holds:{tag}", "WEIGHTED", 10**6, HOUR, "id"),
+            ("RL.SETTLE", f"weights:{tag}", f"holds:{tag}", "WEIGHTED", 10**6, HOUR, "1 1 1 x", 9),
             ("BF.REBUILD", f"rebuilt:{tag}", f"log:{tag}"),
             ("HIST.CREATE", f"latency:{tag}", 10),
             ("HIST.ADD", f"latency:{tag}", 3, 12, 250),
@@ -24,4 +27,4 @@ def write_everything(db, tag="a"):
     )
     transaction = db.pipeline().execute_command("RL.HIT", f"multi:{tag}", 9, HOUR)
     transaction.execute_command("BF.ADD", f"grown:{tag}", "last").execute()
-    assert len(db.keys(f"*:{tag}")) == 10
+    assert len(db.keys(f"*:{tag}")) == 12

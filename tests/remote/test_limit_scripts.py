@@ -10,21 +10,28 @@ import redis
 
 from probds import GCRALimiter, SlidingWindowLimiter
 from probds.hosts.server import Server
-from probds.remote import RedisLimiter
+from probds.remote import RedisLimiter, _limit_calls
 from probds.remote._client.script import Script
 from tests.redis.harness import HOSTS
 from tests.remote.sites import Site, Style
+from tests.structures.limiter.ledgers import Driver, random_steps
 
 flavours = pytest.mark.parametrize("flavour", ["redis", "redis7", "valkey"])
 
 
-def stored(client, limiter):
-    """The value and the expiry of each of the limiter's keys for "key"."""
-    is_gcra = limiter._rules[0].command == "RL.GCRA"
-    return [
-        (client.get(key) if is_gcra else client.zrange(key, 0, -1, withscores=True))
-        for key in limiter._keys("key")
-    ] + [client.pexpiretime(key) for key in limiter._keys("key")]
+PAUSES = [0, 0, 0, 1, 100, 333, 999, 1000, 2500]
+
+
+def stored(client):
+    """The value and the expiry of each of a limiter's keys."""
+    return {
+        key: (
+            client.get(key) if is_level else client.zrange(key, 0, -1, withscores=True),
+            client.pexpiretime(key),
+        )
+        for key in client.keys("limit:*")
+        for is_level in [key.startswith(b"limit:g") and key.endswith(b"}")]
+    }
 
 
 @flavours
@@ -33,6 +40,8 @@ def stored(client, limiter):
     [
         (SlidingWindowLimiter, [(5, 1000)], {}),
         (SlidingWindowLimiter, [(2, 1000), (3, 7000), (40, 60_000)], {}),
+        (SlidingWindowLimiter, [(60, 30_000)], {"algorithm": "weighted"}),
+        (SlidingWindowLimiter, [(9, 1000), (150, 60_000)], {"algorithm": "weighted"}),
         (GCRALimiter, [(3, 1000)], {}),
         (GCRALimiter, [(7, 3000)], {"burst": 4}),
         (GCRALimiter, [(2, 1000), (7, 9000)], {}),
@@ -41,29 +50,38 @@ def stored(client, limiter):
 def test_the_scripts_decide_as_the_local_limiters_do(server_named, flavour, kind, rates, options):
     """The local clock counts milliseconds. The script's is a key, set a year ahead."""
     now = int(time.time() + 3e7) * 1000
+    options = dict(options)
+    algorithm = options.pop("algorithm", "gcra" if kind is GCRALimiter else "sliding")
     local = kind(rates, clock=lambda: now % 10**9, **options)
-    algorithm = "gcra" if kind is GCRALimiter else "sliding"
     rng = random.Random(1)
     with server_named(flavour).client() as client:
         client.flushall()
         in_seconds = [(limit, window / 1000) for limit, window in rates]
         shared = on_a_set_clock(RedisLimiter(client, in_seconds, algorithm=algorithm, **options))
-        for _ in range(400):
-            now += rng.choice([0, 0, 0, 1, 100, 333, 999, 1000, 2500])
-            set_clock(client, now)
-            method, cost = rng.choice(["hit", "hit", "peek"]), rng.choice([1, 1, 1, 2, 3, 6])
-            want, got = (getattr(limiter, method)("key", cost) for limiter in (local, shared))
+        drivers = Driver(local), Driver(shared)
+        for pause, *call in steps(rng, 500):
+            set_clock(client, now := now + pause)
+            want, got = (driver.step(*call) for driver in drivers)
             assert (got.allowed, got.remaining) == (want.allowed, want.remaining)
-            for name in ("retry_after", "reset_after"):
+            assert got._binding_limit == want._binding_limit
+            for name in ("retry_after", "reset_after", "_binding_reset"):
                 exact = round(getattr(want, name), 4)
                 assert getattr(got, name) == (
                     exact if exact == math.inf else math.ceil(exact) / 1000
                 )
 
 
+def steps(rng, count):
+    """Few resets and few debts, so that a log grows long."""
+    for pause, call, cost, actual, which in random_steps(rng, count, PAUSES):
+        is_rare = (call == "reset" or actual == 70) and rng.random() < 0.9
+        yield pause, "hit" if is_rare else call, cost, actual, which
+
+
 def on_a_set_clock(limiter):
-    source = limiter._script.source
-    limiter._script = Script(source.replace("call('TIME')", "call('MGET', 's', 'us')"))
+    for name in ("_script", "_reserve_script", "_settle_script"):
+        source = getattr(limiter, name).source
+        setattr(limiter, name, Script(source.replace("call('TIME')", "call('MGET', 's', 'us')")))
     return limiter
 
 
@@ -76,12 +94,15 @@ def set_clock(client, milliseconds):
     [
         ("5/1s", {}),
         ("2/1s; 3/7s", {}),
+        ("60/30s", {"algorithm": "weighted"}),
+        ("9/1s; 70/20s", {"algorithm": "weighted"}),
         ("3/1s", {"algorithm": "gcra"}),
         ("7/3s", {"algorithm": "gcra", "burst": 4}),
         ("2/1s; 7/9s", {"algorithm": "gcra"}),
     ],
 )
-def test_the_scripts_reply_and_store_as_the_commands_do(server_named, rates, options):
+def test_the_scripts_reply_and_store_as_the_commands_do(server_named, monkeypatch, rates, options):
+    monkeypatch.setattr(_limit_calls, "token_hex", lambda _: str(step))
     now = int(time.time() + 3e7) * 1000
     rng = random.Random(2)
     with (
@@ -92,14 +113,15 @@ def test_the_scripts_reply_and_store_as_the_commands_do(server_named, rates, opt
         lua.flushall()
         by_script = on_a_set_clock(RedisLimiter(lua, rates, **options))
         by_command = RedisLimiter(native, rates, **options)
-        for _ in range(200):
-            now += rng.choice([0, 0, 0, 1, 100, 333, 999, 1000, 2500])
-            set_clock(lua, now)
-            method, cost = rng.choice(["hit", "hit", "peek"]), rng.choice([1, 1, 1, 2, 3, 6])
-            want, got = (getattr(each, method)("key", cost) for each in (by_command, by_script))
+        drivers = Driver(by_command), Driver(by_script)
+        for step, (pause, *call) in enumerate(steps(rng, 250)):  # noqa: B007
+            set_clock(lua, now := now + pause)
+            for key in lua.keys("limit:*"):  # the server's own clock is far behind
+                if lua.pexpiretime(key) < now:
+                    lua.delete(key)
+            want, got = (driver.step(*call) for driver in drivers)
             assert got == want
-            if got and method == "hit":
-                assert stored(lua, by_script) == stored(native, by_command)
+            assert stored(lua) == stored(native)
 
 
 @pytest.mark.parametrize("flavour", HOSTS)
@@ -119,3 +141,21 @@ def test_a_script_and_the_module_share_one_key(server_named, flavour, algorithm,
         assert (answers.count(True), answers.count(False)) == (12, 28)
         assert site.stored() == limiters[0]._keys("key")
         assert [each._strategy.__name__ for each in limiters] == ["_by_commands", "_by_script"]
+
+
+@pytest.mark.parametrize("flavour", HOSTS)
+@pytest.mark.parametrize("algorithm", ["sliding", "weighted", "gcra"])
+def test_scripts_and_the_module_settle_each_others_tickets(server_named, flavour, algorithm):
+    name = f"{flavour}-module"
+    with contextlib.closing(Site(name, server_named(name), Style())) as site:
+        limiters, own = [], "-RL.HIT -RL.GCRA -RL.WEIGH -RL.RESERVE -RL.SETTLE"
+        for user, forbidden in [("native", "-@scripting"), ("lua", own)]:
+            site.plain.execute_command(f"ACL SETUSER {user} reset on >pw ~* +@all {forbidden}")
+            client = site.to(site.server, username=user, password="pw")
+            limiters.append(RedisLimiter(client, "900/year", algorithm=algorithm))
+        holds = [limiters[n % 2].reserve("key", 10).__enter__() for n in range(40)]
+        for n, held in enumerate(holds):
+            held._limiter = limiters[n // 2 % 2]
+            held.settle(n % 5 * 6)
+        assert [each.peek("key").remaining for each in limiters] == [900 - 8 * 60] * 2
+        assert site.stored() == limiters[0]._keys("key")

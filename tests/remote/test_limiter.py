@@ -15,7 +15,7 @@ from probds.remote._client import link
 from tests.cluster import RealCluster
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 
-algorithms = pytest.mark.parametrize("algorithm", ["sliding", "gcra"])
+algorithms = pytest.mark.parametrize("algorithm", ["sliding", "weighted", "gcra"])
 
 
 @algorithms
@@ -28,12 +28,14 @@ def test_a_refused_hit_uses_nothing(site, algorithm):
     assert limiter.peek("ann", cost=100).retry_after == math.inf
     assert limiter.peek("ann", cost=5).allowed
     assert limiter.allow("ann", cost=5) is True
-    wait = 6000 if algorithm == "sliding" else 1200
+    wait = 1200 if algorithm == "gcra" else 6000
     for refusal in (limiter.hit("ann", cost=2), limiter.peek("ann", cost=2)):
         assert (refusal.allowed, refusal.remaining) == (False, 0)
         assert wait - 60 < refusal.retry_after <= wait
         assert 5940 < refusal.reset_after <= 6000
-    key = b"limit:%b10/6000000:{:ann}" % (b"w" if algorithm == "sliding" else b"g")
+    key = (
+        b"limit:%b10/6000000:{:ann}" % {"sliding": b"w", "weighted": b"c", "gcra": b"g"}[algorithm]
+    )
     assert site.stored() == [key]
     assert 5940 < site.plain.ttl(key) <= 6000
     assert limiter.allow("bo")
@@ -97,11 +99,14 @@ def test_four_processes_admit_exactly_the_limit(server_named, name):
 def test_a_server_clock_that_steps_back_admits_nothing_extra(site, algorithm):
     ahead = int(time.time() + 3600) * 1000
     site.plain.zadd("limit:w2/1000:{:ann}", {f"{ahead}-0": ahead})
+    site.plain.zadd("limit:c2/1000:{:ann}", {f"{1:016}:1": ahead})
     site.plain.set("limit:g2/1000:{:ann}", f"{ahead} 1")
     limiter = site.make(RedisLimiter, 2, 1, algorithm=algorithm)
     assert [limiter.allow("ann") for _ in range(2)] == [True, False]
     if algorithm == "sliding":
         assert site.plain.zscore("limit:w2/1000:{:ann}", f"{ahead}-1") == ahead
+    elif algorithm == "weighted":
+        assert site.plain.zscore("limit:c2/1000:{:ann}", f"{2:016}:1") == ahead
     else:
         assert site.plain.get("limit:g2/1000:{:ann}") == b"%d 2" % ahead
 
@@ -214,8 +219,8 @@ def test_a_wrong_password_or_key_type_is_no_outage(own_site):
     stranger = own_site.to(own_site.server, username="nobody", password="wrong", retry=None)
     with pytest.raises(redis.AuthenticationError):
         own_site.run(RedisLimiter(stranger, 1, 1, on_outage="allow").hit("ann"))
-    own_site.plain.mset({"limit:w1/1000:{:ann}": "text", "limit:g1/1000:{:ann}": "text"})
-    for algorithm in ("sliding", "gcra"):
+    own_site.plain.mset({f"limit:{letter}1/1000:{{:ann}}": "text" for letter in "wcg"})
+    for algorithm in ("sliding", "weighted", "gcra"):
         with pytest.raises(redis.ResponseError, match="WRONGTYPE"):
             own_site.make(RedisLimiter, 1, 1, algorithm=algorithm, on_outage="allow").hit("ann")
 

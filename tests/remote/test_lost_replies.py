@@ -168,6 +168,20 @@ def test_a_limiter_admits_nothing_extra(lossy, rate):
     lossy.each_reply(case)
 
 
+@pytest.mark.parametrize("algorithm", ["sliding", "weighted", "gcra"])
+def test_a_refund_that_is_sent_again_is_given_once(lossy, algorithm):
+    def case(name):
+        direct = RedisLimiter(lossy.plain, "20/year", algorithm=algorithm)
+        held = direct.reserve(name, 10).__enter__()
+        assert direct.allow(name, 5)
+        limiter = RedisLimiter(lossy.client, "20/year", algorithm=algorithm)
+        settling = lambda: limiter._settle(name, held._waiting.tickets, 6)  # noqa: E731
+        yield lambda: limiter._runtime.drive(settling())
+        assert direct.peek(name).remaining in (5, 9)
+
+    lossy.each_reply(case)
+
+
 def filled(structure, items):
     structure.update(items)
     return structure

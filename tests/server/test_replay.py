@@ -157,6 +157,8 @@ FURTHER_WRITES = [
     ("ZADD", "z", *range(1000, 1400)),
     ("GEOADD", "z", *(word for n in range(80) for word in (n, n, -n))),
     ("RL.HIT", "z", 1000, 10**15, "COST", 300),
+    ("RL.RESERVE", "z", "holds", "SLIDING", 1000, 10**15, "id", "COST", 300),
+    ("RL.SETTLE", "z", "holds", "SLIDING", 1000, 10**15, "1 0 1 id", 300),
     ("ZUNIONSTORE", "z", 2, "z", "z"),
     ("BF.MADD", "f", *range(1000, 2000)),
     ("BF.REBUILD", "f", "z"),

@@ -135,19 +135,26 @@ def at_every_instruction(path, algorithm):
     calls += [(3000, "allow", key) for key in keys]  # the file grows; chains split
     calls += [(3000, "reset", keys[2]), (3600, "allow", "bo")]  # a merge; a full ring turns
     calls += [(7000, "allow", "ann"), (7000, "peek", "di")]  # a sweep
-    limiter = opened(path, lambda: now[0])
+    calls += [(7000 + n, "reserve", "di") for n in range(3)] + [(7003, "allow", "di")]
+    calls += [(7004, "settle", actual) for actual in (0, 4, 1)]  # the oldest first
+    limiter, holds = opened(path, lambda: now[0]), []
 
     def traced(method, key):
         if ptrace(trace_me, 0, 0, 0):
             os._exit(0)
-        call = getattr(limiter, method)
+        call, arguments = getattr(limiter, method, None), [key]
+        if method == "settle":
+            call, arguments = limiter._settle, ["di", holds[0], key]
         os.kill(os.getpid(), signal.SIGSTOP)
-        call(key)
+        call(*arguments)
         finished[0] = 1
         os._exit(0)
 
     files = 0
     for now[0], method, key in calls:
+        if method == "reserve":
+            holds.append(limiter._reserve(key, 2)[1])
+            continue
         child, finished[0] = fork(traced, method, key), 0
         if not os.WIFSTOPPED(os.waitpid(child, 0)[1]):
             return 0
@@ -160,7 +167,10 @@ def at_every_instruction(path, algorithm):
                     states.append(data)
         kill(child)
         answers = [holdings(data) for data in states]
-        assert all(answer in (answers[0], answers[-1]) for answer in answers), (method, key)
         assert (answers[0] != answers[-1]) == (method != "peek")
+        if method == "settle":  # the change may rest on a later hit, which moves the waits
+            answers = [[decision.remaining for decision in answer] for answer in answers]
+            del holds[0]
+        assert all(answer in (answers[0], answers[-1]) for answer in answers), (method, key)
         files += len(states)
     return files

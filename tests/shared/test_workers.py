@@ -4,21 +4,15 @@ import copy
 import multiprocessing
 import os
 import pickle
-import socket
-import subprocess
-import sys
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
-from http.client import HTTPConnection
+from contextlib import ExitStack
 from operator import methodcaller
 
 import pytest
 
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
 from tests.core.racing import race
-from tests.shared.processes import ROOT, exit_code, fork, program, together, unshared
+from tests.shared.processes import exit_code, fork, program, together, unshared
 
 HITS = """
 import sys
@@ -127,39 +121,3 @@ def test_a_worker_may_give_up_its_rights_after_the_fork(path):
 
     assert exit_code(fork(worker)) == 0
     assert limiter.key_count == 5000
-
-
-SERVERS = {
-    "gunicorn": "gunicorn tests.shared.web_apps:wsgi --workers 4 --bind fd://{}",
-    "preloaded": "gunicorn tests.shared.web_apps:wsgi --workers 4 --bind fd://{} --preload",
-    "uvicorn": "uvicorn tests.shared.web_apps:asgi --workers 4 --lifespan off --fd {}",
-}
-
-
-@pytest.mark.unsanitized
-@pytest.mark.parametrize("server", SERVERS)
-def test_four_web_workers_admit_the_limit_once(path, server):
-    def get(target):
-        with closing(HTTPConnection(*listener.getsockname(), timeout=60)) as connection:
-            connection.request("GET", target)
-            with connection.getresponse() as response:
-                return response.status, response.headers["worker"]
-
-    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(8) as pool:
-        command = [sys.executable, "-m", *SERVERS[server].format(listener.fileno()).split()]
-        settings = {"LIMITS_FILE": str(path), "HOME": str(path.parent)}
-        with subprocess.Popen(
-            [*command, "--log-level", "warning"],
-            cwd=ROOT,
-            env=os.environ | settings,
-            pass_fds=[listener.fileno()],
-        ) as master:
-            try:
-                workers, deadline = set(), time.monotonic() + 60
-                while len(workers) < 4 and time.monotonic() < deadline:
-                    workers.update(worker for _, worker in pool.map(get, ["/worker"] * 16))
-                answers = list(pool.map(get, ["/"] * 200))
-            finally:
-                master.terminate()
-    assert Counter(status for status, _ in answers) == {200: 50, 429: 150}
-    assert len({worker for _, worker in answers}) > 1

@@ -1,8 +1,9 @@
 """What the `limits` package asks of a storage, on a table of records (records.pxd).
 
 Its rules are not those of probds's own limiters. Time is the wall clock's, and may step back. A
-moving window includes its first instant. A fixed window starts at its first hit and counts refused
-ones too. A sliding counter's windows start at multiples of their length.
+moving window includes its first instant for a hit, but not for a look. A fixed window starts at its
+first hit and counts refused ones too. A sliding counter's windows start at multiples of
+their length.
 """
 
 from libc.float cimport DBL_EPSILON
@@ -81,8 +82,9 @@ cdef inline bint ask_moving(Table* table, Query* query) noexcept nogil:
     cdef double length = query.length + (fabs(table.now) + query.length) * DBL_EPSILON
     log_drop(ring, rank_after(ring, table.now - length))
     note_drops(table, place, ring, count)
-    query.count = cost_from(ring, 0)
-    query.time = hit_at(ring, 0).time if log.count else table.now
+    cdef size_t oldest = 0 if query.amount else rank_after(ring, table.now - query.length)
+    query.count = cost_from(ring, oldest)
+    query.time = hit_at(ring, oldest).time if oldest < log.count else table.now
     query.is_allowed = query.amount <= query.limit - query.count
     if not query.amount or not query.is_allowed:
         return True

@@ -73,7 +73,12 @@ def subject(cls, **samples):
         holds=holds,
         change=spend_the_rest,
         start=lambda clock: cls(200, 2, clock=clock),
-        workout=[*each("hit", [*range(40), *[0] * 300]), *each("reset", range(30)), *STORED],
+        workout=[
+            *each("hit", [*range(40), *[0] * 300]),
+            *[lambda x, key=key: x.reserve(key).__enter__() for key in range(25, 60)],
+            *each("reset", range(50)),
+            *STORED,
+        ],
         state=state,
         saves_the_time=True,
         timed=lambda clock: cls(3, 1, clock=clock),

@@ -16,8 +16,11 @@ limits = st.integers(1, 6)
 WINDOW = 10
 
 
-@given(limits, steps)
-def test_hit_and_peek_match_a_list_of_times(limit, steps):
+@pytest.mark.parametrize(
+    ("hit", "peek"), [("RL.HIT k {}", "RL.PEEK k {}"), ("RL.WEIGH k {}", "RL.WEIGH k {} PEEK")]
+)
+@given(limits | st.just(40), steps)
+def test_hit_and_peek_match_a_list_of_times(hit, peek, limit, steps):
     db, times = Engine(clock=(clock := Clock())), []
 
     def used(at):
@@ -32,9 +35,10 @@ def test_hit_and_peek_match_a_list_of_times(limit, steps):
     for pause, cost in steps:
         clock.ms += pause
         retry = wait_until(lambda count, cost=cost: count + cost <= limit)
-        assert db.execute("RL.PEEK", "k", limit, WINDOW, "COST", cost) == expected(not retry, retry)
+        rule = f"{limit} {WINDOW} COST {cost}"
+        assert db.execute(*peek.format(rule).split()) == expected(not retry, retry)
         times += [clock.ms] * (0 if retry else cost)
-        assert db.execute("RL.HIT", "k", limit, WINDOW, "COST", cost) == expected(not retry, retry)
+        assert db.execute(*hit.format(rule).split()) == expected(not retry, retry)
 
 
 @given(limits, limits, steps)
@@ -67,7 +71,7 @@ def test_the_keys_have_the_layout_that_scripts_share():
     assert db.execute("PTTL", "bucket") == 567
 
 
-@pytest.mark.parametrize("command", ["RL.HIT", "RL.GCRA"])
+@pytest.mark.parametrize("command", ["RL.HIT", "RL.WEIGH", "RL.GCRA"])
 def test_a_clock_that_steps_back_admits_nothing_extra(command):
     db = Engine(clock=(clock := Clock()))
     assert db.execute(command, "k", 1, 1000)[0] == 1
@@ -86,6 +90,12 @@ def test_a_clock_that_steps_back_admits_nothing_extra(command):
         ("SET k v", "RL.HIT k 1 1000", "WRONGTYPE"),
         ("ZADD k inf m", "RL.HIT k 1 1000", "not a rate limiter's"),
         ("SET k v", "RL.GCRA k 1 1000", "not a rate limiter's"),
+        ("RL.HIT k 9 1000", "RL.WEIGH k 9 1000", "not a rate limiter's"),
+        ("ZADD h 1 m", "RL.RESERVE k h SLIDING 9 1000 id", "not a rate limiter's"),
+        ("SET h v", "RL.RESERVE k h GCRA 9 1000 id", "WRONGTYPE"),
+        ("PING", "RL.RESERVE k k WEIGHTED 9 1000 id", "a key of their own"),
+        ("PING", "RL.RESERVE k h WEIGHTED 9 1000 id BURST 2", "only GCRA has a BURST"),
+        ("PING", "RL.SETTLE k h WEIGHTED 9 1000 nonsense 2", "not a ticket"),
     ],
 )
 def test_bad_requests_change_nothing(setup, line, message):
@@ -109,3 +119,30 @@ def test_a_host_that_fails_while_a_wait_is_worked_out_gives_its_error(monkeypatc
     monkeypatch.setattr(SortedSetAccess, "score_at", newest_only)
     with pytest.raises(CommandError, match="the host failed"):
         db.execute("RL.HIT", "key", 3, WINDOW)
+
+
+def test_a_weighted_key_has_the_layout_that_scripts_share():
+    db = Engine(clock=(clock := Clock()))
+    for cost in (1, 20, 300):
+        db.execute("RL.WEIGH", "log", 10**6, 1000, "COST", cost)
+    *_, ticket = db.execute("RL.RESERVE", "log", "holds", "WEIGHTED", 10**6, 1000, "a", "COST", 7)
+    assert ticket == b"%d 4 7 a" % clock.ms
+    lapses_at = clock.ms + 1000
+    assert db.execute("ZRANGE", "holds", 0, -1, "WITHSCORES") == [
+        (ticket, lapses_at),
+        (b"~0", lapses_at),
+    ]
+    db.execute("RL.SETTLE", "log", "holds", "WEIGHTED", 10**6, 1000, ticket, 4000)
+    assert db.execute("ZRANGE", "log", 0, -1) == [
+        b"%016d:%d" % hit for hit in enumerate([1, 320, 300, 4000], 1)
+    ]
+    assert db.execute("KEYS", "*") == [b"log"]
+
+
+def test_a_host_with_only_zset_access_still_runs_hit(monkeypatch):
+    for name in ("__contains__", "member_at", "remove"):
+        monkeypatch.delattr(SortedSetAccess, name)
+    db = Engine(clock=Clock())
+    assert [db.execute("RL.HIT", "key", 1, WINDOW)[0] for _ in "ab"] == [1, 0]
+    with pytest.raises(CommandError, match="sorted sets lack member_at"):
+        db.execute("RL.WEIGH", "other", 1, WINDOW)

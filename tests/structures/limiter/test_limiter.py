@@ -9,6 +9,7 @@ from fractions import Fraction
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from limits import parse_many
 
 from probds import Decision, GCRALimiter, RateLimitExceeded, SlidingWindowLimiter
 from tests.models import Clock
@@ -223,11 +224,27 @@ def test_a_loaded_limiter_counts_the_time_that_it_was_away(kind, monkeypatch):
         ("10/60s", [(10, 60)]),
         (" 5 per 2 Hours ", [(5, 7200)]),
         ("3/500ms;100/86400", [(3, 0.5), (100, 86400)]),
+        ("500/month, 5/second", [(500, 30 * 86400), (5, 1)]),
         (["1/s", (9, timedelta(days=1))], [(1, 1), (9, 86400)]),
     ],
 )
 def test_rates_as_people_write_them(text, expected):
     assert list(SlidingWindowLimiter(text).rates) == expected
+
+
+spaces = st.sampled_from(["", " ", " \t", "\n"])
+units = st.sampled_from(["second", "Minute", "HOUR", "day", "month", "year"])
+amounts = st.integers(1, 10**9).map(str)
+words = amounts, st.sampled_from(["/", "per", "PER"]), st.sampled_from(["", "1", "02", "90"]), units
+written_rates = st.tuples(
+    *(part for word in words for part in (spaces, word)), st.sampled_from(["", "s"]), spaces
+).map("".join)
+
+
+@given(st.lists(written_rates, min_size=1, max_size=4), st.sampled_from(",;|"))
+def test_rates_mean_what_they_do_in_the_limits_package(parts, separator):
+    expected = [(item.amount, item.get_expiry()) for item in parse_many(separator.join(parts))]
+    assert list(SlidingWindowLimiter(separator.join(parts)).rates) == expected
 
 
 @kinds
@@ -240,6 +257,7 @@ def test_rates_as_people_write_them(text, expected):
         (lambda kind: kind(1, math.nan), ValueError, "window must be above 0"),
         (lambda kind: kind(1), TypeError, "window is missing"),
         (lambda kind: kind("10/fortnight"), ValueError, "a rate looks like"),
+        (lambda kind: kind("1,000/hour"), ValueError, "a comma or a semicolon starts another"),
         (lambda kind: kind([]), ValueError, "at least one rate"),
         (lambda kind: kind(1, 1, clock=5), TypeError, "clock must be a function"),
         (lambda kind: kind(1, 1, clock=lambda: math.nan).allow("a"), ValueError, "finite"),
