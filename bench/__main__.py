@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench import accuracy, footprint, overlap, pauses, plots, shell, speed
 
-WITH_SERVERS = ("server", "restart", "module", "remote", "shared")
+WITH_SERVERS = ("server", "restart", "module", "remote", "shared", "throttling")
 DEFAULT = ("speed", "memory", "shell", "server")
 STUDIES = (*DEFAULT, "growth", "pauses", "accuracy", "overlap", *WITH_SERVERS[1:], *speed.FAMILIES)
 

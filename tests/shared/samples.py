@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 from probds import BloomFilter, GCRALimiter, HyperLogLog, SlidingWindowLimiter
+from probds._native.counters import FIXED_WINDOW, MOVING_WINDOW, SLIDING_COUNTER
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
+from probds.shared._counters import LimitsStorageFile
 
 RATES = "30/minute; 100/hour"
 
@@ -58,6 +60,14 @@ def plain(name):
     return fill(twin(*arguments, **options))
 
 
+def ask_counters(counters, amount):
+    """Each strategy of the `limits` storage, on windows that last for centuries."""
+    kinds = FIXED_WINDOW, MOVING_WINDOW, SLIDING_COUNTER
+    return [
+        counters.ask(kind, f"user:{n}", 9, 1e10, amount * n)[1] for kind in kinds for n in range(4)
+    ]
+
+
 class Relative:
     """Pickles as `shared` does, but with its file's name for the path."""
 
@@ -73,6 +83,7 @@ def write_fixtures(directory):
     directory.mkdir()
     pickled = {name: Relative(filled(name, directory / name)) for name in SAMPLES}
     (directory / "all.pickle").write_bytes(pickle.dumps(pickled, 4))
+    ask_counters(LimitsStorageFile(directory / "storage"), 2)
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ import probds
 from fuzz.shared.files import use
 from probds import BloomFilter, FormatError
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
+from probds.shared._file import open_any
 from tests import interrupts
 from tests.models import Clock
 from tests.shared import layout, samples
@@ -34,6 +35,12 @@ def test_files_and_pickles_of_version_1_open(tmp_path, monkeypatch):
     for name, shared in pickle.loads(Path("all.pickle").read_bytes()).items():
         assert shared == samples.opened(name, name) == samples.plain(name)
         assert samples.SAMPLES[name][-1](shared) == samples.SAMPLES[name][-1](samples.plain(name))
+        if isinstance(shared, SharedLimiter):
+            before = shared.peek("user:0")
+            with shared.reserve("user:0", 5) as held:
+                held.settle(0)
+            assert shared.peek("user:0") == before
+    assert samples.ask_counters(open_any("storage"), 1) == [0, 3, 6, 9] * 3
 
 
 @names

@@ -16,8 +16,13 @@ cdef class GCRALimiterBase(LimiterBase):
         return 8 + 8 * rate_count
 
     cdef Outcome judge(self, void* state, int64_t cost, bint charge, bint explain) except *:
-        cdef Outcome outcome = gcra_judge(<Levels*>state, &self.rates, self.latest, cost, charge)
-        if explain and 0 < outcome.retry_after < INFINITY:
+        cdef Levels* levels = <Levels*>state
+        cdef Outcome outcome = Outcome(False, 0, 0, 0, 0, 0)
+        if not explain:  # so that the compiler leaves out all else
+            outcome.allowed = gcra_judge(levels, &self.rates, self.latest, cost, charge).allowed
+            return outcome
+        outcome = gcra_judge(levels, &self.rates, self.latest, cost, charge)
+        if 0 < outcome.retry_after < INFINITY:
             outcome.retry_after = wait_for_expiry(self.latest, outcome.retry_after, self.latest)
         return outcome
 

@@ -122,16 +122,39 @@ def check_clock(clock, /):
         raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
 
 
+cdef inline Outcome judge_key(
+    LimiterBase limiter, Span key, int64_t cost, bint charge, bint explain
+) except *:
+    cdef double fresh[1 + MAX_RATES]
+    cdef uint32_t hash = member_hash(&limiter.keys, key)
+    cdef Slot* slot = members_find(&limiter.keys, key, hash)
+    cdef void* state = member_value(&limiter.keys, slot.ref) if slot else new_state(limiter, fresh)
+    cdef Outcome outcome = limiter.judge(state, cost, charge, explain)
+    if charge and outcome.allowed and not slot:
+        limiter.insert(key, hash, state)
+    return outcome
+
+
+cdef Outcome hold_key(LimiterBase limiter, Span key, int64_t cost, Hold* hold) except *:
+    cdef Ledger* ledger = limiter.open_ledger(key)  # first, since it may run out of memory
+    cdef void* state
+    try:
+        return judge_key(limiter, key, cost, True, True)
+    finally:
+        state = value_of(&limiter.keys, key)
+        if state:
+            hold.time, hold.cost, hold.epoch = limiter.latest, cost, ledger.epoch
+            limiter.mark(state, ledger, hold)
+        else:
+            limiter.close_ledger(key)
+
+
 cdef inline Outcome decide(
     LimiterBase limiter, key, cost, bint charge, bint explain, Hold* hold
 ) except *:
     """With a `hold`, a hit that passes is a reservation."""
     cdef int64_t amount = 1 if cost is ONE else whole(cost, "cost", 1, INT64_MAX)
-    cdef double fresh[1 + MAX_RATES]
-    cdef Ledger* ledger = NULL
     cdef Outcome outcome
-    cdef uint32_t hash
-    cdef Slot* slot
     cdef Item item
     key = read_item(key, &item)
     cdef double behind, reading = limiter.read_clock()
@@ -141,24 +164,16 @@ cdef inline Outcome decide(
         behind = limiter.latest - reading
         if limiter.latest >= limiter.next_sweep:
             limiter.sweep()
-        hash = member_hash(&limiter.keys, item.span)
-        slot = members_find(&limiter.keys, item.span, hash)
-        state = member_value(&limiter.keys, slot.ref) if slot else new_state(limiter, fresh)
-        if hold:  # first, since it may run out of memory
-            ledger = limiter.open_ledger(item.span)
-        outcome = limiter.judge(state, amount, charge, explain)
-        if charge and outcome.allowed and not slot:
-            limiter.insert(item.span, hash, state)
         if hold:
-            hold.time, hold.cost, hold.epoch = limiter.latest, amount, ledger.epoch
-            limiter.mark(state, ledger, hold)
+            outcome = hold_key(limiter, item.span, amount, hold)
+        else:
+            outcome = judge_key(limiter, item.span, amount, charge, explain)
     finally:
-        if ledger and not members_find(&limiter.keys, item.span, hash):
-            limiter.close_ledger(item.span)
         lock_release(&limiter.lock)
-    outcome.retry_after += 0 if outcome.allowed else behind
-    outcome.reset_after += behind if outcome.reset_after else 0
-    outcome.binding_reset += behind if outcome.binding_reset else 0
+    if explain and behind:
+        outcome.retry_after += 0 if outcome.allowed else behind
+        outcome.reset_after += behind if outcome.reset_after else 0
+        outcome.binding_reset += behind if outcome.binding_reset else 0
     return outcome
 
 

@@ -76,9 +76,12 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
 
     cdef Outcome judge(self, void* state, int64_t cost, bint charge, bint explain) except *:
         cdef Window* window = <Window*>state
-        cdef Outcome outcome = log_judge(
-            ring_of(window), &self.rates, self.latest, cost, charge, explain
-        )
+        cdef Ring ring = ring_of(window)
+        cdef Outcome outcome = Outcome(False, 0, 0, 0, 0, 0)
+        if explain:
+            outcome = log_judge(ring, &self.rates, self.latest, cost, charge, True)
+        else:  # so that the compiler leaves out all else
+            outcome.allowed = log_judge(ring, &self.rates, self.latest, cost, charge, False).allowed
         if window.log.count + 2 < window.log.capacity // 4:
             self.shrink(window)
         if charge and outcome.allowed:
