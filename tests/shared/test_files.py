@@ -17,7 +17,7 @@ import probds
 from fuzz.shared.files import use
 from probds import BloomFilter, FormatError
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
-from probds.shared._file import open_any
+from probds.shared._counters import LimitsStorageFile
 from tests import interrupts
 from tests.models import Clock
 from tests.shared import layout, samples
@@ -40,7 +40,7 @@ def test_files_and_pickles_of_version_1_open(tmp_path, monkeypatch):
             with shared.reserve("user:0", 5) as held:
                 held.settle(0)
             assert shared.peek("user:0") == before
-    assert samples.ask_counters(open_any("storage"), 1) == [0, 3, 6, 9] * 3
+    assert samples.ask_counters(LimitsStorageFile("storage"), 0) == [0, 2, 4, 6] * 3
 
 
 @names
