@@ -9,7 +9,6 @@ does, in the URL's query or as keywords.
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -41,8 +40,12 @@ def _open(url: str, options: dict[str, Any]) -> Counters | LimitsStorageFile:
         if name not in _OPTION_BASES or not path:
             raise ValueError(f"there is no option {name!r}; a file's are max_size and mode")
         if isinstance(value, str):
-            with suppress(ValueError):  # which the file's own check then explains
+            try:
                 settings[name] = int(value, _OPTION_BASES[name])
+            except ValueError:
+                raise ValueError(
+                    f"{name} must be a number, as in ?mode=660&max_size=1000000, not {value!r}"
+                ) from None
     if not path:
         return Counters()
     from probds.shared._counters import LimitsStorageFile  # which needs POSIX

@@ -16,11 +16,11 @@ def limit_headers(rates: tuple[Rate, ...], decision: Decision) -> list[tuple[str
     """The figures are those of the rate that binds. In an outage there are none to give."""
     policy, limit = _policy(rates)
     reset, headers = decision.reset_after, []
+    if not decision and decision.retry_after < math.inf:
+        reset = decision.retry_after  # the draft would have both name the same moment
+        headers.append(("retry-after", _whole_seconds(reset)))
     if decision._binding_limit > 0:
         limit, reset = min(decision._binding_limit, _LARGEST_INTEGER), decision._binding_reset
-    if not decision and decision.retry_after < math.inf:
-        reset = decision.retry_after  # the draft has both name the same moment
-        headers.append(("retry-after", _whole_seconds(reset)))
     if decision._binding_limit == UNCOUNTED:
         return headers
     return [

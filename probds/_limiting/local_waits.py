@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from probds._limiting.line import LINES, Waiter, wake_first
+from probds._limiting.line import LINES, Prospect, Waiter, wake_first
 from probds._limiting.reservation import LARGEST_COST, Reservation
 from probds._limiting.turn import Deadline, Turn, finished
 from probds._native.arguments import whole
@@ -36,24 +36,26 @@ def turn_for(
     key: Item,
     cost: int,
     timeout: Seconds | None,
-    *,
-    polls: bool = False,
+    prospect: Prospect | None = None,
 ) -> Turn | Decision:
     """Return the final Decision, or else the wait that leads to it."""
     deadline = Deadline(timeout, limiter._clock)
     if deadline.is_now or not LINES or limiter._line(key) not in LINES:
         if deadline.ends_with(decision := hit(key, cost)):
-            return decision
+            is_hopeless = deadline.is_now or not (prospect and prospect.has_others())
+            if decision or is_hopeless:
+                return decision
     elif whole(cost, "cost", 1, LARGEST_COST) > min(burst for *_, burst in limiter._rates):
         return hit(key, cost)
 
     async def attempt() -> Decision:
         return hit(key, cost)
 
-    async def peek() -> Decision:
+    async def peek(cost: int) -> Decision:
         return limiter.peek(key, cost)
 
-    return Turn(limiter._line(key), attempt, peek, deadline, polls)
+    polls = prospect is not None and limiter._is_shared
+    return Turn(limiter._line(key), cost, attempt, peek, deadline, prospect, polls=polls)
 
 
 def waited(turn: Turn | Decision, sleep: Callable[[float], object] | None) -> Decision:
@@ -70,8 +72,11 @@ class LocalReservation(Reservation):
         return decision
 
     def _turn(self) -> Turn | Decision:
-        request = self._hit, self._key, self._cost, self._timeout
-        return turn_for(self._limiter, *request, polls=self._limiter._is_shared)
+        request = self._key, self._cost, self._timeout, self._prospect
+        return turn_for(self._limiter, self._hit, *request)
+
+    def _line(self) -> Hashable:
+        return self._limiter._line(self._key)
 
     def _wait(self) -> Decision:
         return waited(self._turn(), self._sleep)
@@ -83,4 +88,4 @@ class LocalReservation(Reservation):
     def _correct(self, actual: int) -> None:
         self._limiter._settle(self._key, self._ticket, actual)
         if LINES and actual < self._cost:
-            wake_first(self._limiter._line(self._key))
+            wake_first(self._line())

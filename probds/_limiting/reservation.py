@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Generator
+import threading
+from collections.abc import Awaitable, Callable, Generator, Hashable
 from typing import TYPE_CHECKING, Any
 
+from probds._limiting.line import Prospect
 from probds._limiting.turn import seconds_allowed
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
@@ -49,6 +51,9 @@ class Reservation:
         self._unsettled: list[None] = []  # `pop` lets just one thread settle
         self._settling = Settling()
 
+    def _line(self) -> Hashable:
+        raise NotImplementedError
+
     def _wait(self) -> Decision:
         raise NotImplementedError
 
@@ -87,11 +92,13 @@ class Reservation:
         if self._is_async is not None:
             raise RuntimeError("a reservation is entered once; call `reserve` for another")
         self._is_async = is_async
+        self._prospect = Prospect(self._line(), _task() if is_async else threading.get_ident())
 
     def _held(self, decision: Decision) -> Self:
         if not decision:
             raise RateLimitExceeded(decision)
         self.decision = decision
+        self._prospect.open()
         self._unsettled.append(None)
         return self
 
@@ -100,11 +107,23 @@ class Reservation:
         return self._held(self._wait())
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        self._prospect.close()
 
     async def __aenter__(self) -> Self:
         self._begin(is_async=True)
         return self._held(await self._wait_async())
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._settling
+        try:
+            await self._settling
+        finally:
+            self._prospect.close()
+
+
+def _task() -> object:
+    import asyncio
+
+    try:
+        return asyncio.current_task()
+    except RuntimeError:  # it is another kind of event loop
+        return object()

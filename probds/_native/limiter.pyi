@@ -20,7 +20,7 @@ class Decision:
     """
 
     _binding_limit: int  # with several rates, that of the one with the least remaining; else 0
-    _binding_reset: float  # and that one's own `reset_after`
+    _binding_reset: float  # and that one's own wait or, if it is 0 or infinite, its `reset_after`
     def __init__(
         self, allowed: bool, remaining: int, retry_after: float, reset_after: float
     ) -> None: ...

@@ -99,5 +99,7 @@ def decision_of(rules: Sequence[Rule], each: Sequence[Standing]) -> Decision:
     remainders, waits, resets = zip(*each, strict=True)
     decision = Decision(not any(waits), int(min(remainders)), max(waits) / 1000, max(resets) / 1000)
     binding = min(range(len(each)), key=lambda i: (remainders[i], -waits[i], -resets[i]))
-    decision._binding_limit, decision._binding_reset = rules[binding].limit, resets[binding] / 1000
+    _, wait, reset = each[binding]
+    decision._binding_limit = rules[binding].limit
+    decision._binding_reset = (wait if 0 < wait < math.inf else reset) / 1000
     return decision

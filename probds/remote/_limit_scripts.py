@@ -237,6 +237,10 @@ end
     change_hit(log, log.last + 1, change)
   elseif change ~= 0 and is_there then
     change_hit(log, mark, change)
+    while log.last >= log.first and sum_at(log, log.last) == 0 do
+      call('ZREMRANGEBYRANK', key, '-1', '-1')
+      log.last = log.last - 1
+    end
   end""",
 )
 

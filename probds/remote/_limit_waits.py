@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, cast
 
-from probds._limiting.line import Waiter, wake_first
+from probds._limiting.line import Prospect, Waiter, wake_first
 from probds._limiting.reservation import Reservation
 from probds._limiting.turn import Deadline, Turn
 from probds._types import Item
@@ -31,7 +31,7 @@ async def awaited(limiter: LimitCalls[Any], work: Work[T]) -> T:
 
 
 class Wait:
-    """One caller's wait. If it `reserves`, `tickets` are those of the hit that passed."""
+    """One caller's wait; a reservation's has a `prospect`. `tickets` are of the hit that passed."""
 
     def __init__(
         self,
@@ -39,10 +39,10 @@ class Wait:
         key: Item,
         cost: int,
         timeout: Seconds | None,
-        *,
-        reserves: bool = False,
+        prospect: Prospect | None = None,
     ) -> None:
-        self._limiter, self._key, self._reserves = limiter, key, reserves
+        self._limiter, self._key = limiter, key
+        self._prospect, self._reserves = prospect, prospect is not None
         self._deadline, self._cost = Deadline(timeout, time.monotonic), cost
         self._queues = not self._deadline.is_now
         self._queues &= limiter._checked(cost, charge=False) <= limiter._most_cost
@@ -55,18 +55,20 @@ class Wait:
 
     async def in_loop(self, sleep: Callable[[float], Awaitable[object]] | None) -> Decision:
         if self._queues:
-            turn = self._turn(self._attempt_or_undo, lambda: awaited(self._limiter, self._peek))
-            return await turn.take_async(sleep)
+            return await self._turn(self._attempt_or_undo, self._peek_in_loop).take_async(sleep)
         if self._reserves:
             return await self._attempt_or_undo()
         return await awaited(self._limiter, self._attempt)
 
-    def _turn(self, attempt: Work[Decision], peek: Work[Decision]) -> Turn:
-        line = line_of(self._limiter, self._key)
-        return Turn(line, attempt, peek, self._deadline, polls=self._reserves)
+    def _turn(self, attempt: Work[Decision], peek: Callable[[int], Awaitable[Decision]]) -> Turn:
+        request = line_of(self._limiter, self._key), self._cost, attempt, peek, self._deadline
+        return Turn(*request, self._prospect, polls=self._reserves)
 
-    async def _peek(self) -> Decision:
-        return await self._limiter._decide(self._key, self._cost, False)
+    async def _peek(self, cost: int) -> Decision:
+        return await self._limiter._decide(self._key, cost, False)
+
+    async def _peek_in_loop(self, cost: int) -> Decision:
+        return await awaited(self._limiter, lambda: self._peek(cost))
 
     async def _attempt(self) -> Decision:
         if self._reserves:
@@ -102,8 +104,11 @@ class RedisReservation(Reservation):
         self._limiter = limiter
 
     def _start(self) -> Wait:
-        self._waiting = Wait(self._limiter, self._key, self._cost, self._timeout, reserves=True)
+        self._waiting = Wait(self._limiter, self._key, self._cost, self._timeout, self._prospect)
         return self._waiting
+
+    def _line(self) -> Hashable:
+        return line_of(self._limiter, self._key)
 
     def _wait(self) -> Decision:
         self._limiter._require(blocking=True, instead="`async with`")
@@ -111,6 +116,7 @@ class RedisReservation(Reservation):
         return decision
 
     def _wait_async(self) -> Awaitable[Decision]:
+        self._loop = asyncio.get_running_loop()
         return self._start().in_loop(self._sleep)
 
     def _check(self, actual: int) -> None:
@@ -120,9 +126,14 @@ class RedisReservation(Reservation):
     def _correct(self, actual: int) -> asyncio.Future[None] | None:
         if not self._waiting.tickets:  # `on_outage` let it pass, uncounted
             return None
-        if self._is_async:
+        if self._is_async and _is_in_a_loop():
             return cast("asyncio.Task[None]", ASYNCIO.start(self._correct_in_loop(actual)))
-        BLOCKING.drive(self._send(actual))
+        if self._limiter._runtime.blocking:
+            BLOCKING.drive(self._send(actual))
+        elif self._loop.is_running():  # the block has handed its work to a thread
+            asyncio.run_coroutine_threadsafe(self._send(actual), self._loop).result()
+        else:
+            raise RuntimeError("an asyncio client can settle only while its event loop runs")
         return None
 
     async def _correct_in_loop(self, actual: int) -> None:
@@ -135,4 +146,11 @@ class RedisReservation(Reservation):
     async def _send(self, actual: int) -> None:
         await self._limiter._settle(self._key, self._waiting.tickets, actual)
         if actual < self._cost:
-            wake_first(line_of(self._limiter, self._key))
+            wake_first(self._line())
+
+
+def _is_in_a_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

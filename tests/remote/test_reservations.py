@@ -3,7 +3,12 @@
 import asyncio
 import contextlib
 import functools
+import itertools
+import subprocess
+import sys
+import threading
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -12,6 +17,7 @@ from probds import RateLimitExceeded
 from probds.commands.context import SortedSetAccess
 from probds.remote import RedisLimiter
 from tests.remote.sites import Site, Style, eventually, paused, stopped
+from tests.structures.limiter.test_waiting import in_line
 
 algorithms = pytest.mark.parametrize("algorithm", ["sliding", "weighted", "gcra"])
 
@@ -59,10 +65,10 @@ def test_racing_callers_are_charged_just_what_they_settle(site):
             held.settle(number * 20_000)  # the end of the block waits for it
 
     async def crowd():
-        await asyncio.gather(*map(call, range(60)))
+        await asyncio.gather(*map(call, range(1, 61)))
 
     site.run(crowd())
-    assert site.run(limiter.peek("ann")).remaining == 10**12 - sum(range(60)) * 20_000
+    assert site.run(limiter.peek("ann")).remaining == 10**12 - sum(range(61)) * 20_000
     assert [site.plain.zcard(key) for key in site.stored()] == [60]
 
 
@@ -187,3 +193,50 @@ def test_in_an_outage_a_reservation_follows_on_outage_and_a_failed_settle_may_be
     held.settle(1)
     uncounted.settle(0)
     assert [allowing.peek(key).remaining for key in ("ann", "bo", "cy")] == [8, 5, 9]
+
+
+def test_a_thread_may_settle_for_an_async_block(redis_site):
+    limiter = RedisLimiter(redis_site.client, "9/day", algorithm="weighted")
+
+    async def call():
+        async with limiter.reserve("ann", 5) as held:
+            await asyncio.to_thread(held.settle, 0)
+
+    redis_site.run(call())
+    assert redis_site.stored() == []
+
+
+def test_when_the_first_in_line_fails_the_others_find_out_together(own_site, monkeypatch):
+    """Each call fails only once all those that should be on their way with it are."""
+    limiter, calls = RedisLimiter(own_site.plain, "9/day"), itertools.count()
+    others = threading.Barrier(7, timeout=60)
+
+    def fail(*_, **__):
+        if next(calls):
+            others.wait()
+        else:
+            eventually(lambda: in_line() == 8)
+        raise redis.ConnectionError
+
+    monkeypatch.setattr(own_site.plain, "execute_command", fail)
+    with ThreadPoolExecutor(8) as pool:
+        waits = [pool.submit(limiter.wait, "ann") for _ in range(8)]
+    assert {type(wait.exception()) for wait in waits} == {redis.ConnectionError}
+
+
+GEVENT = """
+import sys, redis
+from probds.remote import RedisLimiter
+limiter = RedisLimiter(redis.Redis(port=int(sys.argv[1])), 5, 0.01, timeout=400)
+assert limiter.wait("ann")
+from gevent import joinall, monkey, spawn
+monkey.patch_all()
+passed = []
+joinall([spawn(lambda n=n: passed.append(limiter.wait("ann") and n)) for n in range(20)])
+assert passed == list(range(20))
+"""
+
+
+def test_gevent_may_patch_after_a_limiter_with_a_timeout_was_used(server_named):
+    port = str(server_named("redis").port)
+    assert subprocess.run([sys.executable, "-c", GEVENT, port], timeout=60).returncode == 0

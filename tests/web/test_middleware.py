@@ -107,8 +107,10 @@ def test_the_headers_agree_with_a_limiter_for_each_rate(kind, rates, steps):
             int(told["remaining"]) == binding.remaining == min(d.remaining for d in each.values())
         )
         wait = max(decision.retry_after for decision in each.values())
-        assert int(told["reset"]) == math.ceil(wait if 0 < wait < math.inf else binding.reset_after)
-        assert told.get("retry-after") == (told["reset"] if 0 < wait < math.inf else None)
+        own_wait = binding.retry_after if binding.retry_after < math.inf else 0
+        assert int(told["reset"]) == math.ceil(own_wait or binding.reset_after)
+        assert told.get("retry-after") == (str(math.ceil(wait)) if 0 < wait < math.inf else None)
+        assert cost > 1 or told.get("retry-after", told["reset"]) == told["reset"]
 
 
 def test_a_burst_or_a_vast_limit_still_gives_valid_figures(web):

@@ -61,5 +61,6 @@ cdef inline Outcome gcra_judge(
         outcome.reset_after = max(outcome.reset_after, own.reset)
         if rates.count > 1:
             binding = tighter(binding, own)
-    outcome.binding_limit, outcome.binding_reset = binding.limit, binding.reset
+    outcome.binding_limit = binding.limit
+    outcome.binding_reset = binding.wait if 0 < binding.wait < INFINITY else binding.reset
     return outcome

@@ -26,7 +26,7 @@ ctypedef struct Outcome:  # a Decision's fields
     double retry_after
     double reset_after
     int64_t binding_limit  # with several rates, that of the one which binds; otherwise 0
-    double binding_reset   # and its own `reset_after`
+    double binding_reset   # and its own wait or, if that is 0 or infinite, its `reset_after`
 
 ctypedef struct Standing:  # under one rate alone
     int64_t limit

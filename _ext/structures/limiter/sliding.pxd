@@ -49,6 +49,8 @@ cdef inline Outcome window_judge(
         outcome.reset_after = rates.longest
     elif explain:
         outcome.reset_after = wait_for_expiry(history.newest, rates.longest, now)
-        if binding.limit:
+        if 0 < binding.wait < INFINITY:
+            outcome.binding_reset = binding.wait
+        elif binding.limit:
             outcome.binding_reset = wait_for_expiry(history.newest, binding.reset, now)
     return outcome

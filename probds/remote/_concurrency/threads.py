@@ -75,7 +75,9 @@ class Workers(ProcessLocal):
     def start(self, job: Callable[[], T]) -> ThreadFuture[T]:
         future: ThreadFuture[T] = ThreadFuture()
         try:
-            jobs, _ = self._idle.popitem()
+            # One from before gevent patched is a real thread, which cannot wake a greenlet.
+            while type(jobs := self._idle.popitem()[0]) is not queue.SimpleQueue:
+                pass
         except KeyError:
             jobs = queue.SimpleQueue()
             threading.Thread(target=self._work, args=[jobs], name="probds", daemon=True).start()

@@ -133,7 +133,7 @@ def test_a_refund_wakes_a_thread():
     limiter, held = used_up()
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(limiter.wait, "key", 3)
-        eventually(lambda: in_line() and next(iter(line.LINES.values())).due)
+        eventually(lambda: in_line() and next(iter(line.LINES.values())).was_held_up)
         held.settle(2)
         assert waiting.result(60).remaining == 0
 
@@ -157,6 +157,87 @@ def test_one_who_cannot_pass_in_time_is_refused_at_once():
     behind, never = asyncio.run(scenario())
     assert (behind.allowed, behind.retry_after, never.retry_after) == (False, 3600, float("inf"))
     assert limiter.peek("key").remaining == 4
+
+
+def test_one_who_arrives_after_a_reset_or_a_cancellation_is_not_refused_for_the_old_wait():
+    limiter, held = used_up()
+    held.settle(1)
+
+    async def scenario():
+        large, *_ = await started(*(limiter.wait_async("key", cost) for cost in (5, 1, 1)))
+        large.cancel()
+        await asyncio.sleep(0)
+        assert await limiter.wait_async("key", timeout=60)
+        (asleep,) = await started(limiter.wait_async("key", 3))
+        limiter.reset("key")
+        return await asyncio.gather(limiter.wait_async("key", timeout=60), asleep)
+
+    assert [decision.remaining for decision in asyncio.run(scenario())] == [1, 2]
+
+
+@pytest.mark.parametrize("in_tasks", [False, True])
+def test_a_reservation_waits_for_the_refunds_of_those_that_are_open(in_tasks):
+    limiter = SlidingWindowLimiter("1000/day")
+
+    def call(_):
+        with limiter.reserve("key", 400, timeout=60) as held:
+            time.sleep(0.005)
+            held.settle(5)
+
+    async def call_async():
+        async with limiter.reserve("key", 400, timeout=60) as held:
+            await asyncio.sleep(0)
+            held.settle(5)
+
+    async def crowd():
+        await asyncio.gather(*(call_async() for _ in range(20)))
+
+    with ThreadPoolExecutor(20) as pool:
+        asyncio.run(crowd()) if in_tasks else list(pool.map(call, range(20)))
+    assert limiter.peek("key").remaining == 900
+
+
+def test_a_reservation_gives_up_when_no_refund_can_come_or_its_time_is_up():
+    limiter = SlidingWindowLimiter("10/day", clock=Clock())
+
+    def refusal(timeout):
+        with pytest.raises(RateLimitExceeded) as caught, limiter.reserve("key", timeout=timeout):
+            pass
+        return caught.value.decision.retry_after
+
+    with ThreadPoolExecutor(1) as pool:
+        with limiter.reserve("key", 10):
+            assert refusal(3600) == pool.submit(refusal, 0.01).result(60) == 86400
+            waiting = pool.submit(refusal, 3600)
+            eventually(in_line)
+        assert waiting.result(60) == 86400
+
+
+def test_a_loop_that_blocks_on_a_waiting_thread_is_overtaken(monkeypatch):
+    monkeypatch.setattr(line, "_LOOP_CHECK", 0.01)
+    limiter, held = used_up()
+    held.settle(1)
+
+    async def scenario():
+        (task,) = await started(limiter.wait_async("key", 5))
+        try:
+            return pool.submit(limiter.wait, "key").result(60)
+        finally:
+            task.cancel()
+
+    with ThreadPoolExecutor(1) as pool:
+        assert asyncio.run(scenario())
+
+
+def test_a_replaced_asyncio_sleep_is_used(monkeypatch):
+    limiter, _ = used_up(clock=(clock := Clock()))
+
+    async def sleep(seconds):
+        clock.sleep(seconds)
+
+    monkeypatch.setattr(asyncio, "sleep", sleep)
+    assert asyncio.run(asyncio.wait_for(limiter.wait_async("key"), 60))
+    assert clock.now == 3600
 
 
 def test_a_timeout_runs_out_in_the_line():

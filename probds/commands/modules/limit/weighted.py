@@ -91,6 +91,12 @@ class Log:
         if self._expired:  # or a clock that steps back would bring back their outdated sums
             self._zset.remove_lowest(self._expired)
 
+    def trim(self) -> None:
+        """Remove the newest hits while they cost nothing."""
+        while self.last >= self.first and self._zset.member_at(-1) == b"%016d:0" % self.last:
+            self._zset.remove(b"%016d:0" % self.last)
+            self.last -= 1
+
 
 @module.command(
     "RL.WEIGH",
@@ -124,3 +130,4 @@ def settle(db: Context, key: bytes, limit: int, window: int, hit: Correction) ->
         log.change(log.last + 1, change)
     elif change and is_there:
         log.change(n, change)
+        log.trim()
