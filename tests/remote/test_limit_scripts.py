@@ -124,6 +124,27 @@ def test_the_scripts_reply_and_store_as_the_commands_do(server_named, monkeypatc
             assert stored(lua) == stored(native)
 
 
+@pytest.mark.parametrize(("older_cost", "remaining"), [(0, 0), (50, 50)])
+def test_an_older_hits_refund_brings_a_later_one_forward(server_named, older_cost, remaining):
+    """If the older is refunded, the later has drained by the time that it is settled."""
+    now = int(time.time() + 3e7) * 1000
+    with (
+        server_named("redis").client() as lua,
+        Server(clock=lambda: now / 1000) as embedded,
+        redis.Redis("127.0.0.1", embedded.port) as native,
+    ):
+        lua.flushall()
+        for client in (lua, native):
+            set_clock(lua, now)
+            limiter = on_a_set_clock(RedisLimiter(client, 100, 60, algorithm="gcra"))
+            with limiter.reserve("key", 50) as older, limiter.reserve("key", 50) as later:
+                older.settle(older_cost)
+                set_clock(lua, now := now + 30_000)
+                assert limiter.allow("key", 100 - older_cost)
+                later.settle(0)
+            assert limiter.peek("key").remaining == remaining
+
+
 @pytest.mark.parametrize("flavour", HOSTS)
 @pytest.mark.parametrize(("algorithm", "command"), [("sliding", "RL.HIT"), ("gcra", "RL.GCRA")])
 def test_a_script_and_the_module_share_one_key(server_named, flavour, algorithm, command):
