@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeAlias
 
+from probds._coroutines import finished
 from probds._limiting.headers import merged
 from probds._limiting.requests import REFUSAL, REFUSAL_HEADERS, RequestLimits, address_key
-from probds._limiting.turn import finished
 from probds._types import Item
 from probds.rates import Rate
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
+from probds._coroutines import finished
 from probds._limiting.line import LINES, Prospect, Waiter, wake_first
 from probds._limiting.reservation import LARGEST_COST, Reservation
-from probds._limiting.turn import Deadline, Turn, finished
+from probds._limiting.turn import Deadline, Turn
 from probds._native.arguments import whole
 from probds.rates import Decision, Seconds
 

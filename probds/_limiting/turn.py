@@ -7,14 +7,11 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Hashable
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Hashable
 
 from probds._limiting import line as lines
 from probds._limiting.line import AsyncWaiter, Line, Prospect, Waiter
 from probds.rates import Decision, Seconds, seconds
-
-T = TypeVar("T")
 
 _LEAST_RETRY = 0.001
 
@@ -129,13 +126,3 @@ class Turn:
     def _outlook(self, line: Line) -> Awaitable[Decision]:
         """It cannot pass sooner than the first in line does."""
         return self._peek(max(self._cost, first.cost if (first := line.first) else 0))
-
-
-def finished(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that blocks instead of suspending."""
-    try:
-        coroutine.send(None)
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-    raise AssertionError("a blocking coroutine suspended")

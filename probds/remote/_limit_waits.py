@@ -7,12 +7,13 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, cast
 
+from probds._coroutines import finished
 from probds._limiting.line import Prospect, Waiter, wake_first
 from probds._limiting.reservation import Reservation
 from probds._limiting.turn import Deadline, Turn
 from probds._types import Item
 from probds.rates import Decision, Seconds
-from probds.remote._concurrency.runtime import ASYNCIO, BLOCKING, Future, T, Work
+from probds.remote._concurrency.runtime import ASYNCIO, Future, T, Work
 from probds.remote._limit_calls import LimitCalls, Tickets
 
 _CANCEL_HOLD_MS = 10_000  # a waiter's hit stays open this long, in case the waiter is cancelled
@@ -25,8 +26,7 @@ def line_of(limiter: LimitCalls[Any], key: Item) -> Hashable:
 async def awaited(limiter: LimitCalls[Any], work: Work[T]) -> T:
     """A blocking client is used from a thread."""
     if limiter._runtime.blocking:
-        result: T = await asyncio.to_thread(lambda: BLOCKING.drive(work()))
-        return result
+        return await asyncio.to_thread(lambda: finished(work()))
     return await work()
 
 
@@ -112,8 +112,7 @@ class RedisReservation(Reservation):
 
     def _wait(self) -> Decision:
         self._limiter._require(blocking=True, instead="`async with`")
-        decision: Decision = BLOCKING.drive(self._start().blocking(self._sleep))
-        return decision
+        return finished(self._start().blocking(self._sleep))
 
     def _wait_async(self) -> Awaitable[Decision]:
         self._loop = asyncio.get_running_loop()
@@ -129,7 +128,7 @@ class RedisReservation(Reservation):
         if self._is_async and _is_in_a_loop():
             return cast("asyncio.Task[None]", ASYNCIO.start(self._correct_in_loop(actual)))
         if self._limiter._runtime.blocking:
-            BLOCKING.drive(self._send(actual))
+            finished(self._send(actual))
         elif self._loop.is_running():  # the block has handed its work to a thread
             asyncio.run_coroutine_threadsafe(self._send(actual), self._loop).result()
         else:

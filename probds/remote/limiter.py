@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Any, Literal, cast
 
+from probds._coroutines import finished
 from probds._limiting.reservation import Reservation
 from probds._limiting.throttle import FunctionT, throttled
 from probds._types import Item
 from probds.rates import Decision, Limits, Rate, parse_rates
 from probds.remote._concurrency.driven import ClientT, driven
-from probds.remote._concurrency.runtime import BLOCKING
 from probds.remote._limit_calls import LimitCalls, holds_of
 from probds.remote._limit_waits import RedisReservation, Wait
 
@@ -119,7 +119,7 @@ class RedisLimiter(LimitCalls[ClientT]):
 
         if not self._runtime.blocking:
             return await wait.in_loop(sleep and pause)
-        return await wait.blocking(sleep and (lambda length: BLOCKING.drive(pause(length))))
+        return await wait.blocking(sleep and (lambda length: finished(pause(length))))
 
     async def wait_async(
         self,

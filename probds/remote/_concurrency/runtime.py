@@ -22,6 +22,7 @@ from typing import (
     TypeVar,
 )
 
+from probds._coroutines import finished
 from probds.remote._concurrency import threads
 
 T = TypeVar("T")
@@ -103,11 +104,7 @@ class Blocking(Runtime):
         self._workers = threads.Workers()
 
     def drive(self, coro: Coro[Any]) -> Any:
-        try:
-            coro.send(None)
-        except StopIteration as finished:
-            return finished.value
-        raise AssertionError("a blocking coroutine suspended")
+        return finished(coro)
 
     def drive_with_undo(self, work: Work[Any], undo: Undo) -> Any:
         process = os.getpid()

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from probds import GCRALimiter, RateLimitExceeded, SlidingWindowLimiter
+from probds._coroutines import finished
 from probds._limiting import line
-from probds._limiting.turn import finished
 from tests.models import Clock
 from tests.remote.sites import eventually
 
