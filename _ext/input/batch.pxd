@@ -6,6 +6,9 @@ from .memory cimport Buffer
 
 cdef enum:
     CHUNK = 1 << 20  # short items that a sketch takes at one go: some milliseconds
+    # Any probe of more memory may fault a page in, from the disk or as 2 MB of new zeros.
+    # So its chunks start short, and follow the clock.
+    LARGE_MEMORY = 32 << 20
 
 
 cdef class Batch:
@@ -38,3 +41,11 @@ cdef class Batch:
 
 cdef Batch open_batch(object source)
 cdef Batch open_checked_batch(object source)
+
+
+cdef inline void pace(size_t* budget, double seconds, bint has_more) noexcept:
+    """Set the next chunk's budget, less one, by how long the last took."""
+    if seconds > 0.04:
+        budget[0] = (budget[0] + 1) // 4
+    elif seconds < 0.01 and has_more:
+        budget[0] = min(2 * (budget[0] + 1), <size_t>CHUNK)

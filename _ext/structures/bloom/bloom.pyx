@@ -18,7 +18,7 @@ from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int32_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from .batch cimport CHUNK, Batch, open_batch
+from .batch cimport CHUNK, LARGE_MEMORY, Batch, open_batch, pace
 from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, chunk_end, column_digests
 from .compat cimport Span
 from .hashes cimport HashKind
@@ -51,15 +51,7 @@ from .locks cimport (
     yield_gil,
 )
 from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
-from .probe_rows cimport (
-    LARGE_LAYER,
-    ProbeTask,
-    find_rows,
-    hash_kind,
-    pace,
-    probe_work,
-    run_probe_task,
-)
+from .probe_rows cimport ProbeTask, find_rows, hash_kind, probe_work, run_probe_task
 from .processor cimport vector_level
 from .sizing cimport NO_ERROR_RATE_LEFT, TOO_LARGE, Plan, plan_first, plan_next
 
@@ -335,7 +327,7 @@ cdef class BloomFilterBase:
         self, const Column* column, size_t start, bint add, uint8_t* answers
     ) except? 0:
         """Return the row reached."""
-        cdef bint is_large = last_layer(&self.chain).size > LARGE_LAYER
+        cdef bint is_large = last_layer(&self.chain).size > LARGE_MEMORY
         cdef size_t budget = self.chunk_budgets[add] + 1 if is_large else CHUNK
         cdef size_t stop = chunk_end(column, start, budget, probe_work(&self.chain))
         cdef size_t layers = self.chain.length

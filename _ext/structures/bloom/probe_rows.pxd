@@ -3,19 +3,12 @@
 from cpython.pystate cimport PyThreadState
 from libc.stdint cimport uint8_t
 
-from .batch cimport CHUNK
 from .column cimport BLOCK, Column, Digests, column_digests
 from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
 from .layers cimport Chain, chain_probe_many
 from .locks cimport attach, detach
 from .processor cimport vector_level
 from .threads cimport MAX_WORKERS, run_together, workers_for
-
-
-cdef enum:
-    # Any probe of a larger layer may fault a page in, from the disk or as 2 MB of new zeros.
-    # So its chunks start short, and follow the clock.
-    LARGE_LAYER = 32 << 20
 
 ctypedef struct ProbeTask:  # one thread's rows
     const Chain* chain
@@ -67,11 +60,3 @@ cdef inline void find_rows(
     cdef PyThreadState* state = detach(work)
     run_together(run_probe_task, tasks, sizeof(ProbeTask), workers)
     attach(state)
-
-
-cdef inline void pace(size_t* budget, double seconds, bint has_more) noexcept:
-    """Set the next chunk's budget, less one, by how long the last took."""
-    if seconds > 0.04:
-        budget[0] = (budget[0] + 1) // 4
-    elif seconds < 0.01 and has_more:
-        budget[0] = min(2 * (budget[0] + 1), <size_t>CHUNK)

@@ -17,7 +17,7 @@ from cpython.pystate cimport PyThreadState
 from libc.stdint cimport uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
-from .batch cimport CHUNK, Batch, open_batch
+from .batch cimport CHUNK, LARGE_MEMORY, Batch, open_batch, pace
 from .column cimport BLOCK, Column, Digests, chunk_end, column_digests
 from .compat cimport Span
 from .items cimport Item, read_item
@@ -36,7 +36,7 @@ from .layers cimport (
 from .locks cimport attach, detach, yield_gil
 from .mapping cimport Mapping, atomic_read64, atomic_replace64, atomic_write64, read_fence
 from .memory cimport Block, new_block
-from .probe_rows cimport LARGE_LAYER, find_rows, hash_kind, pace, probe_work
+from .probe_rows cimport find_rows, hash_kind, probe_work
 from .processor cimport vector_level
 from .shared_file cimport (
     BODY_AT,
@@ -257,7 +257,7 @@ cdef class SharedBloomFilterBase(SharedFile):
         self, const Column* column, size_t start, bint add, bint is_refill, uint8_t* answers
     ) except? 0:
         """Return the row reached."""
-        cdef bint is_large = self.layer.size > LARGE_LAYER
+        cdef bint is_large = self.layer.size > LARGE_MEMORY
         cdef size_t stop, reached, budget = self.chunk_budgets[add] + 1 if is_large else CHUNK // 4
         cdef double seconds = monotonic() if is_large else 0
         cdef PyThreadState* state
