@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from probds._native.memory import Block
 from probds.storage import FormatError, Section
+
+if TYPE_CHECKING:
+    from probds._types import Bytes
 
 Layer = tuple[Section, int, int, int, float, float]
 Shape = tuple[int, int, int, int, float, float]  # a layer, with a size in place of its bits
@@ -24,6 +27,16 @@ _MAX_CHUNK = 16 << 20
 _MAX_LAYERS = 2048  # each halves the error rate, so a real filter has at most 1,075
 _MAX_PROBES = 2048
 _MOST_PER_BYTE = 1024  # items; a real layer holds under 8, and estimates stay under 400
+
+
+class Sized(Protocol):
+    @property
+    def size(self) -> int: ...
+
+
+AnyHeader = TypeVar("AnyHeader", bound=Sized)
+AnyLayers = Sequence[Sequence[Any]]
+"""Each starts with its bytes. A cuckoo filter's tables travel in the same way."""
 
 
 class OffsetError(FormatError):
@@ -88,7 +101,7 @@ def read_header(data: bytes) -> Header:
     return header
 
 
-def _tail(layers: Sequence[Layer], offset: int) -> memoryview | None:
+def _tail(layers: AnyLayers, offset: int) -> memoryview | None:
     """Return the bytes from `offset` to the end of the layer that it falls in."""
     for bits, *_ in layers:
         if 0 <= offset < len(bits):
@@ -97,7 +110,7 @@ def _tail(layers: Sequence[Layer], offset: int) -> memoryview | None:
     return None
 
 
-def read_chunk(layers: Sequence[Layer], cursor: int) -> tuple[int, bytes]:
+def read_chunk(layers: AnyLayers, cursor: int) -> tuple[int, bytes]:
     """Return the chunk that follows `cursor`, or (0, b"") past the end."""
     if (tail := _tail(layers, cursor - 1)) is None:
         return 0, b""
@@ -105,9 +118,34 @@ def read_chunk(layers: Sequence[Layer], cursor: int) -> tuple[int, bytes]:
     return cursor + len(data), data
 
 
-def write_chunk(layers: Sequence[Layer], cursor: int, data: bytes) -> None:
+def write_chunk(layers: AnyLayers, cursor: int, data: bytes) -> None:
     if (tail := _tail(layers, cursor - len(data) - 1)) is None:
         raise OffsetError(f"the chunk with cursor {cursor} starts outside the filter")
     if len(data) > len(tail):
         raise OverrunError(f"the chunk with cursor {cursor} runs past the end of its layer")
     tail[: len(data)] = data
+
+
+def all_chunks(header: bytes, layers: AnyLayers) -> Iterator[tuple[int, bytes]]:
+    chunk = 1, header
+    while chunk[0]:
+        yield chunk
+        chunk = read_chunk(layers, chunk[0])
+
+
+def gather_chunks(
+    chunks: Iterable[tuple[int, Bytes]], read: Callable[[bytes], AnyHeader], command: str
+) -> tuple[AnyHeader, list[tuple[int, bytes]]]:
+    """Return the header and the other chunks, if all are there. A header can claim any size."""
+    pairs = ((cursor, bytes(memoryview(data))) for cursor, data in chunks if cursor)
+    cursor, data = next(pairs, (0, b""))
+    if cursor != 1:
+        raise FormatError(f"the first chunk must be {command}'s header, with cursor 1")
+    header, arrived = read(data), []
+    for end, data in pairs:
+        if end != cursor + len(data):
+            raise FormatError(f"a chunk is missing or out of order after cursor {cursor}")
+        arrived.append((cursor := end, data))
+    if cursor != header.size + 1:
+        raise FormatError(f"the chunks hold {cursor - 1:,} bytes instead of {header.size:,}")
+    return header, arrived

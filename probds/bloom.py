@@ -11,7 +11,7 @@ from probds._native.arguments import number, whole
 from probds._native.bloom import BloomFilterBase
 from probds._native.calls import direct_calls
 from probds.hyperloglog import HyperLogLog
-from probds.storage import FormatError, Section, Stored
+from probds.storage import Section, Stored
 
 if TYPE_CHECKING:
     import numpy as np
@@ -137,14 +137,8 @@ class _Bloom(BloomFilterBase, Stored):
                 'Redis cannot read the blocked layout; make the filter with layout="redis"'
             )
         layers = self._layers()
-
-        def chunks() -> Iterator[tuple[int, bytes]]:
-            chunk = 1, _scandump.write_header(self._grows, self._growth, layers)
-            while chunk[0]:
-                yield chunk
-                chunk = _scandump.read_chunk(layers, chunk[0])
-
-        return chunks()
+        header = _scandump.write_header(self._grows, self._growth, layers)
+        return _scandump.all_chunks(header, layers)
 
     @classmethod
     def from_redis(cls, chunks: Iterable[tuple[int, Bytes]]) -> BloomFilter | ScalableBloomFilter:
@@ -152,18 +146,8 @@ class _Bloom(BloomFilterBase, Stored):
 
         A NONSCALING filter comes back as a BloomFilter and any other as a ScalableBloomFilter.
         """
-        pairs = ((cursor, bytes(memoryview(data))) for cursor, data in chunks if cursor)
-        cursor, data = next(pairs, (0, b""))
-        if cursor != 1:
-            raise FormatError("the first chunk must be BF.SCANDUMP's header, with cursor 1")
-        header, arrived = _scandump.read_header(data), []
-        for end, data in pairs:
-            if end != cursor + len(data):
-                raise FormatError(f"a chunk is missing or out of order after cursor {cursor}")
-            arrived.append((cursor := end, data))
-        if cursor != header.size + 1:
-            raise FormatError(f"the chunks hold {cursor - 1:,} bytes instead of {header.size:,}")
-        bloom = cls._from_header(header)  # only now, since a header alone can claim any size
+        header, arrived = _scandump.gather_chunks(chunks, _scandump.read_header, "BF.SCANDUMP")
+        bloom = cls._from_header(header)
         layers = bloom._layers()
         while arrived:
             _scandump.write_chunk(layers, *arrived.pop())

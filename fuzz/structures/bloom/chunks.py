@@ -13,14 +13,17 @@ from probds.commands import OK
 REQUESTS = ["BF.INFO b", "BF.MADD b x y z", "BF.EXISTS b x", "BF.SCANDUMP b 0", "BF.REBUILD b none"]
 
 
-def run(data: bytes) -> None:
+def chunks_in(data: bytes) -> list[tuple[int, bytes]]:
     header, *parts = data.split(CUT)
     chunks = [(1, header)]
     for part in parts:
         skew = int.from_bytes(part[:1], "little", signed=True)
         chunks.append((chunks[-1][0] + len(part[1:]) + skew, part[1:]))
+    return chunks
 
-    db = keys.new_engine()
+
+def run(data: bytes) -> None:
+    chunks, db = chunks_in(data), keys.new_engine()
     replies = [keys.attempt(db, [b"BF.LOADCHUNK", b"b", b"%d" % at, part]) for at, part in chunks]
     try:
         bloom = BloomFilter.from_redis(chunks)
