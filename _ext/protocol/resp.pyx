@@ -22,6 +22,10 @@ class Fields(dict):
     __slots__ = ()
 
 
+class Declined(int):
+    __slots__ = ()
+
+
 @cython.final
 cdef class NullArray:
     """No result where an array was due: RESP2 spells that apart from a missing string."""
@@ -33,5 +37,5 @@ cdef class NullArray:
 NULL_ARRAY = NullArray()
 
 # CPython hides the signature that starts a docstring only for a class written in C.
-for reply_type in (CommandError, Status, Pairs, Fields):
+for reply_type in (CommandError, Status, Pairs, Fields, Declined):
     reply_type.__doc__ = reply_type.__doc__.rpartition("--\n\n")[2]

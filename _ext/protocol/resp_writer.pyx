@@ -16,6 +16,7 @@ cdef enum:
     LONGEST_HEADER = 32
     DEEPEST_REPLY = 64
 
+cdef object DECLINED = resp.Declined
 cdef object STATUS = resp.Status, ERROR = resp.CommandError, NULL_ARRAY = resp.NullArray
 cdef object PAIRS = resp.Pairs, FIELDS = resp.Fields
 
@@ -99,6 +100,8 @@ cdef class ReplyWriter:
             return self.line(b"-", str(reply))
         if isinstance(reply, (bytes, bytearray, memoryview)):
             return self.bulk(bytes(memoryview(reply)))
+        if kind is DECLINED and self.protocol == 3:
+            return self.write(False, depth)
         if isinstance(reply, int):
             return self.header(b":", reply)
         raise TypeError(f"{kind.__name__} is not a reply type")

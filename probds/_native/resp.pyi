@@ -26,6 +26,12 @@ class Fields(dict[Any, Any]):
     __slots__ = ()
     def __init__(self, fields: Any = (), /, **named: Any) -> None: ...
 
+class Declined(int):
+    """An integer in RESP2, and false in RESP3."""
+
+    __slots__ = ()
+    def __new__(cls, code: int, /) -> Self: ...
+
 @final
 class NullArray: ...
 

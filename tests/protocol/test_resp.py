@@ -14,6 +14,7 @@ from probds._native.numbers import format_double, parse_float, parse_int
 from probds._native.resp_reader import ProtocolError, RequestReader
 from probds._native.resp_writer import ReplyWriter
 from probds.commands import NULL_ARRAY, OK, CommandError, Fields, Pairs
+from probds.commands.replies import Declined
 
 requests = st.lists(st.lists(st.binary(max_size=30), min_size=1, max_size=5), max_size=5)
 fragments = st.sampled_from([b"*", b"$", b"1", b"2", b"0", b"-", b"\r\n", b"\n", b"a", b'"', b" "])
@@ -84,6 +85,7 @@ def test_hiredis_reads_back_what_was_written(reply):
         (Pairs([(b"m", 1.5)]), "*2|$1|m|$3|1.5", "*1|*2|$1|m|,1.5"),
         (Fields({OK: True}), "*1|:1", "%1|+OK|#t"),
         ({"k": None}, "*2|$1|k|$-1", "%1|$1|k|_"),
+        ([Declined(-1)], "*1|:-1", "*1|#f"),
         ({7}, "*1|:7", "~1|:7"),
     ],
 )
