@@ -22,6 +22,8 @@ FILL = [
     "GEOADD geo 1 1 1 1.1 1.1 a -180 -85 b",
     "RL.HIT limit 3 1000",
     "TOP.ADD topk a a b",
+    "CF.INSERT cuckoo CAPACITY 4 ITEMS a a b c d e",
+    "EF.RESERVE expiring 0.01 2 100000",
 ]
 """A key for each module, named after it."""
 

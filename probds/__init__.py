@@ -2,6 +2,8 @@
 
 from probds import geohash
 from probds.bloom import BloomFilter, ScalableBloomFilter
+from probds.cuckoo import CuckooFilter
+from probds.expiring import ExpiringFilter
 from probds.geo import GeoIndex
 from probds.hyperloglog import HyperLogLog
 from probds.hyperloglog_map import HyperLogLogMap
@@ -15,7 +17,9 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BloomFilter",
+    "CuckooFilter",
     "Decision",
+    "ExpiringFilter",
     "FormatError",
     "GCRALimiter",
     "GeoIndex",

@@ -59,7 +59,7 @@ class Stored:
     plural      what messages call such structures, if not the class's name and an s
     merges      whether it has `merge(*others)`, so that parts of a job can be filled apart
     keyed       whether its `update` takes a batch of keys before the items
-    redis_type  how `push` and `pull` carry it: "hll", "bloom" or "zset"; None if they cannot
+    redis_type  how `push` and `pull` carry it: "hll", "bloom", "cuckoo", "zset"; or None
     mappable    whether `_restore` can use a mapped file's sections in place
     """
 

@@ -68,9 +68,9 @@ LANES void digest_lanes(HashKind kind, const Lanes *words, size_t longest, Lanes
     if (kind == HASH_MURMUR3) {
         murmur3_lanes(words, longest, sizes, &first, &second);
     } else {
-        Lanes seed = ALL(kind == HASH_HLL ? HLL_SEED : MURMUR2_M);
+        Lanes seed = ALL(kind == HASH_HLL ? HLL_SEED : kind == HASH_REDIS_BLOOM ? MURMUR2_M : 0);
         first = murmur64a_lanes(words, longest, sizes, seed);
-        second = kind == HASH_HLL ? first : murmur64a_lanes(words, longest, sizes, first);
+        second = kind == HASH_REDIS_BLOOM ? murmur64a_lanes(words, longest, sizes, first) : first;
     }
     _mm512_storeu_si512(a, (__m512i)first);
     if (kind != HASH_HLL) _mm512_storeu_si512(b, (__m512i)second);

@@ -15,9 +15,9 @@
 #define MURMUR3_F2 0xc4ceb9fe1a85ec53ULL
 #define HLL_SEED 0xadc83b19ULL
 
-typedef enum { HASH_HLL, HASH_MURMUR3, HASH_REDIS_BLOOM } HashKind;
+typedef enum { HASH_HLL, HASH_MURMUR3, HASH_REDIS_BLOOM, HASH_REDIS_CUCKOO } HashKind;
 
-/* HASH_HLL fills only `a`. */
+/* Of HASH_HLL and HASH_REDIS_CUCKOO, only `a` counts. */
 typedef struct {
     uint64_t a, b;
 } Digest;
@@ -83,6 +83,7 @@ INLINE Digest murmur3(const char *data, size_t size) {
 
 INLINE Digest digest_of(HashKind kind, const char *data, size_t size) {
     if (kind == HASH_HLL) return (Digest){murmur64a(data, size, HLL_SEED), 0};
+    if (kind == HASH_REDIS_CUCKOO) return (Digest){murmur64a(data, size, 0), 0};
     if (kind == HASH_MURMUR3) return murmur3(data, size);
     uint64_t a = murmur64a(data, size, MURMUR2_M);
     return (Digest){a, murmur64a(data, size, a)};

@@ -11,6 +11,7 @@ cdef extern from "hashes.h" nogil:
         HASH_HLL
         HASH_MURMUR3
         HASH_REDIS_BLOOM
+        HASH_REDIS_CUCKOO
 
     ctypedef struct Digest:
         uint64_t a

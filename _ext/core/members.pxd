@@ -36,9 +36,9 @@ cdef void members_copy_slots(
 cdef void members_adopt_slots(Members* members, Slot* slots, size_t slot_count) noexcept nogil
 cdef Ref members_insert(Members* members, Span key, int type, uint32_t hash) except 0
 cdef Ref members_try_insert(Members* members, Span key, int type, uint32_t hash) noexcept nogil
-cdef void members_remove(Members* members, Slot* slot) noexcept
+cdef void members_remove(Members* members, Slot* slot) noexcept nogil
 cdef void members_remove_ref(Members* members, Ref ref) noexcept
-cdef Buffer members_compact(Members* members) noexcept
+cdef Buffer members_compact(Members* members) noexcept nogil
 cdef uint64_t members_scan(
     const Members* members, uint64_t cursor, size_t count, Buffer* refs
 ) except? 0

@@ -132,7 +132,7 @@ cdef inline Ref append(Members* members, Span key, int type, uint32_t hash) noex
     return ref
 
 
-cdef void members_remove(Members* members, Slot* slot) noexcept:
+cdef void members_remove(Members* members, Slot* slot) noexcept nogil:
     cdef size_t home, hole = slot - members.slots, at = hole
     members.records.data[8 * <size_t>slot.ref] |= REMOVED
     members.garbage += members.value_size
@@ -154,7 +154,7 @@ cdef void members_remove_ref(Members* members, Ref ref) noexcept:
     members_remove(members, members_find(members, key, member_hash(members, key)))
 
 
-cdef Buffer members_compact(Members* members) noexcept:
+cdef Buffer members_compact(Members* members) noexcept nogil:
     """Drop the garbage, and return the old records for the caller to release.
 
     Other holders of Refs renew them with `forwarded`. Without memory, nothing happens and the

@@ -15,7 +15,7 @@ from probds.commands.replies import CommandError, as_word, quote
 ENTRY_POINTS = "probds.modules"
 FIRST_STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
 """These names are ours for good. Any later one gives way to a user's module that has it."""
-STANDARD: tuple[str, ...] = FIRST_STANDARD
+STANDARD: tuple[str, ...] = (*FIRST_STANDARD, "cuckoo", "expiring")
 BUILT_IN = Module("<built-in>", types=[STRING, ZSET])
 
 

@@ -3,7 +3,7 @@
 A push fills a temporary key in the target's slot, in bounded chunks, and renames it into place.
 The temporary key expires, so even a process that is killed halfway leaves nothing for long.
 A pull reads in chunks under WATCH, so it never joins halves of two values. Without WATCH, it reads
-a sorted set in one command, and a filter until two readings agree.
+a sorted set in one command, and a Bloom filter until two readings agree.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, overload
 
 from probds._native.items import item_bytes
@@ -23,6 +24,7 @@ from probds.remote._client.link import Argv, Encodable, Link
 from probds.remote._client.transaction import Transaction, can_watch, watch
 from probds.remote._concurrency.driven import AnyClient, AsyncClient, SyncClient
 from probds.remote._concurrency.runtime import Coro
+from probds.remote._cuckoo_pull import pull_cuckoo
 from probds.remote._keys import key_bytes, unique_sibling
 from probds.sortedset import SortedSet
 from probds.storage import STRUCTURES, Stored, plurals_with
@@ -34,6 +36,10 @@ _CHUNK_BYTES = 1 << 20
 _CHUNK_MEMBERS = 2000
 _STAGING_MS = 60_000  # from the latest chunk
 _READS = 3  # of a key that is being written to
+_WAYS_OUT = {
+    "BF": "`--loadmodule $(probds module-args)`, use remote.RedisBloomFilter, which needs none",
+    "CF": "`--loadmodule $(probds module-args --load cuckoo)`",
+}
 
 
 @overload
@@ -100,7 +106,7 @@ def pull(client: AnyClient, key: str | bytes, kind: type[Any] | None = None) -> 
     to get one. Members are bytes, or str if the client has `decode_responses`.
 
     A HyperLogLog costs two round trips. Anything else costs one for each chunk, and a few more;
-    it is read up to three times, or four for a sorted set, if writers disturb it.
+    if writers disturb it, it is read again, a few times at most.
     """
     link = Link(client)
     if kind is not None and not (kind in STRUCTURES.values() and kind._redis_type):
@@ -162,17 +168,17 @@ async def _merge_sketch(link: Link, key: bytes, value: bytes, ttl_ms: int | None
 
 
 async def _push_filter(
-    link: Link, key: bytes, chunks: Iterator[tuple[int, bytes]], ttl_ms: int | None
+    family: str, link: Link, key: bytes, chunks: Iterator[tuple[int, bytes]], ttl_ms: int | None
 ) -> None:
+    load = f"{family}.LOADCHUNK"
     async with _staging(link, key) as staging:
         try:
-            await _stage(link, staging, ("BF.LOADCHUNK", staging, *next(chunks)))
+            await _stage(link, staging, (load, staging, *next(chunks)))
         except _errors.CLIENT_ERRORS as error:
             if _errors.is_unsupported(error):
                 raise _errors.ResponseError(
-                    "this server has no BF.* commands; load them with "
-                    "`--loadmodule $(probds module-args)`, use remote.RedisBloomFilter, which "
-                    "needs none, or store the filter's to_bytes() with SET"
+                    f"this server has no {family}.* commands; load them with "
+                    f"{_WAYS_OUT[family]}, or store the filter's to_bytes() with SET"
                 ) from error
             # A header that was sent twice is refused the second time.
             is_refused = isinstance(error, _errors.REPLY_ERRORS)
@@ -182,7 +188,7 @@ async def _push_filter(
             for start in range(0, len(data), _CHUNK_BYTES):
                 part = data[start : start + _CHUNK_BYTES]
                 cursor = end - len(data) + start + len(part)
-                await _stage(link, staging, ("BF.LOADCHUNK", staging, cursor, part))
+                await _stage(link, staging, (load, staging, cursor, part))
         await _publish(link, staging, key, ttl_ms)
 
 
@@ -215,7 +221,8 @@ def _zadd_chunks(pairs: Iterable[tuple[Any, float]]) -> Iterator[list[Encodable]
 
 _PUSHES: dict[str, tuple[str, Callable[..., Coro[None]]]] = {
     "hll": ("to_redis", _push_sketch),
-    "bloom": ("to_redis", _push_filter),
+    "bloom": ("to_redis", partial(_push_filter, "BF")),
+    "cuckoo": ("to_redis", partial(_push_filter, "CF")),
     "zset": ("_to_zset", _push_members),
 }
 """For each `redis_type`: the structure's method that gives the value, and what sends that."""
@@ -232,6 +239,8 @@ async def _pull(link: Link, name: str | bytes, kind: type[Any] | None) -> Stored
         found = await _pull_members(link, key)
         if found is not None and kind is not None and kind._redis_type == "zset":
             found = kind._from_zset(found)
+    elif stored == "MBbloomCF":
+        found = await pull_cuckoo(link, key, _READS)
     elif stored != "none":
         found = await _pull_filter(link, key, stored)
     if found is None:
@@ -264,7 +273,7 @@ def _pairs(link: Link, reply: list[Any]) -> list[tuple[bytes | str, float]]:
 
 
 async def _pull_filter(link: Link, key: bytes, stored: str) -> BloomFilter | ScalableBloomFilter:
-    if stored in ("list", "set", "hash", "stream"):
+    if stored in ("list", "set", "hash", "stream", "expiring", "expiring-"):
         pullable = plurals_with("_redis_type")
         raise TypeError(f"key {key!r} holds a {stored}; only {pullable} can be pulled")
     earlier: _Chunks = []

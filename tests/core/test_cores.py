@@ -110,6 +110,7 @@ def test_kernels_import_only_their_own_folder_and_the_layers_below():
         if home[name] != home[path.stem] and home[name][0] not in MAY_IMPORT[home[path.stem][0]]
     }
     assert crossings == {
+        (("structures", "expiring"), ("structures", "cuckoo")),
         (("structures", "geo"), ("structures", "sortedset")),
         (("structures", "hll_map"), ("structures", "hll")),
     }

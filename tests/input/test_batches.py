@@ -243,7 +243,8 @@ from tests.structures.samples import SKETCHES
 
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 for subject in SKETCHES:
-    for structure in (subject.new(), *(make() for make in subject.samples.values())):
+    samples = (make() for make in subject.samples.values())
+    for structure in (subject.new(), *itertools.filterfalse(subject.fills_up, samples)):
         try:
             signal.setitimer(signal.ITIMER_REAL, 0.03)
             structure.update({batch})
@@ -252,4 +253,5 @@ for subject in SKETCHES:
 """
     root = Path(__file__).parents[2]
     printed = subprocess.check_output([sys.executable, "-c", program, root], timeout=60)
-    assert printed.split() == [b"interrupted"] * sum(1 + len(s.samples) for s in SKETCHES)
+    endless = sum(not s.fills_up(make()) for s in SKETCHES for make in s.samples.values())
+    assert printed.split() == [b"interrupted"] * (len(SKETCHES) + endless)

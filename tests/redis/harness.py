@@ -15,7 +15,7 @@ FLAVOURS = ("redis", "redis7", "valkey")
 HOSTS = ("redis", "redis7", pytest.param("valkey", marks=pytest.mark.unsanitized))
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
-EVERYTHING = ("bloom", "limit", "histogram_module", "probe_module")
+EVERYTHING = ("bloom", "limit", "cuckoo", "expiring", "histogram_module", "probe_module")
 
 
 def loading(modules=EVERYTHING, **settings):

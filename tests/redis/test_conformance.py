@@ -8,10 +8,11 @@ from tests.conformance.replay import play, run_case
 BLOOM = cases("bloom")
 
 
-def test_bloom_replies_equal_the_recording(server):
-    exact = [case for case in BLOOM if "lenient-parsing" not in case["name"]]
+@pytest.mark.parametrize(("family", "least"), [("bloom", 61), ("cuckoo", 20)])
+def test_replies_equal_the_recording(server, family, least):
+    exact = [case for case in cases(family) if "lenient-parsing" not in case["name"]]
     problems = {case["name"]: run_case(case, "127.0.0.1", server.port) for case in exact}
-    assert len(problems) > 60
+    assert len(problems) >= least
     assert {name: found for name, found in problems.items() if found} == {}
 
 

@@ -15,6 +15,8 @@ from tests.conformance.replay import is_bulk, unpack
 from tests.redis import probe_module
 from tests.redis.harness import EXAMPLES
 
+STANDARD = ("bloom", "limit", "cuckoo", "expiring")
+
 
 @pytest.fixture
 def clock(monkeypatch):
@@ -27,7 +29,7 @@ def clock(monkeypatch):
 def fake(request, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     with (
-        mount("bloom", "limit", "histogram_module", probe_module.module, replace=True),
+        mount(*STANDARD, "histogram_module", probe_module.module, replace=True),
         fakeredis.FakeRedis(server=fakeredis.FakeServer(), protocol=request.param) as client,
     ):
         client.protocol = request.param
@@ -47,6 +49,15 @@ def test_limits_follow_the_clock_that_fakeredis_reads(fake, clock):
     assert fake.keys() == []
 
 
+def test_items_expire_by_the_clock_that_fakeredis_reads(fake, clock):
+    fake.execute_command("EF.RESERVE", "recent", 0.01, 100, 8000)
+    assert fake.execute_command("EF.MADD", "recent", "a", "a") == [1, 0]
+    fake.copy("recent", "twin")
+    for wait, is_there in [(8, 1), (2, 0)]:
+        clock[0] += wait
+        assert fake.execute_command("EF.EXISTS", "twin", "a") == is_there
+
+
 def as_received(recorded):
     """Return a recorded reply in the terms of redis-py, with an error as its text."""
     if is_bulk(recorded):
@@ -56,6 +67,8 @@ def as_received(recorded):
     if not isinstance(recorded, dict):
         return recorded
     ((tag, content),) = recorded.items()
+    if tag == "null":
+        return None
     if tag == "map":
         return dict(as_received(content))
     return content.removeprefix("ERR ") if tag == "error" else content.encode()
@@ -67,10 +80,11 @@ def errors_as_text(reply):
     return str(reply) if isinstance(reply, redis.ResponseError) else reply
 
 
-def test_bloom_replies_equal_the_recording(fake):
+@pytest.mark.parametrize(("family", "prefix"), [("bloom", "BF."), ("cuckoo", "CF.")])
+def test_replies_equal_the_recording(fake, family, prefix):
     compared = 0
     link = fake.connection_pool.get_connection()
-    for case in cases("bloom"):
+    for case in cases(family):
         if case["protocol"] != fake.protocol or "lenient-parsing" in case["name"]:
             continue
         fake.flushall()
@@ -80,10 +94,10 @@ def test_bloom_replies_equal_the_recording(fake):
                 reply = link.read_response()
             except redis.ResponseError as error:
                 reply = error
-            if step["cmd"][0].startswith("BF."):
+            if step["cmd"][0].startswith(prefix):
                 assert errors_as_text(reply) == as_received(step["reply"]), case["name"]
                 compared += 1
-    assert compared > 500
+    assert compared > {"bloom": 500, "cuckoo": 140}[family]
 
 
 def test_redis_py_reads_a_filter(fake):

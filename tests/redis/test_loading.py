@@ -72,6 +72,22 @@ def test_the_printed_line_is_all_that_a_server_needs(flavour, tmp_path):
         assert "serves bloom, limit, histogram" in server.log.read_text()
 
 
+@pytest.mark.usefixtures("bare_environment")
+def test_a_users_module_wins_over_a_later_standard_one_of_its_name(tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own" / "cuckoo.py").write_text(
+        "from probds.commands import Module\n"
+        "module = Module('cuckoo')\n"
+        "module.command('CF.ADD')(lambda db: 'mine')"
+    )
+    line = printed("--load", "cuckoo", "--load", "expiring", directory=tmp_path / "own").stdout
+    with (
+        RealServer("redis", tmp_path, "--loadmodule", *line.split()) as server,
+        Client(server) as db,
+    ):
+        assert db.many([("CF.ADD",), ("EF.RESERVE", "recent", 0.01, 9, 9)]) == [b"mine", b"OK"]
+
+
 def test_a_path_with_spaces_is_quoted_for_a_configuration_file(flavour, tmp_path):
     (home := tmp_path / "my modules").mkdir()
     shutil.copy(EXAMPLES / "histogram_module.py", home)

@@ -65,9 +65,13 @@ def run_out_of_memory_in_a_batch(db):
     db("BF.RESERVE", "cramped", 0.01, 1000, "EXPANSION", 30_000)
     db.config_set("maxmemory", db.info("memory")["used_memory"] + (10 << 20))
     *added, refused = db("BF.MADD", "cramped", *range(2000))
+    db("CF.RESERVE", "crowded", 1000, "EXPANSION", 30_000)
+    *inserted, not_inserted = db("CF.INSERT", "crowded", "ITEMS", *range(2000))
     db.config_set("maxmemory", 0)
     assert sum(added) == 1000
+    assert 600 < sum(inserted) <= 1024
     assert isinstance(refused, redis.exceptions.OutOfMemoryError)
+    assert isinstance(not_inserted, redis.exceptions.OutOfMemoryError)
 
 
 def test_a_replica_ends_identical_and_takes_over(flavour, tmp_path_factory):

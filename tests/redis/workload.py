@@ -17,6 +17,13 @@ def write_everything(db, tag="a"):
             ("RL.RESERVE", f"weights:{tag}", f"holds:{tag}", "WEIGHTED", 10**6, HOUR, "id"),
             ("RL.SETTLE", f"weights:{tag}", f"holds:{tag}", "WEIGHTED", 10**6, HOUR, "1 1 1 x", 9),
             ("BF.REBUILD", f"rebuilt:{tag}", f"log:{tag}"),
+            ("CF.INSERT", f"evicting:{tag}", "CAPACITY", 64, "ITEMS", *range(200)),
+            *[("CF.ADD", f"evicting:{tag}", number) for number in range(200, 260)],
+            *[("CF.DEL", f"evicting:{tag}", number) for number in range(40)],
+            ("EF.RESERVE", f"lasting:{tag}", 0.01, 50, HOUR),
+            ("EF.MADD", f"lasting:{tag}", *range(300)),
+            ("EF.RESERVE", f"ageing:{tag}", 0.01, 10, 1, "REFRESH"),
+            *[("EF.MADD", f"ageing:{tag}", *range(n, n + 30)) for n in range(0, 400, 10)],
             ("HIST.CREATE", f"latency:{tag}", 10),
             ("HIST.ADD", f"latency:{tag}", 3, 12, 250),
             ("NOTE.TIME", f"notes:{tag}", HOUR),
@@ -27,4 +34,4 @@ def write_everything(db, tag="a"):
     )
     transaction = db.pipeline().execute_command("RL.HIT", f"multi:{tag}", 9, HOUR)
     transaction.execute_command("BF.ADD", f"grown:{tag}", "last").execute()
-    assert len(db.keys(f"*:{tag}")) == 12
+    assert len(db.keys(f"*:{tag}")) == 15

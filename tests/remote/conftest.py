@@ -45,7 +45,7 @@ def server_named(tmp_path_factory):
         elif name not in servers:
             flavour, *traits = name.split("-")
             kind = RealCluster if "cluster" in traits else RealServer
-            options = loading(["bloom", "limit"]) if "module" in traits else []
+            options = loading(["bloom", "limit", "cuckoo"]) if "module" in traits else []
             server = kind(flavour, tmp_path_factory.mktemp(name), *options)
             servers[name] = running.enter_context(server)
         return servers[name]

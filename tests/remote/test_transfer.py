@@ -8,8 +8,17 @@ import numpy as np
 import pytest
 import redis
 
-from probds import BloomFilter, FormatError, GeoIndex, HyperLogLog, ScalableBloomFilter, SortedSet
+from probds import (
+    BloomFilter,
+    CuckooFilter,
+    FormatError,
+    GeoIndex,
+    HyperLogLog,
+    ScalableBloomFilter,
+    SortedSet,
+)
 from probds.remote import pull, push, transfer
+from probds.remote._client.transaction import Transaction
 from tests.remote.sites import eventually
 
 
@@ -104,6 +113,35 @@ def test_a_filter_travels_to_a_server_with_filters_and_is_refused_by_others(site
             site.run(push(site.client, "seen", local))
         assert site.plain.get("seen") == b"old"
     assert (site.plain.ttl("seen"), site.stored()) == (-1, [b"seen"])
+
+
+@pytest.mark.parametrize(("capacity", "size"), [(100, 0), (100, 500), (2**21, 500)])
+def test_a_cuckoo_filter_travels_to_a_server_with_filters(site, capacity, size):
+    (local := CuckooFilter(capacity, layout="redis")).update(range(size))
+    if not has_filters(site):
+        with pytest.raises(redis.ResponseError, match=r"no CF\.\* commands.*--load cuckoo"):
+            site.run(push(site.client, "seen", local))
+        return
+    site.run(push(site.client, "seen", local))
+    assert site.run(pull(site.client, "seen", CuckooFilter)) == local
+    assert site.plain.execute_command("CF.ADDNX", "seen", "new") == local.add("new", nx=True)
+    assert site.run(pull(site.client, "seen")) == local
+
+
+def test_a_cuckoo_filter_that_is_never_left_alone_is_pulled_whole(site, monkeypatch):
+    if not has_filters(site):
+        pytest.skip("this server has no CF.* commands")
+    (local := CuckooFilter(100, layout="redis")).update(range(500))
+    push(site.plain, "seen", local)
+    call, removed = Transaction.call, itertools.count()
+
+    async def disturbed(*command):
+        for item in itertools.islice(removed, 30):  # enough to move others to older tables
+            assert site.plain.execute_command("CF.DEL", "seen", item) == local.remove(item)
+        return await call(*command)
+
+    monkeypatch.setattr(Transaction, "call", disturbed)
+    assert site.run(pull(site.client, "seen")) == local
 
 
 def test_a_pull_never_joins_halves_of_two_pushes(site, monkeypatch):

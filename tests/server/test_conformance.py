@@ -9,7 +9,8 @@ from tests.conformance import cases
 from tests.conformance.replay import play, run_case
 
 DEPARTURES = ("redis-misses", "grisu-digits", "xxh3-digest", "lenient-parsing", "corrupt-sparse")
-CASES = [case for family in ("keyspace", "hll", "bloom", "zset", "geo") for case in cases(family)]
+FAMILIES = ("keyspace", "hll", "bloom", "cuckoo", "zset", "geo")
+CASES = [case for family in FAMILIES for case in cases(family)]
 
 
 def named(*words, exclude=False):

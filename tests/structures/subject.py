@@ -71,6 +71,9 @@ class Subject:
     ages: Callable = lambda _: False
     """`ages(structure)`: whether the passing of time alone can make it differ from its copy."""
 
+    fills_up: Callable = lambda _: False
+    """`fills_up(sample)`: whether it refuses items, past some number, while there is memory."""
+
     requests: Sequence[str] = ()
     """Commands that the fuzzer sends to a loaded instance at `key`. Needed if keys can hold one."""
 

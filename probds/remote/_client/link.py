@@ -36,7 +36,7 @@ _UNCACHED = {
     name: f"{name} "
     for name in (
         *("GET", "EXISTS", "TYPE", "ZCARD", "ZRANGE", "BITCOUNT", "BITFIELD_RO"),
-        *("BF.CARD", "BF.MEXISTS", "BF.SCANDUMP", "RL.PEEK"),
+        *("BF.CARD", "BF.MEXISTS", "BF.SCANDUMP", "CF.SCANDUMP", "RL.PEEK"),
     )
 }
 
