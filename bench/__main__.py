@@ -23,6 +23,7 @@ def run(study: str, pictures: Path | None) -> None:
         subprocess.run([sys.executable, "-m", f"bench.{study}"], check=True)
     elif study == "accuracy":
         errors, rates = accuracy.hyperloglog(), accuracy.bloom()
+        accuracy.other_filters()
         if pictures:
             plots.accuracy(errors, rates, pictures / "accuracy.png")
     elif study == "speed" or study in speed.FAMILIES:

@@ -1,4 +1,4 @@
-"""HyperLogLog's error against its bounds, and Bloom filters' measured against requested rates."""
+"""HyperLogLog's error against its bounds, and filters' measured against requested rates."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.harness import print_header, print_row
+from bench.structures import defined
 from probds import HyperLogLog, ScalableBloomFilter
 from probds.bloom import Layout
 
@@ -68,3 +69,10 @@ def bloom() -> dict[tuple[str, float], dict[int, float]]:
             ratios = (f"{found / rate:.2f}" for found in (max(rates.values()), rates[done]))
             print_row(layout, f"{rate:g}", f"{probes:,}", *ratios)
     return measured
+
+
+def other_filters() -> None:
+    print_header("Filter", "Requested", "Measured over requested: at capacity", "At 10x", "At 128x")
+    for rows in defined("errors"):
+        for row in rows():
+            print_row(*row)

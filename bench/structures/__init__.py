@@ -4,6 +4,7 @@ SPEED    {the name of a study: a function that yields its `Row`s}
 GROWTH   {a class: its `Growth`}
 pauses   a function that yields (label, a call that works through `inputs.long_columns()`)
 memory   a function that yields the cells of rows of the memory table
+errors   a function that yields the cells of rows of the table of filters' error rates
 PLACE    where its rows come in the tables; without one, after the others
 
 Peers are imported inside the functions, so that the processes that measure memory do not load them.
