@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
-from probds._native.arguments import number, whole
+from probds._native.arguments import in_seconds, whole
 from probds._native.limiter import MAX_COUNT, Decision
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class RateLimitExceeded(Exception):
 
 
 def seconds(value: Seconds, name: str) -> float:
-    return number(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
+    return in_seconds(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
 
 
 def parse_rates(limit: Limits, window: Seconds | None = None) -> tuple[Rate, ...]:

@@ -10,6 +10,7 @@ cdef class WordArray:
 
 cdef WordArray word_array(object source, bint writable=*)
 cdef double unusual_real(object value, str name) except? -1
+cpdef double in_seconds(object value, str name) except? -1
 cpdef int64_t whole(object value, str name, int64_t least, int64_t most) except? -1
 
 

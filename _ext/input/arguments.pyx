@@ -45,6 +45,16 @@ def number(value, str name, /):
     return real(value, name)
 
 
+cpdef double in_seconds(object value, str name) except? -1:
+    """Like `number`, for a time or a length of time. numpy's would pass as nanoseconds."""
+    if type(value) not in (float, int) and getattr(value, "dtype", None) is not None:
+        if getattr(value.dtype, "kind", None) in ("m", "M"):
+            import numpy as np
+
+            value = (value - np.zeros((), value.dtype)) / np.timedelta64(1, "s")
+    return real(value, name)
+
+
 cpdef int64_t whole(object value, str name, int64_t least, int64_t most) except? -1:
     """Return `value` as an int from `least` to `most`."""
     cdef int overflow

@@ -15,7 +15,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport UINT64_MAX, uint32_t
 from libc.string cimport memcpy, memset
 
-from .arguments cimport real
+from .arguments cimport in_seconds
 from .heap cimport (
     FIRST_UNIT,
     FREE,
@@ -88,7 +88,7 @@ cdef class SharedTable(SharedFile):
     cdef double read_own_clock(self) except? -1:
         if self._clock is system_clock or self._clock is None:
             return -INFINITY
-        cdef double reading = real(self._clock(), "the clock's reading")
+        cdef double reading = in_seconds(self._clock(), "the clock's reading")
         if not fabs(reading) < TIME_RANGE:
             raise ValueError(f"the clock's reading must be seconds, under 2 ** 40, not {reading}")
         return reading

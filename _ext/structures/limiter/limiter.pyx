@@ -16,7 +16,7 @@ from libc.math cimport INFINITY, isfinite
 from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy, memset
 
-from .arguments cimport real, whole
+from .arguments cimport in_seconds, whole
 from .holds cimport ledger_size
 from .items cimport BYTES, Item, read_item
 from .locks cimport lock_acquire, lock_release
@@ -237,7 +237,7 @@ cdef class LimiterBase:
         cdef double offset = 0
         check_clock(clock)
         if resume_at is not None:
-            offset = resume_at - real(clock(), "the clock's reading")
+            offset = resume_at - in_seconds(clock(), "the clock's reading")
         lock_acquire(&self.lock)
         cdef bint is_new = not self.rates.count
         if is_new:
@@ -255,7 +255,7 @@ cdef class LimiterBase:
             return monotonic() + self.offset
         if not self.rates.count:
             raise RuntimeError("the limiter was never initialised")
-        cdef double reading = real(self._clock(), "the clock's reading") + self.offset
+        cdef double reading = in_seconds(self._clock(), "the clock's reading") + self.offset
         if not isfinite(reading):
             raise ValueError(f"the clock's reading must be finite, not {reading}")
         return reading

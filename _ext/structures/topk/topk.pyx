@@ -13,7 +13,7 @@ cimport cython
 from libc.math cimport INFINITY, exp2, isfinite
 from libc.stdint cimport SIZE_MAX, int64_t, uint32_t, uint64_t
 
-from .arguments cimport WordArray, real, whole, word_array
+from .arguments cimport WordArray, in_seconds, real, whole, word_array
 from .batch cimport Batch, open_checked_batch
 from .column cimport BLOCK
 from .compat cimport Span
@@ -153,7 +153,7 @@ cdef class TopKBase:
         cdef size_t capacity = whole(counters, "counters", 2 * top, 1 << 28)
         if not 0 <= half_life < INFINITY:
             raise ValueError(f"half_life must be above 0 seconds and finite, not {half_life}")
-        cdef double now = real(clock(), "the clock's reading") if half_life else 0
+        cdef double now = in_seconds(clock(), "the clock's reading") if half_life else 0
         if self.counters:
             raise RuntimeError("a TopK can be initialised only once")
         self._clock, self.aged_at = clock, now
@@ -163,7 +163,9 @@ cdef class TopKBase:
     cdef double now(self) except? -1:
         if not self.counters:
             raise RuntimeError("the TopK was never initialised")
-        cdef double now = real(self._clock(), "the clock's reading") if self._half_life else 0
+        if not self._half_life:
+            return 0
+        cdef double now = in_seconds(self._clock(), "the clock's reading")
         if not isfinite(now):
             raise ValueError(f"the clock's reading must be finite, not {now}")
         return now
