@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from probds.commands.table import FIRST_STANDARD
+from probds.commands.command import FIRST_STANDARD
 from probds.hosts import redis
 from probds.hosts._external import external_table
 from probds.hosts.redis._settings import DEFAULT_MODULES

@@ -30,6 +30,11 @@ from probds.commands.replies import CommandError, Reply, quote
 
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
+FIRST_STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
+"""These names are ours for good. Any later one gives way to a user's module that has it."""
+LATER_STANDARD = "probds:"
+"""Starts the ids of a later one's commands, so that it never replays that user's journal."""
+
 
 def check_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_][\w.:-]*( [\w-]+)?", name, re.ASCII):
@@ -102,7 +107,11 @@ class Command(CommandBase):
         self.name = name.upper()
         self.words = self.name.encode().split()
         self.label = name.lower().replace(" ", "|")
-        self.id = f"{module}/{self.name}".encode()
+        home = str(getattr(handler, "__module__", ""))
+        is_ours = f"{home}.".startswith(f"probds.commands.modules.{module}.")
+        origin = LATER_STANDARD if is_ours and module not in FIRST_STANDARD else ""
+        self.id_prefix = f"{origin}{module}/".encode()
+        self.id = self.id_prefix + self.name.encode()
         self.handler = handler
         self.grammar = grammar
         self.module = module
@@ -115,7 +124,7 @@ class Command(CommandBase):
         self.writes = Trait.WRITE in flags
         self.grows = Trait.GROWS in flags
         self.takes_session = Trait.SESSION in flags
-        self.is_standard = str(getattr(handler, "__module__", "")).startswith("probds.commands.")
+        self.is_standard = home.startswith("probds.commands.")
 
         self._fewest = len(self.words) + (grammar.fewest if fewest is None else fewest)
         self._most = sys.maxsize if most is None else len(self.words) + most

@@ -7,14 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from probds.commands import errors
-from probds.commands.command import YIELDS, Command, Module, check_name
+from probds.commands.command import FIRST_STANDARD, YIELDS, Command, Module, check_name
 from probds.commands.context import STRING, ZSET, ValueType
 from probds.commands.grammar import Words
 from probds.commands.replies import CommandError, as_word, quote
 
 ENTRY_POINTS = "probds.modules"
-FIRST_STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
-"""These names are ours for good. Any later one gives way to a user's module that has it."""
 STANDARD: tuple[str, ...] = (*FIRST_STANDARD, "cuckoo", "expiring")
 BUILT_IN = Module("<built-in>", types=[STRING, ZSET])
 
@@ -184,7 +182,7 @@ class CommandTable(Mapping[str, Command]):
     def substitute(self, command: Command, given: list[bytes]) -> tuple[Command, list[bytes]]:
         """Return what a request from a handler's `replicate` calls, and its words, or raise."""
         request = list(map(as_word, given))
-        one, two = (f"{command.module}/".encode() + b" ".join(request[:n]).upper() for n in (1, 2))
+        one, two = (command.id_prefix + b" ".join(request[:n]).upper() for n in (1, 2))
         if (found := self.by_id.get(one) or self.by_id.get(two)) is None:
             raise CommandError(f"ERR module {command.module} has no command {request[:1]}")
         if not command.is_standard:

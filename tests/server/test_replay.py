@@ -8,7 +8,7 @@ import redis
 
 from probds._native import memory
 from probds._native.resp_writer import ReplyWriter
-from probds.commands import CommandError, Engine
+from probds.commands import GROWS, STRING, CommandError, CommandTable, Engine, Key, Module, Text
 from probds.hosts.server import Limits, Server, frames
 from probds.hosts.server.directory import Directory
 from probds.storage import FormatError
@@ -56,6 +56,19 @@ def test_an_entry_must_end_as_it_first_did_or_no_file_changes(tmp_path, first):
         assert files_in(tmp_path) == before
     with opened(tmp_path, **ending(first)) as db:
         assert db.mget("k", "more", "later") == keys
+
+
+def test_a_later_standard_module_does_not_replay_for_a_users_of_its_name(tmp_path):
+    own = Module("cuckoo")
+    own.command("CF.ADD", flags=GROWS, args=[Key("key"), Text("item")])(
+        lambda db, key, item: db.put(key, STRING, item)
+    )
+    with opened(tmp_path, table=CommandTable(["keys", own])) as db:
+        db.execute_command("CF.ADD", "key", "mine")
+    with pytest.raises(FormatError, match="load the module cuckoo"), Server(directory=tmp_path):
+        pass
+    with opened(tmp_path, table=CommandTable(["strings", own])) as db:
+        assert db.get("key") == b"mine"
 
 
 def write_version_1(directory, *requests):
