@@ -21,9 +21,12 @@ if TYPE_CHECKING:
 
     from probds._types import Batch
 
+_Timing = tuple[Callable[[], float] | None, float, float]
+
 _MIN_TTL = 1e-6
 _SETTINGS = struct.Struct("<Qdd?")  # capacity, error rate, ttl, refresh
-_TIMES = struct.Struct("<dd")  # the age of the newest generation, and the wall clock's time then
+# The age of the newest generation, the wall clock's time then, and a server's `behind_since`.
+_TIMES = struct.Struct("<ddd")
 
 
 def _checked_ttl(ttl: Seconds) -> float:
@@ -62,7 +65,8 @@ class ExpiringFilter(ExpiringFilterBase, TableFilter, kind=11):
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         capacity, error_rate = checked_settings(capacity, error_rate)
-        self._set_up(capacity, error_rate, _checked_ttl(ttl), refresh, clock, reading_of(clock))
+        ttl = _checked_ttl(ttl)
+        self._set_up(capacity, error_rate, ttl, refresh, clock, reading_of(clock), math.inf)
 
     def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:
         """Add the items in order, and return what `add` would have for each. O(n).
@@ -109,30 +113,33 @@ class ExpiringFilter(ExpiringFilterBase, TableFilter, kind=11):
             f"error_rate={self.error_rate} ttl={self.ttl} refresh={self.refresh}>"
         )
 
-    def _sections(self, age: float, wall_time: float) -> list[Section]:
+    def _sections(self, *times: float) -> list[Section]:
         """The filter must not change while they are in use: an eviction moves an item."""
-        return [self._settings() + _TIMES.pack(age, wall_time), *self._table_sections()]
+        return [self._settings() + _TIMES.pack(*times), *self._table_sections()]
 
     def _dump(self) -> Sequence[Section]:
         still, wall_time = ExpiringFilter.__new__(ExpiringFilter), time.time()
         now = still._copy_from(self, self._clock)
-        return still._sections(max(0.0, now - still._began), wall_time)
+        began, _ = still._times
+        return still._sections(max(0.0, now - began), wall_time, math.inf)
 
     @staticmethod
-    def _resumed(age: float, wall_time: float) -> tuple[Callable[[], float], float]:
-        """Return a loaded filter's clock, and its reading when the newest generation began."""
+    def _resumed(age: float, wall_time: float, behind_since: float) -> _Timing:
+        """Return a loaded filter's clock, and its `_times` on that clock."""
         # A monotonic clock means nothing after a restart, so the wall clock says how long it took.
-        return time.monotonic, time.monotonic() - age - max(0.0, time.time() - wall_time)
+        age += max(0.0, time.time() - wall_time)
+        return time.monotonic, time.monotonic() - age, math.inf
 
     @classmethod
     def _restore(cls, sections: Sequence[Section]) -> Self:
         first, *tables = sections
         capacity, error_rate, ttl, refresh = _SETTINGS.unpack_from(first)
-        age, wall_time = _TIMES.unpack(bytes(first)[_SETTINGS.size :])
-        if not (0 <= age <= _checked_ttl(ttl) and math.isfinite(wall_time - age)):
+        age, wall_time, behind_since = _TIMES.unpack(bytes(first)[_SETTINGS.size :])
+        is_in_range = 0 <= age <= _checked_ttl(ttl) and behind_since > -math.inf
+        if not (is_in_range and math.isfinite(wall_time - age)):
             raise ValueError("its times are damaged")
         capacity, error_rate = checked_settings(capacity, error_rate)
-        clock, began = cls._resumed(age, wall_time)
+        timing = cls._resumed(age, wall_time, behind_since)
         recent = cls.__new__(cls)
-        recent._set_up(capacity, error_rate, ttl, refresh, clock, began, saved_tables(tables))
+        recent._set_up(capacity, error_rate, ttl, refresh, *timing, saved_tables(tables))
         return recent

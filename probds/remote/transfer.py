@@ -274,8 +274,9 @@ def _pairs(link: Link, reply: list[Any]) -> list[tuple[bytes | str, float]]:
 
 async def _pull_filter(link: Link, key: bytes, stored: str) -> BloomFilter | ScalableBloomFilter:
     if stored in ("list", "set", "hash", "stream", "expiring", "expiring-"):
+        held = "an expiring filter" if "expiring" in stored else f"a {stored}"
         pullable = plurals_with("_redis_type")
-        raise TypeError(f"key {key!r} holds a {stored}; only {pullable} can be pulled")
+        raise TypeError(f"key {key!r} holds {held}; only {pullable} can be pulled")
     earlier: _Chunks = []
     for _ in range(_READS):
         if can_watch(link):

@@ -3,18 +3,18 @@
 Promise  An item is found for at least `ttl` after the add that stored it, and not after 1.25 `ttl`.
 Size     The first table holds 4/3 of the capacity. An even stream keeps 1.16 of it alive, and one
          that comes in three or more equal bursts a ttl at most 4/3. Later tables go once empty.
-Threads  As in filter_tables.pyx. Every call begins the generations that are due, except those that
-         are given their time, which a server's reads need.
+Threads  As in filter_tables.pyx. Every call begins the generations that are due. A server's filter
+         has no clock, and is given the time by `_advance`, or for one lookup by `_has_at`.
 """
 
-import time
+from time import monotonic as system_monotonic
 
 cimport cython
 from cpython.time cimport monotonic
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport uint64_t
 
-from .arguments cimport real
+from .arguments cimport in_seconds
 from .cuckoo_chain cimport (
     ADD_ABSENT,
     FIND,
@@ -32,7 +32,13 @@ from .cuckoo_chain cimport (
     table_age,
 )
 from .filter_tables cimport FilterTables
-from .generations cimport Generations, begin_generations, generations_due, generations_for
+from .generations cimport (
+    Generations,
+    begin_generations,
+    follow_if_far_behind,
+    generations_due,
+    generations_for,
+)
 from .hashes cimport HASH_MURMUR3, Digest, digest_of
 from .items cimport Item, read_item
 from .locks cimport lock_acquire, lock_acquire_long, lock_release, lock_release_long
@@ -58,7 +64,7 @@ cdef extern from "<time.h>" nogil:
 cdef enum:
     SMALL_TABLE = 1 << 16  # bytes
 
-cdef object system_clock = time.monotonic
+cdef object system_clock = system_monotonic
 
 
 cdef inline uint64_t slots_for(uint64_t capacity) noexcept:
@@ -73,13 +79,14 @@ cdef class ExpiringFilterBase(FilterTables):
 
     def _set_up(
         self, uint64_t capacity, double error_rate, double ttl, bint refresh, clock, double began,
-        tables=None,
+        double behind_since, tables=None,
     ):
-        """Make the first table, or take over what `_tables` returned."""
+        """Make the first table, or take over what `_tables` returned. The clock may be None."""
         cdef FilterTables made = FilterTables.__new__(FilterTables)
         made.stated_capacity, made.stated_error_rate = capacity, error_rate
         made.make_chain(slots_for(capacity), True, tables)
-        self.adopt(made, ttl, REFRESH if refresh else ADD_ABSENT, clock, began)
+        cdef Generations time = generations_for(ttl, began, behind_since)
+        self.adopt(made, ttl, REFRESH if refresh else ADD_ABSENT, clock, time)
 
     def _copy_from(self, ExpiringFilterBase source not None, clock, /):
         """Become a copy of another filter as it is at one instant, on its clock or on this one.
@@ -87,26 +94,28 @@ cdef class ExpiringFilterBase(FilterTables):
         Return the reading of the other's clock.
         """
         cdef FilterTables made = FilterTables.__new__(FilterTables)
-        cdef double began, now = source.read_clock()
-        cdef double offset = 0 if clock is source._clock else reading_of(clock) - now
+        cdef Generations time
+        cdef double now = source.read_clock()
+        cdef double own_now = now if clock is source._clock else reading_of(clock)
         lock_acquire_long(&source.lock)
         try:
             source.catch_up(now)
             made.copy_tables(source)
-            began = source.time.began
+            time = source.time
         finally:
             lock_release_long(&source.lock)
-        self.adopt(made, source.ttl, source.adding, clock, began + offset)
+        if clock is not source._clock:
+            time = generations_for(source.ttl, own_now - max(0.0, now - time.began), INFINITY)
+        self.adopt(made, source.ttl, source.adding, clock, time)
         return now
 
     cdef int adopt(
-        self, FilterTables made, double ttl, Action adding, clock, double began
+        self, FilterTables made, double ttl, Action adding, clock, Generations time
     ) except -1:
         lock_acquire(&self.lock)
         try:
             self.take_over(made)
-            self.ttl, self.adding, self._clock = ttl, adding, clock
-            self.time = generations_for(ttl, began)
+            self.ttl, self.adding, self._clock, self.time = ttl, adding, clock, time
         finally:
             lock_release(&self.lock)
         return 0
@@ -116,12 +125,14 @@ cdef class ExpiringFilterBase(FilterTables):
         if self._clock is system_clock:
             return monotonic()
         self.require_tables()
-        return reading_of(self._clock)
+        return NAN if self._clock is None else reading_of(self._clock)
 
     @cython.final
     cdef void catch_up(self, double now) noexcept:
         cdef unsigned due = generations_due(&self.time, now)
         cdef size_t i
+        if self._clock is not system_clock:  # whose reading is behind only if its thread was held
+            follow_if_far_behind(&self.time, now)
         if due:
             begin_generations(&self.time, due, now)
             for i in range(self.length):
@@ -142,14 +153,16 @@ cdef class ExpiringFilterBase(FilterTables):
     cdef inline int work_item(self, item, Action action) except -1:
         cdef Item read
         item = read_item(item, &read)
-        cdef double now = monotonic_bound() if self._clock is system_clock else INFINITY
-        if generations_due(&self.time, now):  # `began` only rises, so this needs no lock
-            now = self.read_clock()
+        # On the system's clock `began` only rises, so this needs no lock.
+        cdef bint may_be_due = (
+            self._clock is not system_clock or generations_due(&self.time, monotonic_bound())
+        )
+        cdef double now = self.read_clock() if may_be_due else NAN
         cdef Digest digest = digest_of(HASH_MURMUR3, read.span.data, read.span.size)
         cdef int result
         lock_acquire(&self.lock)
         try:
-            if generations_due(&self.time, now):
+            if may_be_due:
                 self.catch_up(now)
             result = chain_step(vector_level, self.tables, self.length, action, digest, 0)
             if result > 1:
@@ -176,13 +189,14 @@ cdef class ExpiringFilterBase(FilterTables):
         return self._count_at(now)
 
     def _advance(self, double now, /):
-        """Begin the generations that are due at a reading, and return whether there were any."""
+        """Take note of a reading, and return whether that changed the filter."""
         self.require_tables()
         lock_acquire(&self.lock)
-        cdef bint is_due = generations_due(&self.time, now) > 0
+        cdef Generations before = self.time
         self.catch_up(now)
+        cdef Generations after = self.time
         lock_release(&self.lock)
-        return is_due
+        return before.began != after.began or before.behind_since != after.behind_since
 
     def _has_at(self, bytes item not None, double now, /):
         cdef Digest digest = digest_of(HASH_MURMUR3, item, len(item))
@@ -222,8 +236,8 @@ cdef class ExpiringFilterBase(FilterTables):
         return size
 
     @property
-    def _began(self):
-        return self.time.began
+    def _times(self):
+        return self.time.began, self.time.behind_since
 
     @property
     def error_rate(self):
@@ -237,7 +251,7 @@ cdef class ExpiringFilterBase(FilterTables):
 cpdef double reading_of(clock) except? -1:
     if not callable(clock):
         raise TypeError(f"clock must be a function that returns seconds, not {clock!r}")
-    cdef double reading = real(clock(), "the clock's reading")
+    cdef double reading = in_seconds(clock(), "the clock's reading")
     if not isfinite(reading):
         raise ValueError(f"the clock's reading must be finite, not {reading}")
     return reading

@@ -209,7 +209,10 @@ def insert(
     capacity: int = DEFAULT_CAPACITY,
     nocreate: bool = False,
 ) -> Reply:
-    """Add a copy of each item, first creating a filter of this capacity if there is none."""
+    """Add a copy of each item, first creating a filter of this capacity if there is none.
+
+    If memory runs out, an error ends the reply at that item.
+    """
     return add_items(db, key, items, capacity, nocreate, nx=False)
 
 

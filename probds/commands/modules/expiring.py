@@ -4,13 +4,14 @@ A key's filter keeps Unix time, and ages only when a write tells it the time. A 
 has expired and changes nothing. So the same writes at the same times give the same bytes anywhere.
 """
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from probds._filter_tables import checked_settings
 from probds._native.expiring import planned_size
 from probds._native.filter_tables import MAX_CAPACITY
+from probds._native.memory import Block
 from probds.commands.command import FAST, GROWS, TIMED, YIELDS, Module
 from probds.commands.context import Context, ValueType
 from probds.commands.grammar import Flag, Float, Int, Key, Many, Text
@@ -24,25 +25,20 @@ KEY = Key("key")
 ITEM = Text("item")
 
 
-def stopped_clock() -> float:
-    """Long before any generation, so that reading it begins none."""
-    return -sys.float_info.max
-
-
 class KeptFilter(ExpiringFilter):
-    """It is saved as of the start of its newest generation, so that its bytes never vary."""
+    """It has no clock. It is saved as of the start of its newest generation, so no byte varies."""
 
     __slots__ = ()
 
     def _dump(self) -> Sequence[Section]:
-        return self.copy()._sections(0.0, self._began)
+        return self.copy()._sections(0.0, *self._times)
 
     def _pieces(self) -> Iterator[bytes]:
-        return encode(self._kind, self._sections(0.0, self._began), PIECE_SIZE)
+        return encode(self._kind, self._sections(0.0, *self._times), PIECE_SIZE)
 
     @staticmethod
-    def _resumed(age: float, wall_time: float) -> tuple[Callable[[], float], float]:
-        return stopped_clock, wall_time - age
+    def _resumed(age: float, wall_time: float, behind_since: float) -> tuple[None, float, float]:
+        return None, wall_time - age, behind_since
 
 
 EXPIRING = replace(ValueType.of("expiring", KeptFilter), _overhead=768)
@@ -54,6 +50,13 @@ def existing(db: Context, key: bytes) -> KeptFilter:
     if (recent := db.get(key, EXPIRING)) is None:
         raise CommandError("ERR not found; an expiring filter is made by EF.RESERVE")
     return recent
+
+
+def require_room(db: Context, recent: KeptFilter, absent: set[bytes]) -> None:
+    """Memory must not run out half way, or a replica that has more would add more."""
+    if size := recent._growth_size(len(absent), db.now / 1000):
+        db.reserve(size)
+        Block(size)  # the system may refuse what the server's limit allows
 
 
 @module.command(
@@ -86,7 +89,7 @@ def reserve(
         raise CommandError("ERR item exists")
     db.reserve(planned_size(capacity, error_rate))
     recent = KeptFilter.__new__(KeptFilter)
-    recent._set_up(capacity, error_rate, ttl / 1000, refresh, stopped_clock, db.now / 1000)
+    recent._set_up(capacity, error_rate, ttl / 1000, refresh, None, db.now / 1000, math.inf)
     db.put(key, EXPIRING, recent)
     return OK
 
@@ -112,10 +115,10 @@ def add(db: Context, key: bytes, item: bytes) -> Reply:
     complexity="O(1) an item",
 )
 def add_many(db: Context, key: bytes, items: list[bytes]) -> list[Reply]:
-    """Add items as EF.ADD does. Unless there is memory for all as new ones, none is added."""
+    """Add items as EF.ADD does. Unless there is memory for all, none is added."""
     recent, now = existing(db, key), db.now / 1000
-    if size := recent._growth_size(len(items), now):
-        db.reserve(size)
+    if recent._growth_size(len(items), now):
+        require_room(db, recent, {item for item in items if not recent._has_at(item, now)})
     has_aged = recent._advance(now)
     answers: list[Reply] = []
     try:

@@ -41,6 +41,7 @@ class Model:
     def take(self, wait, step, first, count):
         """Each argument is a byte."""
         self.clock.sleep(WAITS[wait % len(WAITS)])
+        self.clock.now = max(self.clock.now, self.latest - 31 * TTL)  # or it may be followed
         self.latest = max(self.latest, self.clock.now)
         self.check()
         (self.add_many if step % 2 else self.add)(ITEMS[first : first + 1 + count % 64])

@@ -26,7 +26,7 @@ def of_two_ages():
 def state(recent):
     """All but the times, which say when it was saved."""
     settings, *tables = map(bytes, recent._dump())
-    return settings[:-16], tables
+    return settings[:-24], tables
 
 
 def check(recent):

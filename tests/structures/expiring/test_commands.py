@@ -4,6 +4,7 @@ import time
 import pytest
 
 from probds import ExpiringFilter
+from probds._native import memory
 from probds.commands import CommandError, CommandTable, Engine, Key, Module
 from probds.commands.modules.expiring import EXPIRING
 from tests.models import Clock
@@ -108,8 +109,24 @@ def test_adds_that_would_outgrow_the_memory_are_refused_whole(clock):
     with pytest.raises(CommandError, match="OOM"):
         engine.execute("EF.MADD", "f", *range(5000, 5500))
     assert dump(engine) == before
+    assert not any(engine.execute("EF.MADD", "f", *range(500)))
     clock.sleep(0.75)
     assert all(engine.execute("EF.MADD", "f", *range(5000, 5500)))
+
+
+def test_adds_for_which_the_system_has_no_memory_are_refused_whole(clock):
+    engine = Engine(clock=clock)
+    engine.execute("EF.RESERVE", "f", 1e-6, 100, 1000)
+    engine.execute("EF.MADD", "f", *range(130))
+    clock.sleep(0.5)
+    before = dump(engine)
+    memory.fail_after(0)
+    try:
+        with pytest.raises(CommandError, match="OOM"):
+            engine.execute("EF.MADD", "f", *range(200))
+    finally:
+        memory.fail_after(None)
+    assert dump(engine) == before
 
 
 def test_an_item_made_to_collide_gets_an_error_in_its_place(engine):
@@ -136,7 +153,7 @@ def test_a_snapshot_and_a_journal_give_the_same_bytes_at_any_later_time(clock, t
         run("EF.RESERVE", "refreshed", 0.01, 20, 8000, "REFRESH")
         run("CF.RESERVE", "cuckoo", 64)
         for step in range(120):
-            clock.sleep(rng.choice([0, 0.25, 1, 3, -2]))
+            clock.sleep(-1e6 if step == 60 else rng.choice([0, 0.25, 1, 3, -2]))
             items = rng.choices(range(150), k=rng.choice([1, 1, 30]))
             for key in ("plain", "refreshed"):
                 run("EF.MADD", key, *items)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import probds
-from probds import ExpiringFilter
+from probds import ExpiringFilter, SlidingWindowLimiter
 from probds._native import processor
 from tests.models import Clock
 from tests.structures.cuckoo.lookalikes import sharing_two_buckets
@@ -144,6 +144,35 @@ def test_a_saved_filter_ages_by_the_wall_clock(elapsed, left, clock, monkeypatch
         assert ("a" in resumed) == bool(left)
         later.sleep(25)
         assert "a" not in resumed
+
+
+def test_odd_readings_from_long_ago_take_nothing_away(clock):
+    (recent := ExpiringFilter(100, ttl=1, clock=clock)).add("a")
+    for clock.now in (0, 1000, 500, 1000.5, 800, 100, 101, 990, 995, 1001):
+        assert "a" in recent
+    clock.now = 1001.25
+    assert "a" not in recent
+
+
+def test_expiry_goes_on_after_one_wild_reading_from_the_future(clock):
+    recent, right_time = ExpiringFilter(100, 1e-9, ttl=10, clock=clock), clock.now
+    clock.now = 4e9
+    recent.add("wild")
+    for second in range(100):
+        clock.now = right_time + second
+        recent.add(second)
+        found = recent.contains_many(range(second + 1))[::-1]
+        assert found[:11].all()
+        assert not found[13 if second > 25 else 25 :].any()
+
+
+def test_numpy_times_count_in_seconds_whatever_their_unit():
+    clock = Clock(np.datetime64("2024-05-17T10:00", "ns"))
+    recent = ExpiringFilter(9, ttl=np.timedelta64(60 * 10**9, "ns"), clock=clock)
+    limiter = SlidingWindowLimiter(1, np.timedelta64(70, "s"), clock=clock)
+    for wait, is_new in [(0, True), (60, False), (15, True)]:
+        clock.sleep(np.timedelta64(wait, "s"))
+        assert recent.add("a") == limiter.allow("a") == is_new
 
 
 def test_on_the_systems_clock_an_item_stays_and_goes_in_time():
