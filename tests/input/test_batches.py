@@ -138,7 +138,7 @@ def test_any_mix_of_lengths_is_hashed_alike(vector_path, items):
 @pytest.mark.parametrize("shape", ["list", "list with an int", "array", "few distinct"])
 def test_long_batches_give_the_same_bytes_on_any_number_of_threads(shape, threads):
     numbers = np.arange(1_200_000) % (900 if shape == "few distinct" else 10**7) * 7919
-    batch = numbers if "list" not in shape else numbers.astype(str).tolist()
+    batch = numbers if "list" not in shape else list(map(str, numbers.tolist()))
     if shape == "list with an int":
         batch[500_000] = int(batch[500_000])
     for whole, in_parts in (

@@ -5,6 +5,7 @@ import itertools
 import pickle
 from collections import defaultdict
 from datetime import date
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -27,11 +28,11 @@ def identity(key):
     return tuple(None if part is None else models.as_bytes(part) for part in parts)
 
 
-def plain_sketches(keys, items, precision=14):
+def plain_sketches(keys, items, precision=14, *, identify=identity):
     grouped, sketches = defaultdict(list), {}
     for key, item in zip(keys, items, strict=True):
         if item is not None:
-            grouped[identity(key)].append(item)
+            grouped[identify(key)].append(item)
     for key, own in grouped.items():
         sketches[key] = HyperLogLog(precision)
         sketches[key].update(own)
@@ -140,10 +141,12 @@ def test_a_long_batch_gives_plain_sketches_and_the_same_bytes_on_any_threads(sha
     keys = SHAPES[shape](numbers)
     if shape == "table":
         listed = list(zip(*keys.to_pydict().values(), strict=True))
+    elif shape == "dictionaries":
+        listed = keys.cast(pa.string()).to_pylist()  # far quicker than row by row
     else:
         listed = keys.tolist() if hasattr(keys, "tolist") else keys.to_pylist()
     sketches, in_parts = map_of(keys, uneven(items, 30_001)), HyperLogLogMap()
-    assert_holds(sketches, plain_sketches(listed, items.tolist()))
+    assert_holds(sketches, plain_sketches(listed, items.tolist(), identify=cache(identity)))
     for at in range(0, len(items), 2000):  # too short for a second thread
         in_parts.update(keys[at : at + 2000], items[at : at + 2000])
     assert sketches.to_bytes() == in_parts.to_bytes()
@@ -172,7 +175,10 @@ def test_every_size_of_sketch_has_the_plain_count_and_registers(precision, vecto
     sizes = [*range(1, 300, 7), *(int(1.4**power) for power in range(17, 35))]
     keys = np.repeat(np.arange(len(sizes)), sizes)
     sketches = map_of(keys, np.arange(len(keys)), precision)
-    assert_holds(sketches, plain_sketches(keys.tolist(), range(len(keys)), precision))
+    expected = {identity(key): HyperLogLog(precision) for key in range(len(sizes))}
+    for key, sketch in enumerate(expected.values()):
+        sketch.update(np.flatnonzero(keys == key).tolist())
+    assert_holds(sketches, expected)
     assert HyperLogLogMap.from_bytes(sketches.to_bytes()) == sketches
 
 
@@ -327,10 +333,11 @@ def test_when_memory_runs_out_some_rows_stay_and_the_call_can_be_repeated(thread
     keys, items = zipf(30_000, 12)
     expected = map_of(keys, items)
     strings = map_of(np.arange(30_000) % 9 * 12 + keys, items).to_arrow(sketches=True)
+    table = pa.table({"key": keys.astype(str)})
     gc.collect()
     before = memory.allocated()
     for use in (
-        lambda sketches: sketches.update(pa.table({"key": keys.astype(str)}), items),
+        lambda sketches: sketches.update(table, items),
         lambda sketches: sketches.merge_sketches(strings["key"].to_numpy() % 12, strings["sketch"]),
     ):
         for successes in itertools.count():
