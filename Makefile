@@ -4,6 +4,9 @@ BIN := $(CURDIR)/.venv/bin
 SOURCES := pyproject.toml setup.py $(shell find _ext -type f) $(wildcard probds/_native/*.pyi)
 CHECKED := build/checked/tree
 
+# Or each of the tests' hundreds of processes would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint stubs sanitize oldest fuzz bench clean
 
 demo: .venv/has-demo
@@ -32,7 +35,7 @@ IN_CHECKED := cd $(CHECKED) && PYTHONPATH=$(CURDIR)/$(CHECKED) PYTHONMALLOC=mall
 checked: .venv/has-dev
 	PROBDS_CHECKED=1 CFLAGS="$(SANITIZERS)" LDFLAGS="$(SANITIZERS)" \
 		$(BIN)/python setup.py -q build --build-lib $(CHECKED)
-	cp -R README.md pyproject.toml docs examples fuzz tests $(CHECKED)
+	cp -Rp README.md pyproject.toml docs examples fuzz tests $(CHECKED)
 
 stubs: checked
 	$(IN_CHECKED) $(BIN)/python -m mypy.stubtest probds._native \
