@@ -7,13 +7,17 @@ CHECKED := build/checked/tree
 # Or each of the tests' hundreds of processes would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Many tests wait for a server or a lease, so one worker more than there are cores keeps them busy.
+WORKERS ?= $$(($$(getconf _NPROCESSORS_ONLN) + 1))
+PYTEST := -m pytest --maxprocesses 4 --dist worksteal
+
 .PHONY: demo test lint stubs sanitize oldest fuzz bench clean
 
 demo: .venv/has-demo
 	@$(BIN)/python examples/demo.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(TESTS)
+	$(BIN)/python $(PYTEST) -n $(WORKERS) $(TESTS)
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .
@@ -42,8 +46,7 @@ stubs: checked
 		--allowlist tests/stubtest-allowlist.txt
 
 sanitize: checked
-	$(IN_CHECKED) $(BIN)/python -m pytest -n auto --maxprocesses 4 --capture=sys \
-		-m "not unsanitized" $(TESTS)
+	$(IN_CHECKED) $(BIN)/python $(PYTEST) -n auto --capture=sys -m "not unsanitized" $(TESTS)
 
 # Every `>=` of pyproject.toml as `==`, the build's included, in a tree and an environment apart.
 OLDEST := build/oldest
@@ -63,7 +66,7 @@ oldest-environment:
 
 oldest: oldest-environment
 	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" && \
-		python -m pytest -n auto --maxprocesses 4 $(TESTS)
+		python $(PYTEST) -n $(WORKERS) $(TESTS)
 
 # atheris brings ASan's and libFuzzer's runtimes, which need clang's instrumentation.
 FUZZ_SECONDS ?= 600
