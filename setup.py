@@ -4,6 +4,8 @@ PROBDS_CHECKED=1 builds with bounds checks, assertions and signatures that stubt
 """
 
 import ast
+import gc
+import multiprocessing
 import os
 import re
 import sys
@@ -119,7 +121,12 @@ extensions = [
     for source in sorted(STAGED.glob("*.pyx"))
 ]
 
-kernels = cythonize(extensions, include_path=[str(BUILD)], compiler_directives=DIRECTIVES)
+gc.set_threshold(100_000)  # at the default, Cython spends a sixth of its time in the collector
+# A worker that is not forked would run this file again.
+workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
+kernels = cythonize(
+    extensions, include_path=[str(BUILD)], compiler_directives=DIRECTIVES, nthreads=workers
+)
 loader = Extension(
     "probds._native._loader",
     [(STAGED / "module_loader.c").as_posix()],
