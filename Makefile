@@ -60,7 +60,7 @@ oldest-environment:
 	rm -f $(OLDEST)/probds/_native/*.so
 	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' | sort -u > $(OLDEST)/pins.txt
 	$(OLDEST_PYTHON) -m venv $(OLDEST)/.venv
-	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" && \
+	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" PROBDS_QUICK=1 && \
 		pip install --quiet --constraint pins.txt setuptools Cython && \
 		pip install --quiet --constraint pins.txt --no-build-isolation --editable ".[test]"
 

@@ -1,6 +1,7 @@
 """Compiles every .pyx under _ext/ into probds/_native/. All other settings are in pyproject.toml.
 
 PROBDS_CHECKED=1 builds with bounds checks, assertions and signatures that stubtest can read.
+PROBDS_QUICK=1 optimises less, and compiles in two thirds of the time.
 """
 
 import ast
@@ -16,6 +17,7 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 CHECKED = os.environ.get("PROBDS_CHECKED") == "1"
+QUICK = os.environ.get("PROBDS_QUICK") == "1"
 SOURCES = Path("_ext")
 BUILD = Path("build", "checked" if CHECKED else "release")
 STUBS = Path("probds", "_native")
@@ -38,7 +40,7 @@ DIRECTIVES = {
 # Fused multiply-adds round differently, and scores and estimates must equal Redis's.
 FLOATS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 # With sanitizers, -O3 takes twice as long to compile, and the tests run no faster.
-OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
+OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O1" if QUICK else "-O3", "-g0"]
 QUIET = ["-Wno-sign-compare", "-Wno-unused-function"]  # both are about what Cython generates
 FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, *QUIET]
 
