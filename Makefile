@@ -4,6 +4,11 @@ BIN := $(CURDIR)/.venv/bin
 SOURCES := pyproject.toml setup.py $(shell find _ext -type f) $(wildcard probds/_native/*.pyi)
 CHECKED := build/checked/tree
 
+# UV names a uv executable to install with, which saves a minute for each environment.
+PIP_INSTALL := .venv/bin/python -m pip install --quiet
+UV_INSTALL := $(UV) pip install --quiet --python .venv/bin/python --reinstall-package probds
+INSTALL := $(if $(UV),$(UV_INSTALL),$(PIP_INSTALL))
+
 # Or each of the tests' hundreds of processes would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -61,8 +66,8 @@ oldest-environment:
 	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' | sort -u > $(OLDEST)/pins.txt
 	$(OLDEST_PYTHON) -m venv $(OLDEST)/.venv
 	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" PROBDS_QUICK=1 && \
-		pip install --quiet --constraint pins.txt setuptools Cython && \
-		pip install --quiet --constraint pins.txt --no-build-isolation --editable ".[test]"
+		$(INSTALL) --constraint pins.txt setuptools Cython && \
+		$(INSTALL) --constraint pins.txt --no-build-isolation --editable ".[test]"
 
 oldest: oldest-environment
 	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" && \
@@ -89,7 +94,7 @@ fuzz: .venv/has-fuzz
 
 .venv/has-%: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@ $(if $(filter dev,$*),.venv/has-test .venv/has-demo)
 
 clean:
