@@ -15,6 +15,7 @@ import redis
 import redis.asyncio
 import redis.asyncio.retry
 import redis.retry
+import valkey.asyncio
 from redis.backoff import ConstantBackoff
 
 from probds.remote import CacheGuard, RedisLimiter
@@ -46,6 +47,26 @@ def pooled(site, kind, port=None, **options):
 
 def test_a_burst_on_a_new_client_is_limited_even_with_the_shortest_timeout(site):
     assert burst(site, failing_open(site.client, timeout=0.001), 2000) == 100
+
+
+def test_a_connection_that_another_task_closes_before_the_send_is_tried_again(server_named):
+    """A cluster client closes all its connections when one call times out."""
+
+    async def hits():
+        port = server_named("valkey").port
+        pool = valkey.asyncio.ConnectionPool(host="127.0.0.1", port=port, socket_timeout=60)
+        await pool.release(connection := await pool.get_connection("PING"))
+        async with valkey.asyncio.Valkey.from_pool(pool) as client:
+            limiter = failing_open(client, name="closed under it")
+            for turns in range(10):
+                assert await limiter.allow("ann")
+                hit = asyncio.ensure_future(limiter.allow("ann"))
+                for _ in range(turns):
+                    await asyncio.sleep(0)
+                await connection.disconnect(nowait=True)
+                assert await hit
+
+    asyncio.run(hits())
 
 
 @pytest.mark.parametrize("timeout", [None, 0.1])

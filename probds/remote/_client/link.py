@@ -96,6 +96,14 @@ class Link:
                 if not queue.should_wait(error, began):
                     queue.wake_next()
                     raise
+            except AttributeError as error:
+                # valkey-py's asyncio client does not notice that another task has disconnected it.
+                if (error.obj, error.name) != (None, "writelines"):
+                    raise
+                queue.wake_next()
+                raise _errors.ConnectionError(
+                    "the connection was closed before the send"
+                ) from error
             else:
                 queue.served_at = time.monotonic()
                 queue.wake_next()
