@@ -222,7 +222,7 @@ cdef class CuckooFilterBase(FilterTables):
         return result
 
     cdef bint is_plain(self) noexcept nogil:
-        return self.length == 1 and not self.is_redis and not self.extras.count
+        return not self.is_redis and not self.extras.count
 
     cdef void fetch(self, Digest digest) noexcept nogil:
         if self.is_redis:

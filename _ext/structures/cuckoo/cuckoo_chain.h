@@ -21,8 +21,6 @@ enum {
     WIDEST = 128,
     MOST_TABLES = 34, /* a shift has at most 32 bits to draw on */
     MOST_COPIES = 4,  /* more of one item would keep its buckets from ever making room */
-    MOST_ROWS = 256,
-    ROWS_AHEAD = 12,
 };
 
 typedef enum { FIND, ADD_COPY, ADD_ABSENT, REFRESH, REMOVE } Action;
@@ -61,9 +59,11 @@ static inline uint64_t chain_copies(const Table *tables, size_t length, Digest d
     return copies;
 }
 
-static int insert_in_any(Table *tables, size_t length, Digest digest) {
+INLINE int insert_in_any(int vectors, Table *tables, size_t length, Digest digest) {
     for (Table *table = tables; table < tables + length; table++)
-        if (table_insert(0, table, table->shape, pair_of(table->shape, digest), digest)) return 1;
+        if (table->count < table->limit &&
+            table_insert(vectors, table, table->shape, pair_of(table->shape, digest), digest))
+            return 1;
     return 0;
 }
 
@@ -86,36 +86,17 @@ INLINE int step_with(int vectors, Table *tables, size_t length, Shape first, Pai
         vacate_place(tables + i, shape, index_in(pair, place), place % SLOTS);
         if (action == REMOVE) return 1;
         /* A coarser slot stands for all that this one did, and lets a late table empty. */
-        if (!i || !insert_in_any(tables, i, digest))
+        if (!i || !insert_in_any(vectors, tables, i, digest))
             fill_place(tables + i, shape, index_in(pair, place), place % SLOTS, digest);
         return 0;
     }
     if (action == REMOVE) return 0;
     if (copies >= MOST_COPIES) return NO_PLACE;
     if (table_insert(vectors, tables, first, first_pair, digest)) return !copies;
-    if (insert_in_any(tables + 1, length - 1, digest)) return !copies;
+    if (insert_in_any(vectors, tables + 1, length - 1, digest)) return !copies;
     for (size_t i = 0; i < length; i++)
         if (tables[i].count < tables[i].limit) return NO_PLACE | !copies;
     return ALL_FULL | !copies;
-}
-
-/* Works through rows in a filter of one table, and returns how many it did before one that does not
- * fit. A null's answer is 0. */
-INLINE size_t rows_with(int vectors, Table *table, Shape shape, Action action, const uint64_t *a,
-                        const uint64_t *b, const uint8_t *present, size_t count, uint8_t *answers) {
-    Pair pairs[MOST_ROWS];
-    shape.shift = 0;
-    for (size_t i = 0; i < count; i++) pairs[i] = pair_of(shape, (Digest){a[i], b[i]});
-    for (size_t i = 0; i < count && i < ROWS_AHEAD; i++) fetch_pair(shape, pairs[i]);
-    for (size_t i = 0; i < count; i++) {
-        int result = 0;
-        if (i + ROWS_AHEAD < count) fetch_pair(shape, pairs[i + ROWS_AHEAD]);
-        if (!present || present[i])
-            result = step_with(vectors, table, 1, shape, pairs[i], action, (Digest){a[i], b[i]}, 0);
-        if (result > 1) return i;
-        answers[i] = (uint8_t)result;
-    }
-    return count;
 }
 
 INLINE Shape known_shape(Shape shape, unsigned width, int ages) {
@@ -123,37 +104,14 @@ INLINE Shape known_shape(Shape shape, unsigned width, int ages) {
     return shape;
 }
 
-#define ROW_PARAMETERS \
-    const uint64_t *a, const uint64_t *b, const uint8_t *present, size_t count, uint8_t *answers
-#define ROWS(vectors, shape, action) \
-    rows_with(vectors, table, shape, action, a, b, present, count, answers)
 #define STEP(vectors, shape) \
     step_with(vectors, tables, length, shape, pair_of(shape, digest), action, digest, ahead)
-
-static size_t plain_rows(Table *table, Action action, ROW_PARAMETERS) {
-    return ROWS(0, table->shape, action);
-}
 
 static int plain_step(Table *tables, size_t length, Action action, Digest digest, unsigned ahead) {
     return STEP(0, tables->shape);
 }
 
 #ifdef HAVE_X86_VECTORS
-/* The commonest jobs, at the widths that an error rate of 1% has, get loops of their own. */
-AVX2 static size_t vector_rows(Table *table, Action action, ROW_PARAMETERS) {
-    const Shape shape = table->shape;
-    if (shape.ages && shape.width == 16) {
-        if (action == FIND) return ROWS(1, known_shape(shape, 16, 1), FIND);
-        if (action == ADD_ABSENT) return ROWS(1, known_shape(shape, 16, 1), ADD_ABSENT);
-        return ROWS(1, known_shape(shape, 16, 1), REFRESH);
-    }
-    if (!shape.ages && shape.width == 12) {
-        if (action == FIND) return ROWS(1, known_shape(shape, 12, 0), FIND);
-        if (action == ADD_COPY) return ROWS(1, known_shape(shape, 12, 0), ADD_COPY);
-    }
-    return ROWS(1, shape, action);
-}
-
 AVX2 static int vector_step(Table *tables, size_t length, Action action, Digest digest,
                             unsigned ahead) {
     Shape shape = tables->shape;
@@ -162,7 +120,6 @@ AVX2 static int vector_step(Table *tables, size_t length, Action action, Digest 
     return STEP(1, shape);
 }
 #else
-#define vector_rows plain_rows
 #define vector_step plain_step
 #endif
 
@@ -172,12 +129,9 @@ INLINE int chain_step(int level, Table *tables, size_t length, Action action, Di
     return (level ? vector_step : plain_step)(tables, length, action, digest, ahead);
 }
 
-INLINE size_t table_rows(int level, Table *table, Action action, ROW_PARAMETERS) {
-    return (level ? vector_rows : plain_rows)(table, action, a, b, present, count, answers);
-}
-
 INLINE void chain_fetch(const Table *tables, size_t length, Digest digest) {
-    for (size_t i = 0; i < length; i++) fetch_pair(tables[i].shape, pair_of(tables[i].shape, digest));
+    for (const Table *table = tables; table < tables + length; table++)
+        fetch_pair(table->shape, pair_of(table->shape, digest));
 }
 
 #endif

@@ -3,7 +3,7 @@ from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from .hashes cimport Digest
 
 
-cdef extern from "cuckoo_chain.h" nogil:
+cdef extern from "cuckoo_rows.h" nogil:
     enum:
         STAMPS
         NARROWEST
@@ -36,6 +36,13 @@ cdef extern from "cuckoo_chain.h" nogil:
         uint64_t limit
         uint64_t stale_pages
 
+    ctypedef struct Rows:
+        const uint64_t* a
+        const uint64_t* b
+        const uint8_t* present
+        size_t count
+        uint8_t* answers
+
     uint64_t bucket_count(Shape shape)
     uint64_t page_count(Shape shape)
     uint8_t* bucket_at(Shape shape, uint64_t index)
@@ -46,10 +53,7 @@ cdef extern from "cuckoo_chain.h" nogil:
     void table_age(Table* table, unsigned steps)
     void table_sweep(Table* table)
     void table_recount(Table* table)
-    size_t table_rows(
-        int level, Table* table, Action action, const uint64_t* a, const uint64_t* b,
-        const uint8_t* present, size_t count, uint8_t* answers,
-    )
+    size_t chain_rows(int level, Table* tables, size_t length, Action action, Rows rows)
     int chain_step(
         int level, Table* tables, size_t length, Action action, Digest digest, unsigned ahead
     )

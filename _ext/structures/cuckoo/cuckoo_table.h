@@ -1,6 +1,6 @@
-/* One table of a cuckoo filter (Fan, Andersen, Kaminsky and Mitzenmacher, 2014), with the buckets of
- * planes.h. An item goes to the emptier of its two buckets. With 16 slots in each, few adds below 90%
- * load evict anything.
+/* One table of a cuckoo filter (Fan, Andersen, Kaminsky and Mitzenmacher, 2014), with the buckets
+ * of planes.h. An item goes to the emptier of its two buckets. With 16 slots in each, few adds
+ * below 90% load evict anything.
  *
  * Buckets    A table has `base << shift`, for any `base`. Dropping the low bits of an item's two
  *            buckets gives its two in a table of a smaller shift.
@@ -18,6 +18,8 @@
 #include "planes.h"
 
 enum { PAGE_BUCKETS = 32, LONGEST_PATH = 3 };
+
+#define TAG_FACTOR 0x85ebca6bu
 
 /* What a call only reads. It is passed by value, since a store of a byte could alias anything. */
 typedef struct {
@@ -47,14 +49,17 @@ INLINE uint64_t page_count(Shape shape) {
     return (bucket_count(shape) + PAGE_BUCKETS - 1) / PAGE_BUCKETS;
 }
 
-INLINE uint8_t *bucket_at(Shape shape, uint64_t index) { return shape.slots + index * shape.stride; }
+INLINE uint8_t *bucket_at(Shape shape, uint64_t index) {
+    return shape.slots + index * shape.stride;
+}
 
 /* It is its own inverse: a reflection within `base`, and an exclusive or of the bits below. */
 INLINE uint64_t other_bucket(Shape shape, uint64_t index, uint8_t tag) {
-    uint64_t mixed = tag * MURMUR3_F1;
-    mixed = (mixed ^ mixed >> 32) * MURMUR3_F2;
-    uint64_t mirror = multiply_high(mixed, shape.base), high = index >> shape.shift;
-    uint64_t low = index ^ high << shape.shift ^ (mixed & 0xffffffff) << shape.shift >> 32;
+    uint32_t mixed = tag * TAG_FACTOR;
+    mixed = (mixed ^ mixed >> 16) * TAG_FACTOR;
+    uint64_t mirror = multiply_high((uint64_t)mixed << 32, shape.base), high = index >> shape.shift;
+    uint64_t flips = (uint64_t)(uint32_t)(mixed * TAG_FACTOR) << shape.shift >> 32;
+    uint64_t low = index ^ high << shape.shift ^ flips;
     return (mirror - high + (mirror < high ? shape.base : 0)) << shape.shift | low;
 }
 
@@ -75,8 +80,8 @@ INLINE void fetch_pair(Shape shape, Pair pair) {
 static void sweep_page(Table *table, uint64_t page) {
     const Shape shape = table->shape;
     uint64_t passed = shape.generation - shape.swept[page], stop = (page + 1) * PAGE_BUCKETS;
-    unsigned first = (shape.swept[page] + 1) & STAMP_MASK;
-    unsigned count = passed < STAMPS ? (unsigned)passed : STAMPS;
+    uint8_t first = (shape.swept[page] + 1) & STAMP_MASK;
+    uint8_t count = passed < STAMPS ? (uint8_t)passed : STAMPS;
     if (stop > bucket_count(shape)) stop = bucket_count(shape);
     if (shape.width == 16) /* the usual one, unrolled */
         for (uint64_t at = page * PAGE_BUCKETS; at < stop; at++)
@@ -126,7 +131,9 @@ static inline void table_recount(Table *table) {
         shape.swept[page] = shape.generation;
 }
 
-INLINE uint64_t index_in(Pair pair, unsigned place) { return place < SLOTS ? pair.home : pair.other; }
+INLINE uint64_t index_in(Pair pair, unsigned place) {
+    return place < SLOTS ? pair.home : pair.other;
+}
 
 /* The live slots with an item's fingerprint: 16 bits for its home, and 16 for its other bucket. */
 INLINE SlotSet live_matches(int vectors, const Table *table, Shape shape, Pair pair, Digest digest,
@@ -145,8 +152,8 @@ INLINE SlotSet live_matches(int vectors, const Table *table, Shape shape, Pair p
     return found;
 }
 
-/* Frees a slot of a full bucket by `moves` evictions, and returns it; or returns -1. No shorter path
- * exists, so this one cannot come back to a bucket. */
+/* Frees a slot of a full bucket by `moves` evictions, and returns it; or returns -1. No shorter
+ * path exists, so this one cannot come back to a bucket. */
 static int evict(Table *table, uint64_t index, int moves) {
     const Shape shape = table->shape;
     uint8_t *bucket = bucket_at(shape, index);
@@ -155,7 +162,8 @@ static int evict(Table *table, uint64_t index, int moves) {
         if (next == index) continue;
         sweep_around(table, next);
         SlotSet vacant = free_slots(0, bucket_at(shape, next));
-        int place = vacant ? trailing_zeros(vacant) : moves > 1 ? evict(table, next, moves - 1) : -1;
+        int place = vacant ? trailing_zeros(vacant) : -1;
+        if (!vacant && moves > 1) place = evict(table, next, moves - 1);
         if (place >= 0) {
             move_slot(bucket, slot, bucket_at(shape, next), place, shape.width);
             return slot;

@@ -22,9 +22,11 @@ from .cuckoo_chain cimport (
     ROWS_AHEAD,
     STAMPS,
     WIDEST,
+    Rows,
     bucket_count,
     buckets_for,
     chain_fetch,
+    chain_rows,
     chain_step,
     count_ahead,
     limit_of,
@@ -32,7 +34,6 @@ from .cuckoo_chain cimport (
     slot_bytes,
     swept_bytes,
     table_recount,
-    table_rows,
     table_sweep,
 )
 from .hashes cimport HASH_MURMUR3
@@ -236,7 +237,7 @@ cdef class FilterTables:
 
     cdef bint is_plain(self) noexcept nogil:
         """Whether the core can work through rows by itself."""
-        return self.length == 1
+        return True
 
     cdef void fetch(self, Digest digest) noexcept nogil:
         chain_fetch(self.tables, self.length, digest)
@@ -269,7 +270,9 @@ cdef class FilterTables:
         cdef const uint8_t* present = digests.present
         cdef size_t row = 0, fetched
         if self.is_plain():
-            row = table_rows(vector_level, self.tables, action, a, b, present, count, answers)
+            row = chain_rows(
+                vector_level, self.tables, self.length, action, Rows(a, b, present, count, answers)
+            )
         fetched = row
         while row < count:
             while fetched < min(count, row + ROWS_AHEAD):

@@ -1,7 +1,7 @@
 /* One bucket of a cuckoo filter: 16 slots of `width` bits, a multiple of four from 12 to 128.
  *
- * Bytes  Plane p is 16 bytes: byte p of every slot, so one comparison tests the whole bucket. A last
- *        plane of four bits is 8 bytes, with slots 0 to 7 in the low halves. A free slot is all 0.
+ * Bytes  Plane p is 16 bytes: byte p of every slot, so one comparison tests the whole bucket. A
+ *        last plane of four bits is 8 bytes, with slots 0 to 7 in the low halves. A free slot is 0.
  * Slot   Byte 0 is the tag, which is never 0. The bytes come from the digest's `b` and then `a`,
  *        lowest first, so a wider fingerprint extends a narrower one. In a filter that ages, the
  *        last plane's three lowest bits are instead the stamp: the slot's generation, modulo 8.
@@ -110,26 +110,18 @@ INLINE void move_slot(uint8_t *from, unsigned slot, uint8_t *to, unsigned place,
     clear_slot(from, width, slot);
 }
 
-INLINE void mask_word(uint8_t *bytes, uint64_t mask) {
-    uint64_t word = load64(bytes) & mask;
-    memcpy(bytes, &word, 8);
-}
-
-/* Clears the slots with any of `count` stamps, from 1 to 8, that start at `first` and wrap round. */
-INLINE void clear_stamps(uint8_t *bucket, unsigned width, unsigned first, unsigned count) {
-    uint8_t *last = bucket + SLOTS * last_plane(width);
-    uint64_t stamps[2] = {load64(last), width % 8 ? load64(last) >> 4 : load64(last + 8)}, kept[2];
-    for (int half = 0; half < 2; half++) {
-        uint64_t places = (stamps[half] & STAMP_MASK * EACH_BYTE) + (STAMPS - first) * EACH_BYTE;
-        uint64_t beyond = (places & STAMP_MASK * EACH_BYTE) + (STAMPS - count) * EACH_BYTE;
-        beyond = beyond >> 3 & EACH_BYTE;
-        kept[half] = (beyond << 8) - beyond;
-    }
-    for (unsigned plane = 0; plane < width / 8; plane++) {
-        mask_word(bucket + SLOTS * plane, kept[0]);
-        mask_word(bucket + SLOTS * plane + 8, kept[1]);
-    }
-    if (width % 8) mask_word(last, (kept[0] & 0x0f * EACH_BYTE) | (kept[1] & 0xf0 * EACH_BYTE));
+/* Clears the slots with any of `count` stamps, from 1 to 8, that start at `first` and wrap round.
+ * Compilers turn each loop over slots into a few vector instructions. */
+INLINE void clear_stamps(uint8_t *bucket, unsigned width, uint8_t first, uint8_t count) {
+    uint8_t *last = bucket + SLOTS * last_plane(width), kept[SLOTS];
+    uint64_t halves[2] = {load64(last), load64(last) >> 4};
+    memcpy(kept, width % 8 ? (const uint8_t *)halves : last, SLOTS);
+    for (int slot = 0; slot < SLOTS; slot++)
+        kept[slot] = (uint8_t)((kept[slot] - first) & STAMP_MASK) >= count ? 0xff : 0;
+    for (unsigned plane = 0; plane < width / 8; plane++)
+        for (int slot = 0; slot < SLOTS; slot++) bucket[SLOTS * plane + slot] &= kept[slot];
+    for (int slot = 0; width % 8 && slot < 8; slot++)
+        last[slot] &= (kept[slot] & 0x0f) | (kept[slot + 8] & 0xf0);
 }
 
 #endif

@@ -2,7 +2,7 @@
 
 import mmh3
 
-from tests.models import M64, as_bytes
+from tests.models import as_bytes
 
 
 def slot_values(bucket, width):
@@ -16,14 +16,14 @@ def found_in_tables(sections, item, ages=False):
     shapes, *tables = map(bytes, sections)
     a, b = mmh3.hash64(as_bytes(item), signed=False)
     tag = b & 255 or 1
-    mixed = tag * 0xFF51AFD7ED558CCD & M64
-    mixed = (mixed ^ mixed >> 32) * 0xC4CEB9FE1A85EC53 & M64
+    mixed = tag * 0x85EBCA6B % 2**32
+    mixed = (mixed ^ mixed >> 16) * 0x85EBCA6B % 2**32
     for place, (width, table) in enumerate(zip(shapes[::2], tables, strict=True)):
         shift, size = max(place - 1, 0), 2 * width
         base = len(table) // size >> shift
         home = a * (base << shift) >> 64
-        high = ((mixed * base >> 64) - (home >> shift)) % base
-        other = high << shift | home % 2**shift ^ mixed % 2**32 >> 32 - shift
+        high = ((mixed * base >> 32) - (home >> shift)) % base
+        other = high << shift | home % 2**shift ^ mixed * 0x85EBCA6B % 2**32 >> 32 - shift
         mask = 2**width - 1 - (7 << (width - 1) // 8 * 8) * ages
         wanted = (a << 64 | b & ~255 | tag) & mask
         for index in (home, other):
