@@ -8,12 +8,13 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from probds._native.memory import Block
 from probds.storage import FormatError, Section
 
 if TYPE_CHECKING:
+    from probds._cuckoo_chunks import Header as CuckooHeader
     from probds._types import Bytes
 
 Layer = tuple[Section, int, int, int, float, float]
@@ -29,12 +30,7 @@ _MAX_PROBES = 2048
 _MOST_PER_BYTE = 1024  # items; a real layer holds under 8, and estimates stay under 400
 
 
-class Sized(Protocol):
-    @property
-    def size(self) -> int: ...
-
-
-AnyHeader = TypeVar("AnyHeader", bound=Sized)
+AnyHeader = TypeVar("AnyHeader", bound="Header | CuckooHeader")
 AnyLayers = Sequence[Sequence[Any]]
 """Each starts with its bytes. A cuckoo filter's tables travel in the same way."""
 
