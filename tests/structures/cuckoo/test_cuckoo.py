@@ -73,7 +73,7 @@ def test_every_path_gives_the_same_bytes_in_batches_and_one_by_one(settings, vec
     assert batched.to_bytes() == single.to_bytes()
 
 
-@pytest.mark.parametrize("rate", [0.5, 0.01, 5.2e-4])  # the last only just allows 16 bits
+@pytest.mark.parametrize("rate", [0.5, 0.01, 0.0065, 5.2e-4])  # the last two are beside a step
 def test_it_keeps_its_rate_at_every_size(rate):
     cuckoo = CuckooFilter(3000, rate)
     for size in (3000, 6000, 30_000, 768_000):

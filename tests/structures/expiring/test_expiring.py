@@ -92,6 +92,17 @@ def test_every_path_gives_the_same_bytes_whenever_pages_are_swept(
     ]
 
 
+def test_an_eviction_sweeps_the_page_that_it_moves_an_item_to(clock):
+    lazy = ExpiringFilter(150_000, ttl=10, clock=clock)
+    for start, stop in [(0, 4000), (4000, 199_000)]:
+        lazy.update(np.arange(start, stop))
+        clock.sleep(6)
+    (swept := lazy.copy())._tables()
+    for recent in (lazy, swept):
+        recent.update(range(-300, 0))
+    assert lazy == swept
+
+
 @pytest.mark.parametrize("bursts", [3, 4, 50])
 @pytest.mark.parametrize(("rate", "bits"), [(0.01, 24), (1e-6, 46)])
 def test_its_capacity_fits_in_few_bits_for_good(rate, bits, bursts, clock):
