@@ -285,7 +285,8 @@ def searches(entry):
 
 
 def test_declarations_give_the_arity_and_keys_that_redis_states(ports):
-    names = [name for name in CommandTable() if not name.startswith(("BF.", "RL.", "TOP."))]
+    not_in_redis = ("BF.", "CF.", "EF.", "RL.", "TOP.")
+    names = [name for name in CommandTable() if not name.startswith(not_in_redis)]
     chance = random.Random(1)
     with closing(Twins(ports, 2)) as twins:
         for name in names:
