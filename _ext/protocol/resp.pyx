@@ -39,3 +39,4 @@ NULL_ARRAY = NullArray()
 # CPython hides the signature that starts a docstring only for a class written in C.
 for reply_type in (CommandError, Status, Pairs, Fields, Declined):
     reply_type.__doc__ = reply_type.__doc__.rpartition("--\n\n")[2]
+del reply_type

@@ -399,7 +399,7 @@ cdef class AddStep(ItemStep):
 
     cdef bint nx
 
-    def __init__(self, *, bint nx):
+    def __cinit__(self, *, bint nx):
         self.nx = nx
 
     cdef StepResult take(self, value, Span item) noexcept:
