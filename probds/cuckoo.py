@@ -174,10 +174,9 @@ class CuckooFilter(CuckooFilterBase, TableFilter, kind=10, redis_type="cuckoo"):
             cuckoo._set_up(
                 capacity, error_rate, saved_tables(tables), _EXTRA.iter_unpack(bytes(extras))
             )
-        elif layout == _REDIS and (header := _cuckoo_chunks.read_header(settings)).tables == len(
-            rest
-        ):
-            cuckoo._set_up_redis(header, rest)
-        else:
+            return cuckoo
+        header = _cuckoo_chunks.read_header(settings) if layout == _REDIS else None
+        if header is None or header.tables != len(rest):
             raise ValueError("its tables contradict its settings")
+        cuckoo._set_up_redis(header, rest)
         return cuckoo

@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 from probds import CuckooFilter
+from tests.structures.bloom.subjects import holds
 from tests.structures.subject import (
     NUMBERS,
     PROBES,
@@ -14,11 +15,6 @@ from tests.structures.subject import (
 )
 
 MOST_GROWTH = 2**20
-
-
-def holds(cuckoo, items):
-    absent = [f"absent {i}" for i in range(200)]
-    return cuckoo.contains_many(items).all() and cuckoo.contains_many(absent).sum() < 3
 
 
 def grown_with_extra_copies():

@@ -1,6 +1,6 @@
 from probds import ExpiringFilter
 from tests.models import Clock
-from tests.structures.cuckoo.subjects import holds
+from tests.structures.bloom.subjects import holds
 from tests.structures.subject import (
     NUMBERS,
     PROBES,
