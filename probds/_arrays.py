@@ -45,12 +45,12 @@ def column(values: Any, name: str) -> NDArray[Any]:
     return numbers
 
 
-def parts(numbers: NDArray[Any]) -> Iterator[Doubles]:
+def parts(numbers: NDArray[Any], size: int = PART) -> Iterator[Doubles]:
     """There is always one, so that whoever takes them checks its other arguments."""
     import numpy as np
 
-    for start in range(0, len(numbers) or 1, PART):
-        part = numbers[start : start + PART]
+    for start in range(0, len(numbers) or 1, size):
+        part = numbers[start : start + size]
         if hasattr(part, "mask"):
             part = np.where(part.mask, np.nan, part.data)
         yield np.require(part, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
@@ -63,8 +63,10 @@ def positions(lon: Any, lat: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return lon, lat
 
 
-def position_parts(lon: NDArray[Any], lat: NDArray[Any]) -> Iterator[tuple[Doubles, Doubles]]:
-    return zip(parts(lon), parts(lat), strict=True)
+def position_parts(
+    lon: NDArray[Any], lat: NDArray[Any], size: int = PART
+) -> Iterator[tuple[Doubles, Doubles]]:
+    return zip(parts(lon, size), parts(lat, size), strict=True)
 
 
 def score_parts(scores: Iterable[Any]) -> Iterator[memoryview]:

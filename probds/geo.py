@@ -8,19 +8,23 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from probds import _arrays, geohash
-from probds._native.arguments import whole
 from probds._native.calls import direct_calls
-from probds._native.geo import GeoIndexBase, Hit, Hits
+from probds._native.geo import GeoIndexBase
+from probds._native.hits import Hit, Hits
 from probds.sortedset import SortedSet
 from probds.storage import Section, Stored
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from numpy.typing import ArrayLike
     from typing_extensions import Self
 
+    from probds._pairs import Coordinates
     from probds._types import Batch, Item, Member
 
 __all__ = ["GeoIndex", "Hit", "Hits"]
+
+_MAX_BYTES = 2 << 30
 
 
 @direct_calls
@@ -66,27 +70,56 @@ class GeoIndex(GeoIndexBase, Stored, kind=5, plural="GeoIndexes", redis_type="zs
         (lon1, lat1), (lon2, lat2) = self.position(member), self.position(other)
         return geohash.distance(lon1=lon1, lat1=lat1, lon2=lon2, lat2=lat2, unit=unit)
 
-    def nearest(
+    def nearest_many(
         self,
         k: int = 1,
         *,
-        lon: float | None = None,
-        lat: float | None = None,
-        member: Item | None = None,
+        lon: Coordinates,
+        lat: Coordinates,
+        radius: float | None = None,
         unit: str = "m",
-    ) -> Hits:
-        """Return the k members nearest to a position, or to a member, which is itself the first.
+        max_bytes: int = _MAX_BYTES,
+    ) -> pa.Table:
+        """Pair each of many positions with its k nearest members, within `radius` if given.
 
-        It costs a `search` of a circle that holds k members, which far from any can be O(n).
+        The table is as `join`'s. It costs O(log n + k) a position, on all cores.
 
         >>> cities = GeoIndex()
         >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
         2
-        >>> cities.nearest(lon=5.37, lat=43.3).members
-        ['Lyon']
+        >>> cities.nearest_many(lon=[5.37, 3.06], lat=[43.3, 50.63])["member"].to_pylist()
+        ['Lyon', 'Paris']
         """
-        k = whole(k, "k", 0, sys.maxsize)
-        return self.search(lon=lon, lat=lat, member=member, radius=math.inf, unit=unit, count=k)
+        from probds._pairs import pairs
+
+        radius = math.inf if radius is None else radius
+        return pairs(self.sorted_set, k, lon, lat, radius, unit, max_bytes)
+
+    def join(
+        self,
+        *,
+        lon: Coordinates,
+        lat: Coordinates,
+        radius: float,
+        unit: str = "m",
+        max_bytes: int = _MAX_BYTES,
+    ) -> pa.Table:
+        """Pair each of many positions with every member within `radius`, on all cores.
+
+        The pyarrow table has `query` (the position's index), `member` and `distance`, by query and
+        then distance. A null or NaN position has no pairs. A table that would take more than
+        `max_bytes` is a ValueError. It costs O(log n) a position, and each pair.
+
+        >>> cities = GeoIndex()
+        >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
+        2
+        >>> pairs = cities.join(lon=[5.37, 2.29], lat=[43.3, 48.86], radius=50, unit="km")
+        >>> pairs.select(["query", "member"]).to_pylist()
+        [{'query': 1, 'member': 'Paris'}]
+        """
+        from probds._pairs import pairs
+
+        return pairs(self.sorted_set, sys.maxsize, lon, lat, radius, unit, max_bytes)
 
     def search_many(
         self,

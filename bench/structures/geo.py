@@ -14,6 +14,8 @@ from probds import GeoIndex, geohash
 
 EARTH_KM = 6372.797560856
 
+Points = tuple[NDArray[np.float64], NDArray[np.float64]]
+
 
 def geohashes() -> Iterator[Row]:
     import geohashr
@@ -106,6 +108,104 @@ def geo() -> Iterator[Row]:
         )
 
 
+def joins() -> Iterator[Row]:
+    """From arrays of coordinates to a polars frame of query, member and distance."""
+    import polars as pl
+    from scipy.spatial import cKDTree
+
+    names, lon, lat = cities()
+    index, members = GeoIndex(), pl.Series(names)
+    index.add_many(names, lon=lon, lat=lat)
+    tree = cKDTree(unit_vectors(*geohash.decode_many(geohash.encode_many(lon=lon, lat=lat))))
+    rng, rows = np.random.default_rng(0), 500_000
+    chosen = rng.integers(0, len(names), rows)
+    near = (
+        np.clip(lon[chosen] + rng.normal(0, 0.02, rows), -180, 180),
+        lat[chosen] + rng.normal(0, 0.02, rows),
+    )
+    anywhere = rng.uniform(-180, 180, rows), np.degrees(np.arcsin(rng.uniform(-1, 1, rows)))
+
+    def frame(queries: NDArray[Any], found: NDArray[Any], chords: NDArray[Any]) -> pl.DataFrame:
+        distances = 2 * EARTH_KM * np.arcsin(chords / 2)
+        return pl.DataFrame({"query": queries, "member": members[found], "distance": distances})
+
+    def our_nearest(points: Points) -> pl.DataFrame:
+        return pl.DataFrame(index.nearest_many(1, lon=points[0], lat=points[1], unit="km"))
+
+    def their_nearest(points: Points) -> pl.DataFrame:
+        chords, found = tree.query(unit_vectors(*points), workers=2)
+        return frame(np.arange(rows), found, chords)
+
+    def our_join(points: Points) -> pl.DataFrame:
+        return pl.DataFrame(index.join(lon=points[0], lat=points[1], radius=5, unit="km"))
+
+    def their_join(points: Points) -> pl.DataFrame:
+        """Its pairs come in no order, and are left so."""
+        queries = cKDTree(unit_vectors(*points), balanced_tree=False, compact_nodes=False)
+        chord = 2 * math.sin(5 / EARTH_KM / 2)
+        pairs = queries.sparse_distance_matrix(tree, chord, output_type="ndarray")
+        return frame(pairs["i"], pairs["j"], pairs["v"])
+
+    for work, points, ours, theirs, peer, bar, goal in [
+        ("Nearest city to points near them", near, our_nearest, their_nearest, "query", 1, 2),
+        ("The same, anywhere on Earth", anywhere, our_nearest, their_nearest, "query", 0.7, 1.5),
+        ("All cities within 5 km", near, our_join, their_join, "sparse_distance_matrix", 1.5, 3),
+    ]:
+        is_right = functools.partial(same_pairs, theirs(points))
+        yield Row(
+            work,
+            rows,
+            Side("probds", ours, is_right, functools.partial(tuple, points)),
+            [Side(f"scipy `{peer}`", theirs, is_right, functools.partial(tuple, points))],
+            bar,
+            goal,
+            paired=True,
+        )
+
+
+def same_pairs(expected: Any, pairs: Any) -> bool:
+    """Members are left out, since either side may choose another of those in one place."""
+    one, other = (frame.sort("query", "distance") for frame in (expected, pairs))
+    return one["query"].equals(other["query"]) and np.allclose(one["distance"], other["distance"])
+
+
+def polygons() -> Iterator[Row]:
+    """From the polygon that each side takes to a list of members."""
+    import shapely
+
+    names, lon, lat = cities()
+    index, members = GeoIndex(), np.array(names, object)
+    index.add_many(names, lon=lon, lat=lat)
+    tree = shapely.STRtree(
+        shapely.points(*geohash.decode_many(geohash.encode_many(lon=lon, lat=lat)))
+    )
+    chosen = np.random.default_rng(0).integers(0, len(names), 2000)
+    shapes = list(shapely.buffer(shapely.points(lon[chosen], lat[chosen]), 0.5, quad_segs=8))
+    shapes = [shape for shape in shapes if max(map(abs, shape.bounds)) <= 180]
+    geojson = [shape.__geo_interface__ for shape in shapes]
+
+    def ours(zones: list[Any], _: None) -> list[int]:
+        return [len(index.within(polygon=zone).members) for zone in zones]
+
+    def theirs(_: None) -> list[int]:
+        return [len(members[tree.query(zone, predicate="intersects")].tolist()) for zone in shapes]
+
+    counts = theirs(None)
+    for work, zones, bar, goal in [
+        (f"Cities in a polygon of 32 sides ({np.mean(counts):.0f} hits)", geojson, 3, 10),
+        ("The same, given shapely's own polygon", shapes, 3, 10),
+    ]:
+        yield Row(
+            work,
+            len(zones),
+            Side("probds", functools.partial(ours, zones), counts.__eq__),
+            [Side("shapely STRtree", theirs, counts.__eq__)],
+            bar,
+            goal,
+            paired=True,
+        )
+
+
 def pauses() -> Pauses:
     _, names, scores = long_columns()
     places, lon, lat = GeoIndex(), scores * 100, scores * 50
@@ -118,5 +218,5 @@ def adder(_: int) -> Callable[[int], object]:
 
 
 PLACE = 5
-SPEED = {"geohash": geohashes, "geo": geo}
+SPEED = {"geohash": geohashes, "geo": geo, "joins": joins, "polygons": polygons}
 GROWTH = {GeoIndex: Growth(adder)}

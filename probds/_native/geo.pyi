@@ -1,55 +1,18 @@
-from collections.abc import Iterator
-from typing import Any, Final, final, overload
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, type_check_only
 
 import numpy as np
-from _typeshed import structseq
 from numpy.typing import NDArray
 from typing_extensions import Buffer, disjoint_base
 
-from probds._types import Item, Member
+from probds._native.hits import Hits
+from probds._types import Item
 from probds.sortedset import SortedSet
 
-@final
-class Hit(structseq[Any], tuple[Member, float, float, float]):
-    """A member that a search found."""
-
-    __match_args__: Final = ("member", "distance", "lon", "lat")
+@type_check_only
+class _Geometry(Protocol):
     @property
-    def member(self) -> Member:
-        """The member, as the type that it was first added as."""
-    @property
-    def distance(self) -> float:
-        """From the centre of the search, in its unit."""
-    @property
-    def lon(self) -> float:
-        """The stored longitude, in degrees."""
-    @property
-    def lat(self) -> float:
-        """The stored latitude, in degrees."""
-
-@final
-class Hits:
-    """What a search found, nearest first: a sequence of Hit that also gives whole columns."""
-
-    def __len__(self) -> int: ...
-    @overload
-    def __getitem__(self, index: int, /) -> Hit: ...
-    @overload
-    def __getitem__(self, index: slice, /) -> list[Hit]: ...
-    def __iter__(self) -> Iterator[Hit]: ...
-    def __eq__(self, other: object, /) -> bool: ...
-    @property
-    def members(self) -> list[Member]:
-        """The members, as a new list. O(k), and faster than reading each Hit."""
-    @property
-    def distances(self) -> NDArray[np.float64]:
-        """The distances, as a new numpy array. O(k)."""
-    @property
-    def lons(self) -> NDArray[np.float64]:
-        """The longitudes, as a new numpy array. O(k)."""
-    @property
-    def lats(self) -> NDArray[np.float64]:
-        """The latitudes, as a new numpy array. O(k)."""
+    def __geo_interface__(self) -> Any: ...
 
 @disjoint_base
 class GeoIndexBase:
@@ -74,12 +37,16 @@ class GeoIndexBase:
         member: Item | None = None,
         width: float | None = None,
         height: float | None = None,
+        offset: int = 0,
+        where: Callable[[Any], object] | None = None,
     ) -> Hits:
         """Return the members within a circle or a box, edge included, nearest first.
 
         The centre is `lon` and `lat`, or a `member`. The shape is a `radius`, or a `width` and a
-        `height`. Lengths and distances are in `unit`: m, km, ft or mi. `count` keeps the nearest.
-        O(log n + m), for the m members in the cells that cover the shape.
+        `height`. Lengths and distances are in `unit`: m, km, ft or mi. Of the members for which
+        `where(member)` is true, the nearest `offset` are skipped and at most `count` returned.
+        O(log n + m), for the m members in the cells that cover the shape. A circle with a `count`
+        costs what `nearest` does.
 
         >>> cities = GeoIndex()
         >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
@@ -87,6 +54,53 @@ class GeoIndexBase:
         >>> cities.search(lon=2.29, lat=48.86, radius=50, unit="km").members
         ['Paris']
         """
+    def nearest(
+        self,
+        k: int = 1,
+        *,
+        lon: float | None = None,
+        lat: float | None = None,
+        member: Item | None = None,
+        unit: str = "m",
+        offset: int = 0,
+        where: Callable[[Any], object] | None = None,
+    ) -> Hits:
+        """Return the k members nearest to a position, or to a member, which is itself the first.
+
+        `where` and `offset` are as in `search`. O(log n + k), and each member passed over.
+
+        >>> cities = GeoIndex()
+        >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
+        2
+        >>> cities.nearest(lon=5.37, lat=43.3).members
+        ['Lyon']
+        >>> cities.nearest(lon=5.37, lat=43.3, where=lambda city: city != "Lyon").members
+        ['Paris']
+        """
+    def within(
+        self,
+        *,
+        bbox: Sequence[float] | NDArray[np.floating[Any]] | None = None,
+        polygon: Mapping[str, Any] | _Geometry | None = None,
+    ) -> Hits:
+        """Return the members in a bounding box or a polygon, boundary included, in no set order.
+
+        `bbox` is (west, south, east, north), with west above east if it crosses the antimeridian.
+        `polygon` is GeoJSON, or has `__geo_interface__`. Distances are in metres, from the middle
+        of the bounds. It costs about the corners plus the hits.
+
+        >>> cities = GeoIndex()
+        >>> cities.add_many(["Paris", "Lyon"], lon=[2.35, 4.84], lat=[48.85, 45.76])
+        2
+        >>> cities.within(bbox=(4, 45, 5, 46)).members
+        ['Lyon']
+        >>> ring = [[0, 48], [4, 48], [2, 50], [0, 48]]
+        >>> cities.within(polygon={"type": "Polygon", "coordinates": [ring]}).members
+        ['Paris']
+        """
+    def _search_polygon(
+        self, *, polygon: Mapping[str, Any], lon: float, lat: float, count: int | None
+    ) -> Hits: ...
     def _attach(self, places: SortedSet, /) -> None: ...
     def _search_many(
         self,

@@ -69,6 +69,14 @@ class SortedSetBase:
         >>> SortedSet(ann=30, bo=20, cy=12).range(0, 2, reverse=True)
         [('ann', 30.0), ('bo', 20.0)]
         """
+    def around(self, member: Item, n: int, *, reverse: bool = False) -> _Pairs:
+        """Return (member, score) for a member and up to n on each side, or raise KeyError.
+
+        They are in rank order, highest first with `reverse`, and of one instant. O(log size + n).
+
+        >>> SortedSet(ann=30, bo=20, cy=12, di=9).around("ann", 2, reverse=True)
+        [('ann', 30.0), ('bo', 20.0), ('cy', 12.0)]
+        """
     def remove_range(
         self, start: int | None = 0, stop: int | None = None, *, reverse: bool = False
     ) -> int:

@@ -7,19 +7,19 @@ Gather   The shape's bounding box, in cells, runs through the scores from its lo
          of seeks follows the density of the data, and not a fixed grid.
 Order    A vectorised haversine filters and sorts the candidates. The exact distance is worked out
          only at the rim and for near ties.
+Nearest  The centre's neighbours in score bound a circle that holds enough entries. Where that
+         holds many more, as it does far from a crowd, quadtree.pyx finds the candidates instead.
 """
 
 from libc.math cimport asin, cos, fabs, sin
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport SIZE_MAX, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memset
 
-from .compat cimport leading_zeros
 from .geohash cimport (
     CELLS,
     DEGREE,
     EARTH_RADIUS,
     HALF_TURN,
-    LATITUDE_BITS,
-    LONGITUDE_BITS,
     MAX_LATITUDE,
     cell_of,
     even_bits,
@@ -33,6 +33,7 @@ from .geohash cimport (
 from .memory cimport buffer_release, buffer_room
 from .ordering cimport key_of_double, sort_keyed
 from .processor cimport vector_level
+from .quadtree cimport Neighbour, Quadtree, quadtree_near, quadtree_release, quadtree_start
 from .skiplist cimport (
     FULL_LEAF,
     Cursor,
@@ -51,8 +52,9 @@ from .skiplist cimport (
 
 
 cdef enum:
-    FEW = 48                  # scanning this many entries costs less than another split
-    LAST_CELL = (1 << 27) - 1  # every cell from 2^26 on decodes to the top edge
+    FEW = 48             # scanning this many entries costs less than another split
+    CROWD = 512          # ranking this many costs as much as opening a quadtree
+    KEPT_WORK = 1 << 20  # working memory past this is given back after a search
 
 cdef double DOUBT = 1e-9  # far above the relative error of a haversine
 
@@ -61,6 +63,13 @@ cdef void search_release(Search* search) noexcept:
     buffer_release(&search.scores)
     buffer_release(&search.refs)
     buffer_release(&search.work)
+
+
+cdef void search_finish(Search* search) noexcept:
+    """Drop the candidates, ready for the next search."""
+    search.scores.size = search.refs.size = 0
+    if max(search.work.capacity, search.scores.capacity) > KEPT_WORK:
+        search_release(search)
 
 
 cdef inline void skip_to(const Skiplist* entries, Cursor* cursor, double score) noexcept:
@@ -84,18 +93,20 @@ cdef inline bint few_remain(Cursor cursor, double end) noexcept:
     return scores_of(following)[min(index - cursor.leaf.count, following.count - 1)] >= end
 
 
-cdef int scan(Search* search, Cursor* cursor, uint64_t low, uint64_t high, double end) except -1:
-    """Keep the entries up to `end` that are in the box with those corners."""
-    cdef uint64_t west = low & LONGITUDE_BITS, width = (high & LONGITUDE_BITS) - west
-    cdef uint64_t south = low & LATITUDE_BITS, height = (high & LATITUDE_BITS) - south
+cdef bint scan(Search* search, Cursor* cursor, Corners box, double end) except -1:
+    """Keep the entries up to `end` that are in a box. Return False on meeting a crowd outside."""
+    cdef uint64_t west = box.low & LONGITUDE_BITS, width = (box.high & LONGITUDE_BITS) - west
+    cdef uint64_t south = box.low & LATITUDE_BITS, height = (box.high & LATITUDE_BITS) - south
     cdef uint64_t* kept_scores
     cdef uint32_t* kept_refs
     cdef const double* scores
     cdef const uint32_t* refs
     cdef uint64_t whole[FULL_LEAF]
     cdef uint8_t inside[FULL_LEAF]
-    cdef size_t i, kept, count, stop
-    while cursor.leaf:
+    cdef size_t i, kept, count, stop, missed = 0
+    while cursor.leaf and search.scores.size <= search.limit:
+        if missed > 4 * FULL_LEAF:
+            return False
         scores, refs, count = scores_of(cursor.leaf), tags_of(cursor.leaf), cursor.leaf.count
         kept_scores = <uint64_t*>buffer_room(&search.scores, 8 * count)
         kept_refs = <uint32_t*>buffer_room(&search.refs, 4 * count)
@@ -116,8 +127,9 @@ cdef int scan(Search* search, Cursor* cursor, uint64_t low, uint64_t high, doubl
         if stop < count:
             cursor.index = stop
             break
+        missed = 0 if kept else missed + count
         cursor[0] = Cursor(links_of(cursor.leaf).next, 0)
-    return 0
+    return True
 
 
 cdef inline double not_below(uint64_t score) noexcept:
@@ -125,24 +137,39 @@ cdef inline double not_below(uint64_t score) noexcept:
     return <double><int64_t>(score + (score >> 53 & score & 1))
 
 
-cdef int gather_box(
-    Search* search, const Skiplist* entries, Cursor* cursor, uint64_t low, uint64_t high
-) except -1:
-    cdef double end = not_below(high + 1)
-    if cursor.leaf and score_at(cursor[0]) < not_below(low):
-        skip_to(entries, cursor, not_below(low))
-    if not cursor.leaf or score_at(cursor[0]) >= end:
+cdef inline bint is_compact(Corners box) noexcept:
+    """Whether a box has half of the cells between its corners' scores."""
+    cdef double width = even_bits(box.high >> 1) - even_bits(box.low >> 1) + 1
+    cdef double height = even_bits(box.high) - even_bits(box.low) + 1
+    return 2 * width * height > <double>(box.high - box.low)
+
+
+cdef int gather_box(Search* search, const Skiplist* entries, Cursor* cursor, Corners box) except -1:
+    cdef double end = not_below(box.high + 1)
+    cdef Corners lower, upper
+    if cursor.leaf and score_at(cursor[0]) < not_below(box.low):
+        skip_to(entries, cursor, not_below(box.low))
+    if not cursor.leaf or score_at(cursor[0]) >= end or search.scores.size > search.limit:
         return 0
-    if few_remain(cursor[0], end):
-        return scan(search, cursor, low, high, end)
-    cdef double width = even_bits(high >> 1) - even_bits(low >> 1) + 1
-    cdef double height = even_bits(high) - even_bits(low) + 1
-    if 2 * width * height > <double>(high - low):
-        return scan(search, cursor, low, high, end)
-    cdef uint64_t bit = 1ULL << 63 - leading_zeros(low ^ high)
-    cdef uint64_t below = (bit - 1) & (LATITUDE_BITS if bit & LATITUDE_BITS else LONGITUDE_BITS)
-    gather_box(search, entries, cursor, low, (high ^ bit) | below)
-    return gather_box(search, entries, cursor, (low | bit) & ~below, high)
+    if (few_remain(cursor[0], end) or is_compact(box)) and scan(search, cursor, box, end):
+        return 0
+    split_corners(box, &lower, &upper)
+    gather_box(search, entries, cursor, lower)
+    return gather_box(search, entries, cursor, upper)
+
+
+cdef bint gather_cells(
+    Search* search, const Skiplist* entries, Corners corners, size_t limit
+) except -1:
+    """Add a box's entries to the candidates, or none and return False if they are over `limit`."""
+    cdef Cursor cursor = Cursor(entries.head, 0)
+    cdef size_t before = search.scores.size
+    search.limit = before + 8 * min(limit, <size_t>entries.length)
+    gather_box(search, entries, &cursor, corners)
+    if search.scores.size <= search.limit:
+        return True
+    search.scores.size, search.refs.size = before, before // 2
+    return False
 
 
 cdef inline uint32_t cell_before(double degrees, double limit) noexcept:
@@ -169,7 +196,7 @@ cdef double longitude_reach(Shape shape, double angle) noexcept:
     return asin(sine) / DEGREE if sine < 0.9999 else 180
 
 
-cdef int gather(Search* search, const Skiplist* entries, Shape shape) except -1:
+cdef bint gather(Search* search, const Skiplist* entries, Shape shape, size_t limit) except -1:
     cdef double angle = (shape.half_height if shape.is_box else shape.radius) / EARTH_RADIUS
     cdef uint32_t south = cell_before(shape.lat - angle / DEGREE, MAX_LATITUDE)
     cdef uint32_t north = cell_after(shape.lat + angle / DEGREE, MAX_LATITUDE)
@@ -177,14 +204,40 @@ cdef int gather(Search* search, const Skiplist* entries, Shape shape) except -1:
     cdef double west = shape.lon - reach, east = shape.lon + reach
     cdef uint32_t first = cell_before(west + 360 if west < -180 else west, 180)
     cdef uint32_t last = cell_after(east - 360 if east > 180 else east, 180)
-    cdef Cursor cursor = Cursor(entries.head, 0)
-    search.scores.size = search.refs.size = 0
+    cdef Corners box
     if reach > 179:
         first, last = 0, LAST_CELL
     elif first > last:  # across the antimeridian
-        gather_box(search, entries, &cursor, interleave(0, south), interleave(last, north))
-        cursor, last = Cursor(entries.head, 0), LAST_CELL
-    return gather_box(search, entries, &cursor, interleave(first, south), interleave(last, north))
+        box = Corners(interleave(0, south), interleave(last, north))
+        if not gather_cells(search, entries, box, limit):
+            return False
+        last = LAST_CELL
+    box = Corners(interleave(first, south), interleave(last, north))
+    return gather_cells(search, entries, box, limit)
+
+
+cdef int gather_nearest(
+    Search* search, const Skiplist* entries, Shape shape, size_t most
+) except -1:
+    """Make the candidates a circle's `most` nearest entries, and a few more."""
+    cdef Quadtree tree
+    cdef const Neighbour* found
+    cdef Py_ssize_t i, count
+    memset(&tree, 0, sizeof(tree))
+    quadtree_start(&tree, entries, shape.radius, most)
+    search.scores.size = search.refs.size = 0
+    try:
+        if (count := quadtree_near(&tree, shape.lon, shape.lat)) < 0:
+            raise MemoryError("there is no memory for the search")
+        scores = <uint64_t*>buffer_room(&search.scores, 8 * count)
+        refs = <uint32_t*>buffer_room(&search.refs, 4 * count)
+        found = <const Neighbour*>tree.found.data
+        for i in range(count):
+            scores[i], refs[i] = found[i].score, found[i].ref
+        search.scores.size, search.refs.size = 8 * count, 4 * count
+    finally:
+        quadtree_release(&tree)
+    return 0
 
 
 cdef inline double metres_to(Shape shape, uint64_t score) noexcept:
@@ -222,8 +275,18 @@ cdef void settle_ties(Search* search, Shape shape, Keyed* spare, size_t most) no
         start = stop
 
 
-cdef int rank_candidates(Search* search, size_t count, Shape shape, size_t most) except -1:
-    cdef size_t i, kept = 0
+cdef int list_candidates(Search* search) except -1:
+    """Make all the candidates the result, as they are."""
+    cdef size_t i, count = search.scores.size // 8
+    search.found, search.count = <Keyed*>buffer_room(&search.work, count * sizeof(Keyed)), count
+    for i in range(count):
+        search.found[i].value = i
+    return 0
+
+
+cdef int rank_candidates(Search* search, Shape shape, size_t most) except -1:
+    """Make the `most` nearest candidates within a shape the result."""
+    cdef size_t i, kept = 0, count = search.scores.size // 8
     cdef const uint64_t* scores = <const uint64_t*>search.scores.data
     cdef Keyed* found = <Keyed*>buffer_room(&search.work, 2 * count * sizeof(Keyed))
     cdef double* values = <double*>(found + count)  # later, the sort's spare room
@@ -256,13 +319,14 @@ cdef int narrow(Search* search, const Skiplist* entries, Shape* shape, size_t mo
     cdef size_t rank = seek_score(entries, score_of_position(shape.lon, lat), False, &path)
     cdef size_t count = 0, reach = most + 8
     cdef Cursor cursor = cursor_at_rank(entries, rank - min(rank, reach))
-    search.scores.size = 0
     cdef uint64_t* scores = <uint64_t*>buffer_room(&search.scores, 16 * reach)
     while cursor.leaf and count < 2 * reach and 0 <= score_at(cursor) < 4 * CELLS * CELLS:
         scores[count] = <uint64_t>score_at(cursor)
         count += 1
         step_forward(&cursor)
-    rank_candidates(search, count, shape[0], most)
+    search.scores.size = 8 * count
+    rank_candidates(search, shape[0], most)
+    search.scores.size = 0
     if search.count == most:
         shape.radius = metres_to(shape[0], scores[search.found[most - 1].value])
     return 0
@@ -270,7 +334,12 @@ cdef int narrow(Search* search, const Skiplist* entries, Shape* shape, size_t mo
 
 cdef int search_shape(Search* search, const Skiplist* entries, Shape shape, size_t most) except -1:
     """Leave the `most` nearest entries within the shape in `search.found`."""
-    if not shape.is_box and 0 < most < entries.length // 4:
+    cdef size_t limit = SIZE_MAX
+    if not most:
+        return list_candidates(search)
+    if not shape.is_box and most < entries.length // 4:
         narrow(search, entries, &shape, most)
-    gather(search, entries, shape)
-    return rank_candidates(search, search.scores.size // 8, shape, most)
+        limit = CROWD + 8 * most
+    if not gather(search, entries, shape, limit):
+        gather_nearest(search, entries, shape, most)
+    return rank_candidates(search, shape, most)

@@ -60,12 +60,18 @@ INLINE uint64_t score_of_position(double lon, double lat) {
 INLINE double longitude_of(uint64_t score) { return cell_middle(even_bits(score >> 1), 180); }
 INLINE double latitude_of(uint64_t score) { return cell_middle(even_bits(score), MAX_LATITUDE); }
 
-static inline double metres_between(double lon1, double lat1, double lon2, double lat2) {
+/* For many distances from one position: `cos_lat1` is cos(lat1 * DEGREE). */
+static inline double metres_from(double lon1, double lat1, double cos_lat1, double lon2,
+                                 double lat2) {
     lat1 *= DEGREE, lat2 *= DEGREE;
     double v = sin((lon2 * DEGREE - lon1 * DEGREE) / 2);
     if (v == 0) return EARTH_RADIUS * fabs(lat2 - lat1);
-    double u = sin((lat2 - lat1) / 2), haversine = u * u + cos(lat1) * cos(lat2) * v * v;
+    double u = sin((lat2 - lat1) / 2), haversine = u * u + cos_lat1 * cos(lat2) * v * v;
     return 2 * EARTH_RADIUS * asin(sqrt(haversine < 1 ? haversine : 1));
+}
+
+static inline double metres_between(double lon1, double lat1, double lon2, double lat2) {
+    return metres_from(lon1, lat1, cos(lat1 * DEGREE), lon2, lat2);
 }
 
 /* Sets `bad` if a position is out of range. Its score is then meaningless. */
@@ -91,6 +97,27 @@ INLINE double series_sine(double x) {
                   s2 * (1.0 / 6227020800.0 - s * (1.0 / 1307674368000.0));
     return x * (low + s4 * (high + s4 * (1.0 / 355687428096000.0)));
 }
+
+/* These two take degrees, from -180 to 180. */
+INLINE double sine_of(double degrees) {
+    double size = fabs(degrees), folded = size < 180 - size ? size : 180 - size;
+    return series_sine(copysign(folded, degrees) * DEGREE);
+}
+
+INLINE double cosine_of(double degrees) { return series_sine((90 - fabs(degrees)) * DEGREE); }
+
+/* Each score's position as a point on the unit sphere, to within 1e-13 on each axis. */
+INLINE void unit_vectors_loop(const uint64_t *scores, size_t count, double *restrict x,
+                              double *restrict y, double *restrict z) {
+    for (size_t i = 0; i < count; i++) {
+        double lon = longitude_of(scores[i]), lat = latitude_of(scores[i]);
+        x[i] = cosine_of(lat) * cosine_of(lon);
+        y[i] = cosine_of(lat) * sine_of(lon);
+        z[i] = sine_of(lat);
+    }
+}
+VECTORISED(unit_vectors, (const uint64_t *scores, size_t count, double *x, double *y, double *z),
+           (scores, count, x, y, z))
 
 /* The haversine of each score's angle from a centre, to a relative 1e-12. It rises with the
  * distance, so it can filter and sort; only what it leaves in doubt needs metres_between. */

@@ -1,7 +1,8 @@
 from libc.stdint cimport uint32_t, uint64_t
+from libc.string cimport memcmp
 
 from .compat cimport Span
-from .items cimport ItemType
+from .items cimport BYTES, INTEGER, TEXT, ItemType
 from .members cimport Members, Ref, Slot, member_value
 from .skiplist cimport Skiplist
 
@@ -10,6 +11,8 @@ ctypedef struct Scored:
     Members members    # each value is the member's score
     Skiplist entries   # each tag is a member's Ref
     uint64_t version   # rises with every change
+    uint32_t texts     # members that are text
+    uint32_t integers  # members that are ints of 64 bits
 
 cdef void scored_init(Scored* scored) noexcept
 cdef void scored_clear(Scored* scored) noexcept
@@ -30,3 +33,23 @@ cdef inline double score_of(const Scored* scored, Ref ref) noexcept nogil:
 
 cdef inline void set_score(Scored* scored, Ref ref, double score) noexcept:
     (<double*>member_value(&scored.members, ref))[0] = score
+
+
+cdef inline bint fits_int64(Span text) noexcept nogil:
+    cdef size_t sign = text.data[0] == c"-"
+    cdef const char* largest = b"9223372036854775808" if sign else b"9223372036854775807"
+    if text.size - sign != 19:
+        return text.size - sign < 19
+    return memcmp(text.data + sign, largest, 19) <= 0
+
+
+cdef inline void count_type(Scored* scored, Span key, int type, int change) noexcept nogil:
+    scored.texts += change * (type == TEXT)
+    scored.integers += change * (type == INTEGER and fits_int64(key))
+
+
+cdef inline ItemType common_type(const Scored* scored) noexcept nogil:
+    """The type of a column that could hold any of the members."""
+    if scored.integers == scored.members.count:
+        return INTEGER
+    return TEXT if scored.texts == scored.members.count else BYTES

@@ -17,6 +17,7 @@ from .members cimport (
     members_remove,
     members_remove_ref,
     record_key,
+    record_type,
     wants_compaction,
 )
 from .memory cimport Buffer, buffer_release
@@ -45,11 +46,16 @@ cdef void scored_init(Scored* scored) noexcept:
 cdef void scored_clear(Scored* scored) noexcept:
     members_release(&scored.members)
     skiplist_release(&scored.entries)
+    scored.texts = scored.integers = 0
     scored.version += 1
 
 
 cdef inline Span key_of(const Scored* scored, Ref ref) noexcept:
     return record_key(scored.members.records.data, ref)
+
+
+cdef inline void count_member(Scored* scored, Ref ref, int change) noexcept:
+    count_type(scored, key_of(scored, ref), record_type(scored.members.records.data, ref), change)
 
 
 cdef inline size_t seek(const Scored* scored, double score, Span key, Path* path) noexcept:
@@ -69,6 +75,7 @@ cdef int scored_insert(
     except MemoryError:
         members_remove_ref(&scored.members, ref)
         raise
+    count_type(scored, key, type, 1)
     scored.version += 1
     return 0
 
@@ -104,6 +111,7 @@ cdef void scored_remove(Scored* scored, Slot* slot) noexcept:
     cdef Path path
     seek(scored, score_of(scored, slot.ref), key_of(scored, slot.ref), &path)
     skiplist_remove(&scored.entries, &path, 1)
+    count_member(scored, slot.ref, -1)
     members_remove(&scored.members, slot)
     after_removal(scored)
 
@@ -113,6 +121,7 @@ cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexce
         return
     cdef Cursor cursor = cursor_at_rank(&scored.entries, start)
     for _ in range(count):
+        count_member(scored, tag_at(cursor), -1)
         members_remove_ref(&scored.members, tag_at(cursor))
         step_forward(&cursor)
     skiplist_remove_range(&scored.entries, start, count)
@@ -143,6 +152,7 @@ cdef int scored_check(const Scored* scored) except -1:
     cdef Ref ref, previous = 0
     cdef Slot* slot
     cdef Span key
+    cdef Scored uncounted = scored[0]
     members_check(&scored.members)
     skiplist_check(&scored.entries)
     if scored.members.count != scored.entries.length:
@@ -156,6 +166,9 @@ cdef int scored_check(const Scored* scored) except -1:
         if previous and score_of(scored, previous) == score_at(cursor):
             if compare_keys(key_of(scored, previous), key) >= 0:
                 raise AssertionError("members with equal scores are out of order")
+        count_member(&uncounted, ref, -1)
         previous = ref
         step_forward(&cursor)
+    if uncounted.texts or uncounted.integers:
+        raise AssertionError("the members' types are miscounted")
     return 0

@@ -14,7 +14,7 @@ from libc.math cimport isnan
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from .arguments cimport real
+from .arguments cimport real, whole
 from .compat cimport Span, prefetch
 from .items cimport Item, ItemType, item_object, read_member
 from .locks cimport lock_acquire, lock_release
@@ -310,6 +310,26 @@ cdef class SortedSetBase:
 
     def range(self, start=0, stop=None, *, bint reverse=False):
         return use_slice(self, start, stop, READ | REVERSE * reverse)
+
+    def around(self, member, n, *, bint reverse=False):
+        cdef Item item
+        cdef size_t rank, start, stop, reach = whole(n, "n", 0, PY_SSIZE_T_MAX)
+        cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
+        cdef Slot* slot
+        member = read_member(member, &item)
+        lock_acquire(&self.lock)
+        try:
+            slot = find(self, &item)
+            if slot:
+                rank = scored_rank(&self.scored, slot.ref)
+                start = rank - min(rank, reach)
+                stop = min(rank + 1 + reach, <size_t>self.scored.entries.length)
+                use_range(&self.scored, start, stop - start, READ, found)
+        finally:
+            lock_release(&self.lock)
+        if not found.count:
+            raise KeyError(item_object(item.span, <ItemType>item.type))
+        return found.pairs(reverse)
 
     def remove_range(self, start=0, stop=None, *, bint reverse=False):
         return use_slice(self, start, stop, REMOVE | REVERSE * reverse)

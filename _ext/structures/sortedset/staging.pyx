@@ -39,7 +39,15 @@ from .members cimport (
 )
 from .memory cimport Block, allocate_zeroed, new_block, release
 from .ordering cimport Keyed, copy_in_steps, key_of_double, sort_in_steps
-from .scored cimport score_of, scored_clear, scored_init, scored_insert, scored_move, set_score
+from .scored cimport (
+    count_type,
+    score_of,
+    scored_clear,
+    scored_init,
+    scored_insert,
+    scored_move,
+    set_score,
+)
 from .skiplist cimport Cursor, Path, score_at, seek_rank, skiplist_insert, step_forward, tag_at
 
 
@@ -213,6 +221,7 @@ cdef class Staged:
         cdef Slot* slot = members_find(&self.scored.members, key, hash)
         if not slot:
             set_score(&self.scored, members_insert(&self.scored.members, key, type, hash), score)
+            count_type(&self.scored, key, type, 1)
         elif score != score_of(&self.scored, slot.ref):
             set_score(&self.scored, slot.ref, score)
         return 0
@@ -299,6 +308,7 @@ cdef class Staged:
         if is_empty and count:
             target.members, self.scored.members = self.scored.members, target.members
             target.entries, self.scored.entries = self.scored.entries, target.entries
+            target.texts, target.integers = self.scored.texts, self.scored.integers
             target.version += 1
         lock_release(lock)
         if is_empty:

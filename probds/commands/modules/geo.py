@@ -1,5 +1,6 @@
 """Positions and searches around them. The key is a sorted set of geohash scores."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -22,6 +23,7 @@ from probds.commands.grammar import (
     Switches,
     Text,
     Word,
+    Words,
 )
 from probds.commands.modules.zset.common import (
     CHECKED_SOURCE,
@@ -41,10 +43,43 @@ module = Module("geo", "Positions on the Earth, in sorted sets.")
 
 Centre = bytes | tuple[float, float]
 """A member, or a longitude and a latitude."""
-Shape = tuple[float, str] | tuple[float, float, str]
-"""A radius, or a width and a height, and their unit."""
+Shape = tuple[float, str] | tuple[float, float, str] | list[tuple[float, float]]
+"""A radius, or a width and a height, and their unit; or a polygon's vertices."""
+
+
+def check_position(lon: float, lat: float) -> None:
+    if abs(lon) > 180 or abs(lat) > geohash.MAX_LATITUDE:
+        raise CommandError(f"ERR invalid longitude,latitude pair {lon:f},{lat:f}")
+
+
+class Vertices(Many):
+    """A number and then that many positions, with Valkey's errors."""
+
+    count = Int(
+        "num-vertices", least=-(2**31), most=2**31 - 1, error="ERR invalid number of vertices"
+    )
+
+    def read(self, words: Words) -> list[object]:
+        count = self.count.convert(words.take())
+        if not 3 <= count <= words.left // 2:
+            raise CommandError("ERR GEOSEARCH BYPOLYGON must have at least 3 vertices")
+        vertices: list[object] = []
+        for _ in range(count):
+            lon, lat = (axis.convert(words.take()) for axis in POINT)
+            check_position(lon, lat)
+            vertices.append((lon, lat))
+        return vertices
+
+    def syntax(self) -> str:
+        return f"{self.count.name} {super().syntax()}"
+
+    def describe(self) -> dict[str, object]:
+        arguments = [self.count.describe(), super().describe()]
+        return {"name": "polygon", "type": "block", "arguments": arguments}
+
 
 SCORES_END = 2**54
+DEGREE = math.pi / 180
 POINT = (Float("longitude"), Float("latitude"))
 UNIT = Choice(
     "unit", ["M", "KM", "FT", "MI"], error="ERR unsupported unit provided. please use M, KM, FT, MI"
@@ -57,7 +92,12 @@ BOX = (
 )
 AREA = (
     OneOf("centre", Option("FROMMEMBER", MEMBER), Option("FROMLONLAT", *POINT)),
-    OneOf("shape", Option("BYRADIUS", *RADIUS), Option("BYBOX", *BOX)),
+    OneOf(
+        "shape",
+        Option("BYRADIUS", *RADIUS),
+        Option("BYBOX", *BOX),
+        Option("BYPOLYGON", Vertices(*POINT)),
+    ),
 )
 ORDER_AND_COUNT: tuple[OneOf | Option | Word, ...] = (
     OneOf("order", Flag("ASC"), Flag("DESC"), last_wins=True),
@@ -71,11 +111,6 @@ STORING = OneOf(
 NO_EXTRAS = "is not compatible with WITHDIST, WITHHASH and WITHCOORD options"
 FOUND = "the members; with extras, each as an array of member, distance, score and position"
 SEARCH_TIME = "O(log N + members near the area)"
-
-
-def check_position(lon: float, lat: float) -> None:
-    if abs(lon) > 180 or abs(lat) > geohash.MAX_LATITUDE:
-        raise CommandError(f"ERR invalid longitude,latitude pair {lon:f},{lat:f}")
 
 
 def score_of(zset: SortedSet, member: bytes) -> float | None:
@@ -145,8 +180,21 @@ def distance(db: Context, key: bytes, member: bytes, other: bytes, unit: str | N
     return format_distance(GeoIndex(zset).distance(member, other, unit=unit or "m"))
 
 
+def centre_of(vertices: list[tuple[float, float]]) -> tuple[float, float]:
+    """Return the direction of the vertices' mean in space, which Valkey measures from."""
+    x = y = z = 0.0
+    for lon, lat in vertices:
+        x += math.cos(lat * DEGREE) * math.cos(lon * DEGREE)
+        y += math.cos(lat * DEGREE) * math.sin(lon * DEGREE)
+        z += math.sin(lat * DEGREE)
+    return math.atan2(y, x) / DEGREE, math.atan2(z, math.hypot(x, y)) / DEGREE
+
+
 def area_of(centre: Centre, shape: Shape) -> dict[str, Any]:
-    """Return the arguments of `GeoIndex.search`."""
+    """Return the arguments of `GeoIndex.search`, or of its like for a polygon."""
+    if isinstance(shape, list):
+        polygon = {"type": "Polygon", "coordinates": [[*shape, shape[0]]]}
+        return {"polygon": polygon, "lon": centre[0], "lat": centre[1]}
     area: dict[str, Any] = {"member": centre}
     if not isinstance(centre, bytes):
         check_position(*centre)
@@ -169,7 +217,9 @@ def find_hits(
         return []
     if "member" in area and score_of(zset, area["member"]) is None:
         raise CommandError("ERR could not decode requested zset member")
-    hits = GeoIndex(zset).search(**area, count=None if descending and not any_match else count)
+    index = GeoIndex(zset)
+    search = index._search_polygon if "polygon" in area else index.search
+    hits = search(**area, count=None if descending and not any_match else count)
     ranks = range(len(hits))
     return (hits[rank] for rank in ranks[::-1][:count]) if descending else hits
 
@@ -211,6 +261,11 @@ def search(
 
 
 def take_area(options: dict[str, Any]) -> tuple[Centre, Shape]:
+    if options.get("shape", [None])[0] == "bypolygon":
+        if "centre" in options:
+            raise CommandError(errors.SYNTAX)
+        vertices = options.pop("shape")[1]
+        return centre_of(vertices), vertices
     needed = {"centre": "FROMMEMBER or FROMLONLAT", "shape": "BYRADIUS and BYBOX"}
     for name, keywords in needed.items():
         if name not in options:
@@ -228,7 +283,10 @@ def take_area(options: dict[str, Any]) -> tuple[Centre, Shape]:
     complexity=SEARCH_TIME,
 )
 def search_area(db: Context, key: bytes, **options: Any) -> Reply:
-    """Find the members in a circle or a box, nearest first. A centre and a shape are required."""
+    """Find the members in a shape, nearest first. A circle or a box needs a centre.
+
+    A polygon takes none: its distances are in metres, from the mean of its vertices.
+    """
     centre, shape = take_area(options)
     return search(db, key, centre, shape, **options)
 
