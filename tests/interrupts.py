@@ -38,6 +38,21 @@ def at_line(n, call, action):
     return reached >= n
 
 
+@contextlib.contextmanager
+def at_each_yield(action):
+    """A kernel lets signals and threads in by calling a function that does nothing."""
+
+    def notice(frame, event, _):
+        if event == "call" and frame.f_code.co_filename == "<string>":
+            action()
+
+    sys.setprofile(notice)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
 def control_c(n, call):
     def press():
         raise KeyboardInterrupt

@@ -1,8 +1,10 @@
 """Plain Python versions of the published formulas, too simple to share a fault with the kernels."""
 
+import itertools
 import math
 from datetime import datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 
 M64 = 2**64 - 1
 EARTH_RADIUS = 6372797.560856
@@ -79,3 +81,21 @@ def metres(lon1, lat1, lon2, lat2):
         return EARTH_RADIUS * abs(lat2 - lat1)
     haversine = u * u + math.cos(lat1) * math.cos(lat2) * v * v
     return 2 * EARTH_RADIUS * math.asin(math.sqrt(min(haversine, 1)))
+
+
+def in_polygons(polygons, lon, lat):
+    """On an edge, or within an odd number of one polygon's rings, in exact arithmetic."""
+
+    def covers(rings):
+        is_odd = False
+        for start, end in (pair for ring in rings for pair in itertools.pairwise(ring)):
+            (x0, y0), (x1, y1) = sorted([start, end], key=lambda point: point[1])
+            if y0 <= lat <= y1:
+                ax, ay, bx, by, x, y = map(Fraction, (x0, y0, x1, y1, lon, lat))
+                side = (bx - ax) * (y - ay) - (by - ay) * (x - ax)
+                if side == 0 and min(x0, x1) <= lon <= max(x0, x1):
+                    return True
+                is_odd ^= lat < y1 and side > 0
+        return is_odd
+
+    return any(map(covers, polygons))

@@ -136,6 +136,7 @@ def seeds() -> Iterator[bytes]:
     yield b"WATCH string\nMULTI\nINCR string\nZADD zset 1 z\n+\nEXEC\n+\nGET string\n-\nTTL string"
     yield b"GEOSEARCH geo FROMLONLAT 1 1 BYBOX 400 400 km ASC COUNT 2 WITHCOORD WITHDIST WITHHASH"
     yield b"GEOSEARCHSTORE zset geo FROMMEMBER a BYRADIUS 500 km STOREDIST\nGEOPOS zset a"
+    yield b"GEOSEARCH geo BYPOLYGON 4 0 0 9 0 0 9 9 9 DESC COUNT 2 WITHDIST"
     yield b"ZRANGE zset [a + BYLEX LIMIT 0 2\nZUNIONSTORE out 2 zset geo WEIGHTS 0 inf"
     yield b"BF.RESERVE new 0.1 1 EXPANSION 1\nBF.MADD new a b c d\nCOPY new bloom REPLACE"
     yield b"RL.WEIGH new 9 1000 COST 4\nRL.RESERVE new out WEIGHTED 9 1000 a\nRL.WEIGH new 3 1000"

@@ -96,10 +96,16 @@ def test_a_sorted_set_and_its_geo_index_stay_whole(tmp_path):
         assert (np.diff(distances) >= 0).all()
         assert (distances <= 900).all()
 
+    def join():
+        pairs = index.join(lon=LONG[:3000] % 90, lat=LONG[:3000] % 80, radius=1)
+        members = pairs["member"].cast("string").cast("int64").to_numpy()
+        assert (members % 720 == pairs["query"].to_numpy() % 720).all()
+
     race(
         [lambda: [zset.incr(f"player {i % 50}") for i in range(20_000)]] * 3,
         churn,
         search,
+        join,
         lambda: zset.range(0, 300),
         saving(index, tmp_path / "saved"),
     )

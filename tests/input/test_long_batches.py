@@ -19,6 +19,7 @@ from probds import BloomFilter, GeoIndex, HyperLogLog, ScalableBloomFilter, Sort
 from probds._native import memory
 from probds._native.pieces import pieces
 from tests import interrupts
+from tests.interrupts import at_each_yield
 from tests.structures.samples import SKETCHES
 
 pytestmark = pytest.mark.usefixtures("quick_collections")
@@ -91,21 +92,6 @@ def test_a_batch_works_while_a_package_is_half_imported(monkeypatch, package):
     for batch in batches:
         sketch.update(batch)
     assert sketch.count() == 4
-
-
-@contextlib.contextmanager
-def at_each_yield(action):
-    """A kernel lets signals and threads in by calling a function that does nothing."""
-
-    def notice(frame, event, _):
-        if event == "call" and frame.f_code.co_filename == "<string>":
-            action()
-
-    sys.setprofile(notice)
-    try:
-        yield
-    finally:
-        sys.setprofile(None)
 
 
 @pytest.mark.parametrize("start", [0, 1, 200_000])

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 
 from probds import HyperLogLog, RateLimitExceeded
-from probds._native import batch, column, geo, lines, memory
+from probds._native import batch, column, hits, lines, memory
 from tests.models import Clock
 from tests.structures.samples import SUBJECTS, state
 from tests.structures.subject import NUMBERS, WORDS
@@ -104,7 +104,7 @@ def test_an_object_that_was_never_initialised_refuses_or_answers_as_an_empty_one
             assert outcome(state, blank) in (UNSET, state(empty))
 
 
-@pytest.mark.parametrize("cls", [column.Columns, geo.Hits, memory.Block])
+@pytest.mark.parametrize("cls", [column.Columns, hits.Hits, memory.Block])
 def test_a_helper_object_that_was_never_initialised_is_empty(cls):
     poke(helper := cls.__new__(cls))
     (sketch := HyperLogLog()).update(helper)

@@ -6,6 +6,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs
 
 from .arguments cimport real
+from .items cimport loaded
 from .locks cimport yield_gil
 from .memory cimport buffer_release, buffer_room
 
@@ -25,7 +26,7 @@ cdef inline object array_of(value, str rule):
     if isinstance(value, (str, bytes, Mapping, Set)) or not hasattr(value, "__len__"):
         raise TypeError(f"{rule}, not {type(value).__name__}")
     if len(value) > MAX_PIECES:
-        raise ValueError(f"{rule}, not {len(value):,} of anything")
+        raise ValueError(f"{rule}, and at most {<int>MAX_PIECES:,} long")
     return tuple(value)
 
 
@@ -49,6 +50,14 @@ cdef object field_of(source, str kind, str name):
     return value
 
 
+cdef list shapely_rings(polygon):
+    """shapely's `__geo_interface__` takes longer than a whole search."""
+    import shapely
+
+    rings = shapely.get_rings(polygon) if shapely.get_num_interior_rings(polygon) else [polygon]
+    return [positions for ring in rings if (positions := shapely.get_coordinates(ring).tolist())]
+
+
 @cython.final
 cdef class Outline:
     def __dealloc__(self):
@@ -66,6 +75,8 @@ cdef class Outline:
         if depth > MAX_DEPTH:
             raise ValueError(f"collections can be nested at most {<int>MAX_DEPTH} deep")
         if type(source) is not dict:
+            if isinstance(source, loaded("shapely", "Polygon")):
+                return self.read_polygon(shapely_rings(source))
             source = getattr(source, "__geo_interface__", source)
             if not isinstance(source, Mapping):
                 raise TypeError(

@@ -5,11 +5,13 @@ Rounds   Each worker takes the next rows, sorts them by geohash, searches a quad
          before the next, so each row's pairs are those of one instant.
 Pacing   Nothing says ahead how many pairs a row has. A batch is sized by the work of the last,
          and one that goes far over is given up and tried again with fewer rows.
+Limit    Once the pairs look like passing it, the rest are first only counted. That refuses a
+         mistaken radius in a fraction of the time, and without the memory.
 """
 
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
-from libc.math cimport cos, fabs, isnan
+from libc.math cimport INFINITY, cos, fabs, isnan
 from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -31,6 +33,7 @@ from .memory cimport Buffer, buffer_release, buffer_try_grow, release, try_alloc
 from .ordering cimport Keyed, sort_keyed
 from .quadtree cimport Neighbour, Quadtree, quadtree_near, quadtree_release, quadtree_start
 from .scored cimport Scored, common_type
+from .skiplist cimport Path, Skiplist, seek_score
 from .sortedset cimport SortedSetBase
 from .threads cimport MAX_WORKERS, run_together, workers_for
 
@@ -42,6 +45,7 @@ cdef enum:  # work is in units of about a nanosecond
     MOST_WORK = 4 * USUAL_WORK
     FIRST_ROWS = 1024
     AHEAD = 16
+    PAIR_BYTES = 20  # and its member's text, or 4 more for an integer
 
 cdef enum Outcome:
     DONE
@@ -62,6 +66,8 @@ ctypedef struct Task:
     const Scored* index
     double radius
     double unit
+    bint counts_only
+    size_t reachable  # the members that any position is within the radius of
     const double* lon
     const double* lat
     size_t first_row
@@ -81,6 +87,11 @@ ctypedef struct Task:
 
 cdef inline bint has_room(Buffer* buffer, size_t extra) noexcept nogil:
     return extra < buffer.capacity - buffer.size or buffer_try_grow(buffer, extra, buffer.capacity)
+
+
+cdef size_t count_geohashes(const Skiplist* entries) noexcept:
+    cdef Path path
+    return seek_score(entries, 2.0**54, False, &path) - seek_score(entries, 0, False, &path)
 
 
 cdef size_t sort_rows(const Task* task, Keyed* order) noexcept nogil:
@@ -115,9 +126,11 @@ cdef void order_ties(Keyed* ranking, size_t count, const Neighbour* found) noexc
 
 cdef Py_ssize_t match_row(Task* task, double lon, double lat) noexcept nogil:
     """Append a position's pairs, nearest first, and return how many, or -1 without memory."""
+    if task.counts_only and task.reachable:
+        return min(task.reachable, task.tree.most)
     cdef Py_ssize_t candidates = quadtree_near(&task.tree, lon, lat)
-    if candidates <= 0:
-        return candidates
+    if candidates <= 0 or task.counts_only:
+        return min(candidates, <Py_ssize_t>task.tree.most)
     if not has_room(&task.ranking, 2 * candidates * sizeof(Keyed)):
         return -1
     if not has_room(&task.pairs, candidates * sizeof(Pair)):
@@ -223,9 +236,11 @@ cdef Outcome match_rows(Task* task) noexcept nogil:
             task.rows = i + 1
             return TOO_LONG
     cdef bint is_integer = common_type(task.index) == INTEGER
-    cdef size_t text = 0 if is_integer else text_size(task)
+    cdef size_t text = 0 if is_integer or task.counts_only else text_size(task)
     task.work = task.tree.work + text
-    task.size = 24 * task.count if is_integer else 20 * task.count + 4 + text
+    task.size = PAIR_BYTES * task.count + (4 * task.count if is_integer else 4 + text)
+    if task.counts_only:
+        return DONE
     if task.size > task.room and task.count:
         return TOO_LARGE
     if text > MOST_WORK and task.rows > 1:
@@ -272,6 +287,7 @@ cdef class Join:
     cdef size_t batch_rows
     cdef size_t growth
     cdef uint64_t version
+    cdef bint counts_only
     cdef readonly list batches
     cdef readonly int member_type
 
@@ -300,17 +316,31 @@ cdef class Join:
         cdef WordArray x = word_array(lon), y = word_array(lat)
         cdef const double* lons = <const double*>x.data
         cdef const double* lats = <const double*>y.data
-        cdef size_t row, rows = min(x.length, y.length), start = self.rows_done
+        cdef size_t row, rows = min(x.length, y.length)
         for row in range(rows):
             if fabs(lons[row]) > 180 or fabs(lats[row]) > 90:
-                check_row(lons[row], lats[row], start + row)
+                check_row(lons[row], lats[row], self.rows_done + row)
+        self.match(lons, lats, rows if self.most else 0)
+        self.rows_done += 0 if self.most else rows
+
+    cdef int match(self, const double* lon, const double* lat, size_t rows) except -1:
+        cdef size_t done = 0, start = self.rows_done, start_size = self.size
+        cdef bint is_counted = self.counts_only
         while True:
-            row = self.rows_done - start
-            self.collect(self.run_round(lons + row, lats + row, rows - row if self.most else 0))
-            if self.rows_done == start + rows or not self.most:
-                break
+            self.collect(self.run_round(lon + done, lat + done, rows - done))
+            if (done := self.rows_done - start) == rows:
+                return 0
             yield_gil()
-        self.rows_done = start + rows
+            if not is_counted and done:
+                if start_size + (self.size - start_size) / <double>done * rows > self.max_bytes:
+                    self.counter().match(lon + done, lat + done, rows - done)
+                    is_counted = True
+
+    cdef Join counter(self):
+        """A join that goes on from this one, but only sizes its pairs."""
+        cdef Join counter = Join(self.places, self.most, self.tasks[0].radius, 1, self.max_bytes)
+        counter.counts_only, counter.size, counter.rows_done = True, self.size, self.rows_done
+        return counter
 
     cdef int run_round(self, const double* lon, const double* lat, size_t rows) noexcept:
         """Run a task for each worker that has something to do, and return how many."""
@@ -329,7 +359,8 @@ cdef class Join:
             task = &self.tasks[i]
             task.lon, task.lat, task.first_row = lon + start, lat + start, self.rows_done + start
             task.rows = rows * (i + 1) // workers - start
-            task.room = self.max_bytes - self.size
+            task.room, task.counts_only = self.max_bytes - self.size, self.counts_only
+            task.reachable = count_geohashes(&index.entries) if task.radius == INFINITY else 0
             start += task.rows
         # A few rows keep the GIL, unless they have turned out to be slow.
         state = detach(8 * rows * max(<size_t>1, FIRST_ROWS // self.batch_rows))

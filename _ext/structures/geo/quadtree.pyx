@@ -13,7 +13,7 @@ Threads  A tree belongs to one thread, and is good until the skiplist changes. I
 from libc.math cimport INFINITY, sin, sqrt
 from libc.stdint cimport int64_t
 
-from .compat cimport leading_zeros
+from .compat cimport leading_zeros, prefetch, trailing_zeros
 from .geohash cimport (
     EARTH_RADIUS,
     HALF_TURN,
@@ -38,10 +38,25 @@ from .skiplist cimport (
 )
 
 
+cdef extern from "gaps.h" nogil:
+    enum:
+        WAYS
+        BUCKET  # a cell with no more entries is not split
+
+    ctypedef struct Boxes:
+        double least[3][WAYS]
+        double most[3][WAYS]
+
+    uint32_t ways_within(int level, const double* gaps, double reach)
+    uint32_t points_within(int level, const double* gaps, double reach)
+    int box_gaps(int level, const Boxes* boxes, const double* query, double* gaps)
+    double point_gaps(
+        int level, const double* x, size_t stride, size_t count, const double* query, double* gaps
+    )
+
+
 cdef enum:
-    WAYS = 4
-    BUCKET = 24              # a cell with no more entries is not split
-    MOST_BYTES = 32 << 20    # a larger tree starts again, which costs little if queries are sorted
+    MOST_BYTES = 32 << 20  # a larger tree starts again, which costs little if queries are sorted
     SEEK_WORK = 150
     NODE_WORK = 15
     POINT_WORK = 2
@@ -56,13 +71,13 @@ ctypedef struct Run:  # the entries of a cell
     uint64_t high
 
 ctypedef struct Node:
-    double least[3][WAYS]  # each cell's box; inside out if there is no such cell
-    double most[3][WAYS]
-    size_t places[WAYS]    # where in `cells` it was opened, or 0
-    uint32_t sizes[WAYS]   # its entries if it is a bucket, or 0
+    Boxes boxes           # of each cell; inside out if there is no such cell
+    size_t places[WAYS]   # where in `cells` it was opened, or 0
+    uint32_t sizes[WAYS]  # its entries if it is a bucket, or 0
     Run runs[WAYS]
 
-# A bucket is five arrays: x, y and z on the unit sphere, scores, and Refs.
+# A bucket is five arrays: x, y and z on the unit sphere, scores, and Refs. Each is padded to a
+# multiple of four.
 
 
 cdef void quadtree_start(
@@ -121,8 +136,8 @@ cdef inline void bound_product(
     Node* node, int axis, int way, double least, double most, double inner, double outer
 ) noexcept nogil:
     """Bound the products of a number from `least` to `most` and a positive one."""
-    node.least[axis][way] = min(least * inner, least * outer)
-    node.most[axis][way] = max(most * inner, most * outer)
+    node.boxes.least[axis][way] = min(least * inner, least * outer)
+    node.boxes.most[axis][way] = max(most * inner, most * outer)
 
 
 cdef void bound_cell(Node* node, int way) noexcept nogil:
@@ -140,7 +155,7 @@ cdef void bound_cell(Node* node, int way) noexcept nogil:
     least = -1 if west < -90 < east else min(one, other)
     most = 1 if west < 90 < east else max(one, other)
     bound_product(node, 1, way, least, most, inner, outer)
-    node.least[2][way], node.most[2][way] = sine_of(south), sine_of(north)
+    node.boxes.least[2][way], node.boxes.most[2][way] = sine_of(south), sine_of(north)
 
 
 cdef inline bint is_bucket(const Run* run) noexcept nogil:
@@ -168,7 +183,7 @@ cdef bint append_node(Quadtree* tree, Run run) noexcept nogil:
     for way in range(WAYS):
         node.places[way] = node.sizes[way] = 0
         for axis in range(3):
-            node.least[axis][way], node.most[axis][way] = INFINITY, -INFINITY
+            node.boxes.least[axis][way], node.boxes.most[axis][way] = INFINITY, -INFINITY
         if way < ways:
             bound_cell(node, way)
     return True
@@ -194,7 +209,11 @@ cdef inline void enclose(
     cdef size_t i
     for i in range(count):
         low, high = min(low, least[i]), max(high, most[i])
-    node.least[axis][way], node.most[axis][way] = low, high
+    node.boxes.least[axis][way], node.boxes.most[axis][way] = low, high
+
+
+cdef inline size_t padded(size_t count) noexcept nogil:
+    return (count + 3) & ~<size_t>3
 
 
 cdef bint open_cell(Quadtree* tree, size_t place, int way) noexcept nogil:
@@ -204,22 +223,26 @@ cdef bint open_cell(Quadtree* tree, size_t place, int way) noexcept nogil:
         return append_node(tree, run)
     # However many share a position, only the first can be among the nearest.
     cdef size_t i, count = min(<size_t>run.count, tree.most) if run.low == run.high else run.count
-    cdef size_t size = 36 * count + 4 * (count & 1)
-    if not has_room(&tree.cells, size):
+    cdef size_t stride = padded(count)
+    if not has_room(&tree.cells, 36 * stride):
         return False
     cdef Node* node = node_at(tree, place)
     cdef double* x = <double*>(tree.cells.data + tree.cells.size)
-    cdef uint64_t* scores = <uint64_t*>(x + 3 * count)
-    cdef uint32_t* refs = <uint32_t*>(scores + count)
+    cdef uint64_t* scores = <uint64_t*>(x + 3 * stride)
+    cdef uint32_t* refs = <uint32_t*>(scores + stride)
     cdef int axis
     for i in range(count):
         scores[i], refs[i] = <int64_t>score_at(run.first), tag_at(run.first)
         step_forward(&run.first)
-    unit_vectors(vector_level, scores, count, x, x + count, x + 2 * count)
+    for i in range(count, stride):
+        scores[i] = run.low
+    unit_vectors(vector_level, scores, stride, x, x + stride, x + 2 * stride)
     for axis in range(3):
-        enclose(node, axis, way, x + axis * count, x + axis * count, count)
+        enclose(node, axis, way, x + axis * stride, x + axis * stride, count)
+    for i in range(count, stride):
+        x[i] = INFINITY
     node.sizes[way] = count
-    tree.cells.size += size
+    tree.cells.size += 36 * stride
     tree.work += 8 * POINT_WORK * count
     return True
 
@@ -246,57 +269,62 @@ cdef inline double squared(double length) noexcept nogil:
     return length * length
 
 
-cdef inline void shorten_reach(Quadtree* tree, const double* gaps, size_t count) noexcept nogil:
+cdef inline double rank_gaps(Quadtree* tree, const double* gaps) noexcept nogil:
+    """Offer a bucket's gaps to the heap, and return its greatest once it is full."""
     cdef double* heap = <double*>tree.heap.data
-    cdef double least = INFINITY
-    cdef size_t i, length = tree.heap.size // 8
-    if tree.most == 1:
-        for i in range(count):
-            least = min(least, gaps[i])
-    else:
-        for i in range(count):
-            if gaps[i] <= tree.reach:
-                keep_least(heap, &length, tree.most, gaps[i])
-        tree.heap.size = 8 * length
-        least = heap[0] if length == tree.most else INFINITY
-    tree.reach = min(tree.reach, squared(sqrt(least) + DOUBT))
+    cdef size_t length = tree.heap.size // 8
+    cdef uint32_t near = points_within(vector_level, gaps, tree.reach)
+    while near:
+        keep_least(heap, &length, tree.most, gaps[trailing_zeros(near)])
+        near &= near - 1
+    tree.heap.size = 8 * length
+    return heap[0] if length == tree.most else INFINITY
 
 
 cdef inline bint scan_bucket(Quadtree* tree, size_t place, size_t size) noexcept nogil:
+    cdef size_t i, turn, start, stride = padded(size)
     cdef const double* x = <const double*>(tree.cells.data + place)
-    cdef const uint64_t* scores = <const uint64_t*>(x + 3 * size)
-    cdef const uint32_t* refs = <const uint32_t*>(scores + size)
+    cdef const uint64_t* scores = <const uint64_t*>(x + 3 * stride)
+    cdef const uint32_t* refs = <const uint32_t*>(scores + stride)
     cdef double gaps[BUCKET]
-    cdef double reach, qx = tree.query[0], qy = tree.query[1], qz = tree.query[2]
-    cdef bint is_limited = tree.most < tree.entries.length
-    cdef size_t i, count, start = 0
+    cdef double gap
+    cdef uint32_t near
+    cdef bint has_heap = 1 < tree.most < tree.entries.length
+    for i in range(0, min(12 * stride, <size_t>(12 * BUCKET)), 64):
+        prefetch(<const char*>scores + i)
     if not has_room(&tree.found, size * sizeof(Neighbour)):
         return False
-    if is_limited and not has_room(&tree.heap, 8 * size):
+    if has_heap and not has_room(&tree.heap, 8 * size):
         return False
     cdef Neighbour* found = <Neighbour*>(tree.found.data + tree.found.size)
-    while start < size:  # only a shared position takes several turns
-        count = min(size - start, <size_t>BUCKET)
-        for i in range(count):
-            gaps[i] = (
-                squared(x[i] - qx) + squared(x[size + i] - qy) + squared(x[2 * size + i] - qz)
-            )
-        if is_limited:
-            shorten_reach(tree, &gaps[0], count)
-        reach = tree.reach
-        for i in range(count):
-            if gaps[i] <= reach:
-                found[0] = Neighbour(gaps[i], scores[start + i], refs[start + i])
-                found += 1
-        start, x = start + count, x + count
+    for turn in range((stride + BUCKET - 1) // BUCKET):  # only a shared position takes several
+        start = turn * BUCKET
+        gap = point_gaps(
+            vector_level, x + start, stride, min(stride - start, <size_t>BUCKET), &tree.query[0],
+            &gaps[0],
+        )
+        if gap > tree.reach:
+            break
+        if has_heap:
+            gap = rank_gaps(tree, &gaps[0])
+        if has_heap or tree.most == 1:
+            tree.reach = min(tree.reach, squared(sqrt(gap) + DOUBT))
+        near = points_within(vector_level, &gaps[0], tree.reach)
+        while near:
+            i, near = trailing_zeros(near), near & near - 1
+            found[0] = Neighbour(gaps[i], scores[start + i], refs[start + i])
+            found += 1
     tree.found.size = <char*>found - tree.found.data
     tree.work += POINT_WORK * size
     return True
 
 
-cdef inline int least_of(const double* gaps) noexcept nogil:
-    cdef int left = gaps[1] < gaps[0], right = 2 + (gaps[3] < gaps[2])
-    return right if gaps[right] < gaps[left] else left
+cdef inline int nearest_of(const double* gaps, uint32_t ways) noexcept nogil:
+    cdef int way, nearest = trailing_zeros(ways)
+    while (ways := ways & ways - 1):
+        way = trailing_zeros(ways)
+        nearest = way if gaps[way] < gaps[nearest] else nearest
+    return nearest
 
 
 cdef void bound_from_antipode(const Node* node, const double* query, double* gaps) noexcept nogil:
@@ -310,8 +338,8 @@ cdef void bound_from_antipode(const Node* node, const double* query, double* gap
         gap = 4 - DOUBT
         for axis in range(3):
             gap -= max(
-                squared(node.least[axis][way] + query[axis]),
-                squared(node.most[axis][way] + query[axis]),
+                squared(node.boxes.least[axis][way] + query[axis]),
+                squared(node.boxes.most[axis][way] + query[axis]),
             )
         gaps[way] = max(gaps[way], gap)
 
@@ -319,25 +347,18 @@ cdef void bound_from_antipode(const Node* node, const double* query, double* gap
 cdef bint visit(Quadtree* tree, size_t place) noexcept nogil:
     """Search a node's cells, nearest first. Like all here, it returns False without memory."""
     cdef Node* node = node_at(tree, place)
-    cdef Node* child
     cdef double gaps[WAYS]
-    cdef double at
-    cdef int axis, way
+    cdef uint32_t ways = (1 << WAYS) - 1
+    cdef int axis, way = box_gaps(vector_level, &node.boxes, &tree.query[0], &gaps[0])
     cdef size_t size
-    for way in range(WAYS):
-        gaps[way] = 0
-    for axis in range(3):
-        at = tree.query[axis]
-        for way in range(WAYS):
-            gaps[way] += squared(max(node.least[axis][way] - at, at - node.most[axis][way], 0.0))
-    if gaps[least_of(&gaps[0])] > 2:
+    if gaps[way] > 2:
         bound_from_antipode(node, &tree.query[0], &gaps[0])
+        way = nearest_of(&gaps[0], ways)
     tree.work += NODE_WORK
+    if gaps[way] > tree.reach:
+        return True
     while True:
-        way = least_of(&gaps[0])
-        if gaps[way] > tree.reach:
-            return True
-        gaps[way], size = INFINITY, tree.cells.size
+        size = tree.cells.size
         if not node.places[way]:
             if not open_cell(tree, place, way):
                 return False
@@ -349,9 +370,13 @@ cdef bint visit(Quadtree* tree, size_t place) noexcept nogil:
             return False
         elif tree.cells.size != size:
             node = node_at(tree, place)
-            child = node_at(tree, node.places[way])
+            inner = &node_at(tree, node.places[way]).boxes
             for axis in range(3):
-                enclose(node, axis, way, &child.least[axis][0], &child.most[axis][0], WAYS)
+                enclose(node, axis, way, &inner.least[axis][0], &inner.most[axis][0], WAYS)
+        ways &= ways_within(vector_level, &gaps[0], tree.reach) & ~(1 << way)
+        if not ways:
+            return True
+        way = nearest_of(&gaps[0], ways)
 
 
 cdef Py_ssize_t quadtree_near(Quadtree* tree, double lon, double lat) noexcept nogil:

@@ -5,6 +5,8 @@ from tests import models
 from tests.structures.sortedset import subjects as sorted_sets
 from tests.structures.subject import ITEMS, NUMBERS, STORED, WORDS, Subject
 
+TRIANGLE = [[0, 0], [90, 0], [40, 80], [0, 0]]
+
 
 def places():
     index = GeoIndex()
@@ -45,6 +47,11 @@ SUBJECTS = [
             lambda g: g.add("one", lon=1, lat=2),
             lambda g: list(g.search(lon=9, lat=9, radius=3000, unit="km")),
             lambda g: g.nearest(3, member="one").members,
+            lambda g: g.nearest(3, member="one", where=lambda member: member != "one").members,
+            lambda g: g.nearest(3, lon=40, lat=-80).members,
+            lambda g: g.nearest_many(3, lon=[2, 50], lat=[2, 50]),
+            lambda g: g.within(bbox=(1, 1, 40, 40)).members,
+            lambda g: g.within(polygon={"type": "Polygon", "coordinates": [TRIANGLE]}).members,
             *STORED,
         ],
         state=state,

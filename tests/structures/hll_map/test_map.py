@@ -18,8 +18,8 @@ from probds._native import memory
 from tests import models
 from tests.core.racing import race
 from tests.input.test_batches import BATCHES
-from tests.input.test_long_batches import at_each_yield
 from tests.input.test_spellings import SOURCES
+from tests.interrupts import at_each_yield
 from tests.structures.hll_map.subjects import map_of
 
 

@@ -50,6 +50,17 @@ class AgainstADict(RuleBasedStateMachine):
         self.zset.update(pairs)
         self.model.update(pairs)
 
+    @rule(member=members, n=st.integers(0, 9) | st.just(2**63 - 1), reverse=st.booleans())
+    def around(self, member, n, reverse):
+        if member not in self.model:
+            with pytest.raises(KeyError):
+                self.zset.around(member, n, reverse=reverse)
+            return
+        pairs = in_order(self.model)[:: -1 if reverse else 1]
+        rank = pairs.index((member, self.model[member]))
+        expected = [pair for at, pair in enumerate(pairs) if abs(at - rank) <= n]
+        assert self.zset.around(member, n, reverse=reverse) == expected
+
     @rule(member=members, by=scores)
     def incr(self, member, by):
         if math.isnan(total := self.model.get(member, 0) + by):
