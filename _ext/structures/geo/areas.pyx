@@ -29,7 +29,7 @@ cdef enum:  # a listed edge is its index, shifted past these
 
 cdef enum:
     FEW_ENTRIES = 1024
-    FEW_TESTS = 192  # of a point against an edge
+    FEW_TESTS = 64  # of a point against an edge
     FEW_EDGES = 32
     SAMPLES = 16
     MAX_SLANTED = 48  # then come only halvings of a box, of which 54 leave one position

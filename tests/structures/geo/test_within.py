@@ -119,9 +119,7 @@ SHAPES = {
         ]
     ),
     "the world": lambda: shapely.box(-180, -90, 180, 90),
-    "at the antimeridian": lambda: (
-        shapely.box(140, -60, 180, 0) | shapely.box(-180, -60, -60, 0)
-    ),
+    "at the antimeridian": lambda: shapely.box(140, -60, 180, 0) | shapely.box(-180, -60, -60, 0),
 }
 
 
