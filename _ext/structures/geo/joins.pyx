@@ -26,7 +26,7 @@ from .geohash cimport (
     metres_from,
     score_of_position,
 )
-from .items cimport INTEGER, ItemType
+from .items cimport INTEGER
 from .locks cimport attach, detach, lock_acquire_long, lock_release_long, yield_gil
 from .members cimport Ref, record_key
 from .memory cimport Buffer, buffer_release, buffer_try_grow, release, try_allocate
