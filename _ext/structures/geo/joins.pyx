@@ -126,6 +126,8 @@ cdef void order_ties(Keyed* ranking, size_t count, const Neighbour* found) noexc
 
 cdef Py_ssize_t match_row(Task* task, double lon, double lat) noexcept nogil:
     """Append a position's pairs, nearest first, and return how many, or -1 without memory."""
+    if not (fabs(lon) <= 180 and fabs(lat) <= 90):  # another thread has changed the array
+        return 0
     if task.counts_only and task.reachable:
         return min(task.reachable, task.tree.most)
     cdef Py_ssize_t candidates = quadtree_near(&task.tree, lon, lat)

@@ -182,9 +182,16 @@ def test_members_may_change_between_the_rounds_of_a_call(threads):
         pairs = index.nearest_many(lon=np.zeros(5000), lat=np.zeros(5000))
     first = pairs["member"].to_pylist().count(b"0")
     assert 0 < first < 5000
+    assert pairs["distance"][-1].as_py() == index.nearest(lon=0, lat=0)[0].distance
     assert [pair[:2] for pair in rows_of(pairs)] == list(
         enumerate([b"0"] * first + [b"new"] * (5000 - first))
     )
+
+
+def test_coordinates_that_are_spoilt_during_a_call_have_no_pairs(world, threads):
+    lon = np.zeros(9000)
+    with at_each_yield(lambda: lon.fill(1e300)):
+        assert len(world[0].nearest_many(lon=lon, lat=lon)) == 1024 * threads
 
 
 @pytest.fixture(scope="module")
