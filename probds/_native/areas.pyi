@@ -1,1 +1,4 @@
-# Only other kernels use this one, through its .pxd file.
+from typing import final
+
+@final
+class Selection: ...

@@ -8,18 +8,24 @@ Regions  A region is a convex piece of the plane. It lists the edges that may to
 Halving  While a box of cells holds far more entries than edges, it is halved unread. Its entries
          are then halved among themselves, along the edges where that helps: a comb's teeth or a
          star's rays would be cut again and again by a grid.
+Threads  Entries among many edges can take long. They are gathered whole, and settled once the
+         index's lock is free, with yields.
 Ties     To count crossings, points are taken to lie a hair east, and far less north, of where
          they are. Then none is on an edge, and no corner is between two of them.
 """
 
+cimport cython
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport SIZE_MAX, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport SIZE_MAX, uint32_t, uint64_t
+from libc.string cimport memset
 
 from .geohash cimport MAX_LATITUDE, cell_middle, cell_of, interleave, latitude_of, longitude_of
-from .geojson cimport Edge, Point, enclose, orientation
+from .geojson cimport Point, enclose, orientation
 from .geosearch cimport LAST_CELL, Corners, gather_cells, split_corners
 from .hashes cimport murmur3_finish
-from .memory cimport Buffer, buffer_release, buffer_room
+from .locks cimport yield_when_due
+from .memory cimport Block, buffer_release, buffer_room, new_block
+from .ordering cimport Keyed
 
 
 cdef enum:  # a listed edge is its index, shifted past these
@@ -31,7 +37,9 @@ cdef enum:
     FEW_ENTRIES = 1024
     FEW_TESTS = 64  # of a point against an edge
     FEW_EDGES = 32
+    MANY_EDGES = 1024
     SAMPLES = 16
+    SLANTS = 6
     MAX_SLANTED = 48  # then come only halvings of a box, of which 54 leave one position
 
 cdef double DOUBT = 1e-12  # degrees; above the error of a sum of products of coordinates
@@ -49,13 +57,6 @@ ctypedef struct HalfPlane:  # the points whose product with `normal` is below `l
 ctypedef struct Candidate:
     Point point
     size_t index
-
-ctypedef struct Selection:
-    Search* search
-    const Skiplist* entries
-    const Edge* edges
-    Buffer lists  # a stack of the regions' edges, as uint32
-    uint8_t* is_inside
 
 cdef HalfPlane EVERYWHERE = HalfPlane(Point(0, 0), 1)
 cdef Bounds NOWHERE = Bounds(INFINITY, INFINITY, -INFINITY, -INFINITY)
@@ -104,7 +105,7 @@ cdef inline bint straddles(const Edge* edge, Point a, Point b) noexcept:
     )
 
 
-cdef inline const uint32_t* listed(const Selection* selection, const Region* region) noexcept:
+cdef inline const uint32_t* listed(Selection selection, const Region* region) noexcept:
     return <const uint32_t*>selection.lists.data + region.start
 
 
@@ -112,7 +113,7 @@ cdef inline bint is_between(double one, double middle, double other) noexcept:
     return min(one, other) <= middle <= max(one, other)
 
 
-cdef bint covers(const Selection* selection, const Region* region, Point point) noexcept:
+cdef bint covers(Selection selection, const Region* region, Point point) noexcept:
     cdef const uint32_t* items = listed(selection, region)
     cdef const Edge* edge
     cdef size_t i, covering = region.covering, polygon = SIZE_MAX
@@ -150,7 +151,7 @@ cdef inline bint may_touch(const Edge* edge, Bounds box, HalfPlane half) noexcep
 
 
 cdef Region narrow(
-    Selection* selection, const Region* outer, Point point, Bounds box, HalfPlane half
+    Selection selection, const Region* outer, Point point, Bounds box, HalfPlane half
 ) except *:
     """Return the part of a region in a box and a half plane, all of which hold `point`.
 
@@ -161,7 +162,7 @@ cdef Region narrow(
     cdef uint32_t* kept = <uint32_t*>buffer_room(&selection.lists, 4 * outer.count)
     cdef const uint32_t* items = listed(selection, outer)
     cdef const Edge* edge
-    cdef size_t j, first_kept, i = 0
+    cdef size_t j, first_kept, i = 0, partly_covering = 0
     cdef uint32_t polygon, left, flipped
     while i < outer.count:
         polygon = selection.edges[items[i] >> FLAG_BITS].polygon
@@ -180,6 +181,9 @@ cdef Region narrow(
             inner.covering += -1 if items[i - 1] & COVERED else 1
             for j in range(first_kept, inner.count):
                 kept[j] ^= COVERED
+        partly_covering += inner.count > first_kept and kept[first_kept] & COVERED != 0
+    if inner.covering > partly_covering:  # one polygon covers it all, so no other matters
+        inner.count = 0
     return inner
 
 
@@ -189,44 +193,46 @@ cdef inline HalfPlane half_of(Bounds box) noexcept:
     return HalfPlane(Point(0, 1), (box.south + box.north) / 2)
 
 
-cdef inline const Edge* sample(const Selection* selection, const Region* region, size_t n) noexcept:
+cdef inline const Edge* sample(Selection selection, const Region* region, size_t n) noexcept:
     cdef size_t index = murmur3_finish(region.start * SAMPLES + n) % region.count
     return selection.edges + (listed(selection, region)[index] >> FLAG_BITS)
 
 
-cdef size_t edges_cut(const Selection* selection, const Region* region, HalfPlane half) noexcept:
-    cdef size_t i, cut = 0
+cdef size_t tests_left(
+    Selection selection, const Region* region, const Candidate* points, size_t count, HalfPlane half
+) noexcept:
+    """Of SAMPLES points times SAMPLES edges, how many pairs a line leaves on one side."""
+    cdef size_t i, points_in = 0, edges_in = 0, edges_out = 0
     cdef const Edge* edge
+    cdef double start, end
     for i in range(SAMPLES):
         edge = sample(selection, region, i)
-        cut += (along(half.normal, edge.start) < half.limit) != (
-            along(half.normal, edge.end) < half.limit
-        )
-    return cut
+        start, end = along(half.normal, edge.start), along(half.normal, edge.end)
+        edges_in += min(start, end) <= half.limit
+        edges_out += max(start, end) >= half.limit
+        points_in += along(half.normal, points[i * count // SAMPLES].point) < half.limit
+    return points_in * edges_in + (SAMPLES - points_in) * edges_out
 
 
 cdef HalfPlane slanted_half(
-    const Selection* selection, const Region* region, const Candidate* points, size_t count,
+    Selection selection, const Region* region, const Candidate* points, size_t count,
     HalfPlane upright,
 ) noexcept:
-    """Choose a line through the points that cuts few edges: `upright`, or one along an edge."""
-    cdef size_t i, cut, least = edges_cut(selection, region, upright)
+    """Choose the best of some lines: `upright`, edges, and their parallels through a point."""
+    cdef size_t i, tests, least = tests_left(selection, region, points, count, upright)
     cdef HalfPlane half, best = upright
     cdef const Edge* edge
-    cdef double length, one, two, three
-    for i in range(SAMPLES, SAMPLES + 3):
-        edge = sample(selection, region, i)
+    cdef double length
+    for i in range(SLANTS):
+        edge = sample(selection, region, SAMPLES + i)
         length = fabs(edge.end.x - edge.start.x) + fabs(edge.end.y - edge.start.y)
-        if least <= 1 or length < DOUBT:
+        if 8 * least <= 5 * SAMPLES * SAMPLES or length < DOUBT:  # a half is the best there is
             break
         half.normal.x = (edge.start.y - edge.end.y) / length
         half.normal.y = (edge.end.x - edge.start.x) / length
-        one = along(half.normal, points[count // 6].point)
-        two = along(half.normal, points[count // 2].point)
-        three = along(half.normal, points[5 * count // 6].point)
-        half.limit = max(min(one, two), min(max(one, two), three))
-        if (cut := edges_cut(selection, region, half)) < least:
-            best, least = half, cut
+        half.limit = along(half.normal, points[i * count // SLANTS].point if i & 1 else edge.start)
+        if (tests := tests_left(selection, region, points, count, half)) < least:
+            best, least = half, tests
     return best
 
 
@@ -243,13 +249,15 @@ cdef size_t partition(Candidate* points, size_t count, HalfPlane half) noexcept:
 
 
 cdef int classify(
-    Selection* selection, const Region* outer, Candidate* points, size_t count, HalfPlane half,
+    Selection selection, const Region* outer, Candidate* points, size_t count, HalfPlane half,
     int depth,
 ) except -1:
     """Set `is_inside` for some points, all in a region and a half plane."""
     cdef Bounds box = NOWHERE
     cdef size_t i, front = 0
     cdef bint is_inside
+    if not selection.entries:
+        yield_when_due(&selection.since_yield, count + outer.count)
     if count <= 2 or count * outer.count <= FEW_TESTS:
         for i in range(count):
             selection.is_inside[points[i].index] = covers(selection, outer, points[i].point)
@@ -277,15 +285,22 @@ cdef inline Point position_of(uint64_t score) noexcept:
     return Point(longitude_of(score), latitude_of(score))
 
 
-cdef int drop_uncovered(Selection* selection, const Region* region, size_t start) except -1:
-    """Of the entries gathered from `start` on, which are in a region, keep those inside."""
+cdef int drop_uncovered(Selection selection, const Region* region, size_t start) except -1:
+    """Of the entries gathered from `start` on, which are in a region, keep those that may be in."""
     cdef Search* search = selection.search
     cdef size_t i, kept = 0, count = search.scores.size // 8 - start
     if not count:
         return 0
     cdef uint64_t* scores = <uint64_t*>search.scores.data + start
     cdef uint32_t* refs = <uint32_t*>search.refs.data + start
-    cdef Candidate* points = <Candidate*>buffer_room(&search.work, count * (sizeof(Candidate) + 1))
+    cdef Candidate* points
+    if region.count > MANY_EDGES:
+        points = <Candidate*>buffer_room(&selection.unsettled, count * sizeof(Candidate))
+        selection.unsettled.size += count * sizeof(Candidate)
+        for i in range(count):
+            points[i] = Candidate(position_of(scores[i]), start + i)
+        return 0
+    points = <Candidate*>buffer_room(&search.work, count * (sizeof(Candidate) + 1))
     selection.is_inside = <uint8_t*>(points + count)
     for i in range(count):
         points[i] = Candidate(position_of(scores[i]), i)
@@ -297,7 +312,7 @@ cdef int drop_uncovered(Selection* selection, const Region* region, size_t start
     return 0
 
 
-cdef int gather_region(Selection* selection, const Region* region, Corners corners) except -1:
+cdef int gather_region(Selection selection, const Region* region, Corners corners) except -1:
     """Gather what is inside, from a box of cells within a region."""
     cdef size_t limit = FEW_ENTRIES + 16 * region.count, start = selection.search.scores.size // 8
     cdef Corners halves[2]
@@ -320,20 +335,55 @@ cdef int gather_region(Selection* selection, const Region* region, Corners corne
     return 0
 
 
-cdef int gather_outline(Search* search, const Skiplist* entries, Outline outline) except -1:
+cdef inline Region whole_plane(Selection selection) noexcept:
+    return Region(Point(-256, -128), 0, 0, selection.outline.edges.size // sizeof(Edge))
+
+
+@cython.final
+cdef class Selection:
+    """One search in an outline: `gather_selection` under the index's lock, and then `settle`."""
+
+    def __dealloc__(self):
+        buffer_release(&self.lists)
+        buffer_release(&self.unsettled)
+
+
+cdef Selection new_selection(Outline outline):
+    cdef Selection selection = Selection.__new__(Selection)
     cdef const Edge* edges = <const Edge*>outline.edges.data
-    cdef Selection selection = Selection(search, entries, edges, Buffer(NULL, 0, 0), NULL)
-    cdef Region plane = Region(Point(-256, -128), 0, 0, outline.edges.size // sizeof(Edge))
-    cdef Corners corners
-    cdef size_t i
-    if not find_corners(outline.bounds, &corners):
-        return 0
+    selection.outline, selection.edges = outline, edges
+    cdef Region plane = whole_plane(selection)
     cdef uint32_t* items = <uint32_t*>buffer_room(&selection.lists, 16 * plane.count)
+    cdef size_t i
     for i in range(plane.count):
         items[i] = i << FLAG_BITS | is_left(
             edges[i].start, edges[i].end, orientation(edges[i].start, edges[i].end, plane.point)
         )
-    try:
-        return gather_region(&selection, &plane, corners)
-    finally:
-        buffer_release(&selection.lists)
+    return selection
+
+
+cdef int gather_selection(Search* search, const Skiplist* entries, Selection selection) except -1:
+    cdef Region plane = whole_plane(selection)
+    cdef Corners corners
+    selection.search, selection.entries = search, entries
+    if find_corners(selection.outline.bounds, &corners):
+        gather_region(selection, &plane, corners)
+    selection.search, selection.entries = NULL, NULL
+    return 0
+
+
+cdef Hits settle(Selection selection, Hits hits):
+    """Of the hits that were gathered, in that order, return those inside."""
+    if not selection.unsettled.size:
+        return hits
+    cdef Region plane = whole_plane(selection)
+    cdef Block block = new_block(hits.count * (sizeof(Keyed) + 1))
+    cdef Keyed* inside = <Keyed*>block.data
+    cdef size_t i, kept = 0, count = selection.unsettled.size // sizeof(Candidate)
+    selection.is_inside = <uint8_t*>(inside + hits.count)
+    memset(selection.is_inside, True, hits.count)
+    classify(selection, &plane, <Candidate*>selection.unsettled.data, count, EVERYWHERE, 0)
+    for i in range(hits.count):
+        inside[kept].value = i
+        kept += selection.is_inside[i]
+    return hits.select(inside, kept)

@@ -3,8 +3,9 @@
 cimport cython
 from libc.math cimport INFINITY
 from libc.stdint cimport INT64_MAX, uint64_t
+from libc.string cimport memset
 
-from .areas cimport gather_bounds, gather_outline
+from .areas cimport Selection, gather_bounds, gather_selection, new_selection, settle
 from .arguments cimport WordArray, real, whole, word_array
 from .geohash cimport (
     MAX_LATITUDE,
@@ -15,7 +16,7 @@ from .geohash cimport (
     metres_in,
     score_of_position,
 )
-from .geojson cimport Bounds, Outline, bounds_of, outline_of
+from .geojson cimport Bounds, bounds_of, outline_of
 from .geosearch cimport (
     Search,
     Shape,
@@ -26,7 +27,12 @@ from .geosearch cimport (
     search_shape,
 )
 from .hits cimport Hits, new_hits
+from .items cimport Item, read_member
 from .locks cimport lock_acquire, lock_release, yield_gil, yield_when_due
+from .members cimport Members, Slot, member_hash, members_find
+from .memory cimport buffer_room, new_block
+from .ordering cimport Keyed
+from .scored cimport score_of
 from .sortedset cimport SortedSetBase, put
 
 
@@ -58,6 +64,21 @@ cdef inline size_t sum_of(size_t one, size_t other) noexcept:
     return min(one + other, <size_t>INT64_MAX)
 
 
+cdef uint64_t lock_at_member(SortedSetBase places, member) except? 0:
+    """Take the lock and return a member's geohash, or raise with the lock free."""
+    cdef const Members* members = &places.scored.members
+    cdef Item item
+    _held = read_member(member, &item)
+    lock_acquire(&places.lock)
+    cdef const Slot* slot = members_find(members, item.span, member_hash(members, item.span))
+    cdef double score = score_of(&places.scored, slot.ref) if slot else -1
+    if not 0 <= score < 2.0**54:
+        lock_release(&places.lock)
+    if not slot:
+        raise KeyError(member)
+    return checked_score(score)
+
+
 cdef Hits hits_about(Bounds bounds):
     """No hits yet, with distances from the middle of some bounds."""
     cdef double lon = (bounds.west + bounds.east) / 2
@@ -66,20 +87,36 @@ cdef Hits hits_about(Bounds bounds):
     return new_hits(lon, (bounds.south + bounds.north) / 2, 1)
 
 
-cdef list accepted(Hits hits, where, dict verdicts, size_t most):
-    """The indexes of the first `most` hits that pass. `where` hears of each member only once."""
-    cdef list indexes = []
-    cdef size_t index, since_yield = 0
+cdef size_t accept(Hits hits, where, dict verdicts, Keyed* passed, size_t most) except? 0:
+    """List the first `most` hits that pass, and count them. `where` hears of a member only once."""
+    cdef size_t index, count = 0, since_yield = 0
     for index in range(hits.count):
-        if <size_t>len(indexes) == most:
+        if count == most:
             break
         member = hits.member(index)
         if (verdict := verdicts.get(member)) is None:
             verdict = verdicts[member] = bool(where(member))
-        if verdict:
-            indexes.append(index)
+        passed[count].value = index
+        count += verdict is True
         yield_when_due(&since_yield, 1)
-    return indexes
+    return count
+
+
+cdef Hits nearest_first(Hits hits, double lon, double lat, size_t most):
+    """Return the `most` nearest of some hits, with distances from a new centre."""
+    cdef Search search
+    cdef size_t i
+    memset(&search, 0, sizeof(search))
+    hits.lon, hits.lat = lon, lat
+    try:
+        scores = <uint64_t*>buffer_room(&search.scores, 8 * hits.count)
+        search.scores.size = 8 * hits.count
+        for i in range(hits.count):
+            scores[i] = hits.entries[i].score
+        rank_candidates(&search, Shape(lon, lat, False, INFINITY, 0, 0), most)
+        return hits.select(search.found, search.count)
+    finally:
+        search_release(&search)
 
 
 @cython.no_gc_clear  # so that `places` is never None once it is set
@@ -111,12 +148,18 @@ cdef class GeoIndexBase:
         return put(self.attached(), member, score_of_position(x, y))
 
     @cython.final
-    cdef Hits find(self, Shape shape, double unit, size_t offset, size_t most):
+    cdef Hits find(self, Shape shape, member, double unit, size_t offset, size_t most):
+        """Search around the shape's own centre, or around a member as it is at that instant."""
         cdef SortedSetBase places = self.attached()
         cdef Search* search = &self.working
         cdef Hits hits = new_hits(shape.lon, shape.lat, unit)
         check_position(shape.lon, shape.lat, 90)
-        lock_acquire(&places.lock)
+        if member is None:
+            lock_acquire(&places.lock)
+        else:
+            score = lock_at_member(places, member)
+            shape.lon = hits.lon = longitude_of(score)
+            shape.lat = hits.lat = latitude_of(score)
         try:
             search_shape(search, &places.scored.entries, shape, sum_of(offset, most))
             offset = min(offset, search.count)
@@ -128,36 +171,34 @@ cdef class GeoIndexBase:
         return hits
 
     @cython.final
-    cdef Hits find_where(self, Shape shape, double unit, size_t offset, size_t most, where):
+    cdef Hits find_where(self, Shape shape, member, double unit, size_t offset, size_t most, where):
         """Search ever further until enough pass. Only the last search counts, so it is atomic."""
         if not callable(where):
             raise TypeError(f"where must be a function of the member, not {type(where).__name__}")
-        cdef size_t wanted = sum_of(offset, most)
+        cdef size_t count, wanted = sum_of(offset, most)
         cdef size_t fetched = INT64_MAX if shape.is_box else sum_of(wanted, 8)
         cdef dict verdicts = {}
         while True:
-            hits = self.find(shape, unit, 0, fetched)
-            indexes = accepted(hits, where, verdicts, wanted)
-            if <size_t>len(indexes) == wanted or hits.count < fetched:
-                return hits.select(indexes[offset:])
+            hits = self.find(shape, member, unit, 0, fetched)
+            passed = new_block(min(wanted, hits.count) * sizeof(Keyed))
+            count = accept(hits, where, verdicts, <Keyed*>passed.data, wanted)
+            if count == wanted or hits.count < fetched:
+                offset = min(offset, count)
+                return hits.select(<Keyed*>passed.data + offset, count - offset)
             fetched *= 4
 
     @cython.final
     cdef inline Hits find_near(
         self, Shape shape, lon, lat, member, double unit, offset, size_t most, where
     ):
-        cdef uint64_t score
         cdef size_t skipped = 0 if offset is NO_OFFSET else whole(offset, "offset", 0, INT64_MAX)
         if member is None and lon is not None and lat is not None:
             shape.lon, shape.lat = real(lon, "lon"), real(lat, "lat")
-        elif member is not None and lon is None and lat is None:
-            score = checked_score(self.attached()[member])
-            shape.lon, shape.lat = longitude_of(score), latitude_of(score)
-        else:
+        elif member is None or lon is not None or lat is not None:
             raise TypeError("a search needs either lon and lat, or member")
         if where is None:
-            return self.find(shape, unit, skipped, most)
-        return self.find_where(shape, unit, skipped, most, where)
+            return self.find(shape, member, unit, skipped, most)
+        return self.find_where(shape, member, unit, skipped, most, where)
 
     def search(
         self, *, lon=None, lat=None, radius=None, unit="m", count=None, member=None, width=None,
@@ -180,43 +221,38 @@ cdef class GeoIndexBase:
         results = []
         for i in range(min(x.length, y.length)):
             shape.lon, shape.lat = (<const double*>x.data)[i], (<const double*>y.data)[i]
-            results.append(self.find(shape, metres, 0, most))
+            results.append(self.find(shape, None, metres, 0, most))
             yield_gil()  # few hits can take a long search
         return results
 
-    def within(self, *, bbox=None, polygon=None):
-        if (bbox is None) == (polygon is None):
-            raise TypeError("within needs either bbox or polygon")
+    @cython.final
+    cdef Hits find_within(self, Bounds bounds, Selection selection):
         cdef SortedSetBase places = self.attached()
-        cdef Outline outline = None if polygon is None else outline_of(polygon)
-        cdef Bounds bounds = bounds_of(bbox) if outline is None else outline.bounds
         cdef Hits hits = hits_about(bounds)
         lock_acquire(&places.lock)
         try:
-            if outline is None:
+            if selection is None:
                 gather_bounds(&self.working, &places.scored.entries, bounds)
             else:
-                gather_outline(&self.working, &places.scored.entries, outline)
+                gather_selection(&self.working, &places.scored.entries, selection)
             list_candidates(&self.working)
             hits.fill(&self.working, places.scored.members.records.data)
         finally:
             search_finish(&self.working)
             lock_release(&places.lock)
-        return hits
+        return hits if selection is None else settle(selection, hits)
+
+    def within(self, *, bbox=None, polygon=None):
+        if (bbox is None) == (polygon is None):
+            raise TypeError("within needs either bbox or polygon")
+        if polygon is None:
+            return self.find_within(bounds_of(bbox), None)
+        outline = outline_of(polygon)
+        return self.find_within(outline.bounds, new_selection(outline))
 
     def _search_polygon(self, *, polygon, double lon, double lat, count):
         """Return what `within` would, but the `count` nearest to a centre, nearest first."""
-        cdef SortedSetBase places = self.attached()
-        cdef Outline outline = outline_of(polygon)
-        cdef Hits hits = new_hits(lon, lat, 1)
-        cdef size_t most = most_of(count)
         check_position(lon, lat, 90)
-        lock_acquire(&places.lock)
-        try:
-            gather_outline(&self.working, &places.scored.entries, outline)
-            rank_candidates(&self.working, Shape(lon, lat, False, INFINITY, 0, 0), most)
-            hits.fill(&self.working, places.scored.members.records.data)
-        finally:
-            search_finish(&self.working)
-            lock_release(&places.lock)
-        return hits
+        outline = outline_of(polygon)
+        hits = self.find_within(outline.bounds, new_selection(outline))
+        return nearest_first(hits, lon, lat, most_of(count))

@@ -157,7 +157,7 @@ cdef inline double side_of(value, str name, double limit, str advice) except? -1
     cdef double degrees = real(value, name)
     if not fabs(degrees) <= limit + OVERSHOOT:
         raise ValueError(f"{name} must be from -{limit:g} to {limit:g}, not {degrees}{advice}")
-    return degrees
+    return max(-limit, min(degrees, limit))
 
 
 cdef Bounds bounds_of(object bbox) except *:

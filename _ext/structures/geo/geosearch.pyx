@@ -319,6 +319,7 @@ cdef int narrow(Search* search, const Skiplist* entries, Shape* shape, size_t mo
     cdef size_t rank = seek_score(entries, score_of_position(shape.lon, lat), False, &path)
     cdef size_t count = 0, reach = most + 8
     cdef Cursor cursor = cursor_at_rank(entries, rank - min(rank, reach))
+    search.scores.size = search.refs.size = 0
     cdef uint64_t* scores = <uint64_t*>buffer_room(&search.scores, 16 * reach)
     while cursor.leaf and count < 2 * reach and 0 <= score_at(cursor) < 4 * CELLS * CELLS:
         scores[count] = <uint64_t>score_at(cursor)
@@ -338,6 +339,8 @@ cdef int search_shape(Search* search, const Skiplist* entries, Shape shape, size
     if not most:
         return list_candidates(search)
     if not shape.is_box and most < entries.length // 4:
+        if most > CROWD and gather(search, entries, shape, 2 * most):  # narrowing would cost more
+            return rank_candidates(search, shape, most)
         narrow(search, entries, &shape, most)
         limit = CROWD + 8 * most
     if not gather(search, entries, shape, limit):

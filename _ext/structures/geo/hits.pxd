@@ -2,6 +2,7 @@ from libc.stdint cimport uint64_t
 
 from .compat cimport Span
 from .geosearch cimport Search
+from .ordering cimport Keyed
 
 
 ctypedef struct Entry:
@@ -16,7 +17,7 @@ cdef class Hits:
     cdef double lon, lat, unit
 
     cdef int fill(self, const Search* search, const char* records) except -1
-    cdef Hits select(self, list indexes)
+    cdef Hits select(self, const Keyed* chosen, size_t count)
     cdef inline uint64_t score(self, size_t index) noexcept
     cdef inline Span key(self, size_t index) noexcept
     cdef object member(self, size_t index)

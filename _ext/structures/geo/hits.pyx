@@ -14,7 +14,6 @@ from .geohash cimport latitude_of, longitude_of, metres_between
 from .items cimport ItemType, item_object
 from .members cimport Ref, record_key, record_type
 from .memory cimport allocate, reallocate, release
-from .ordering cimport Keyed
 
 
 cdef extern from "Python.h":
@@ -78,21 +77,21 @@ cdef class Hits:
         self.count = count
         return 0
 
-    cdef Hits select(self, list indexes):
-        """Return some of these, holding on to none of the others' memory."""
+    cdef Hits select(self, const Keyed* chosen, size_t count):
+        """Return those at some indexes, holding on to none of the others' memory."""
         cdef Hits some = new_hits(self.lon, self.lat, self.unit)
-        cdef size_t index, end = len(indexes) * sizeof(Entry), size = end
+        cdef size_t i, end = count * sizeof(Entry), size = end
         cdef Span key
-        for index in indexes:
-            size += self.key(index).size * (self.key(index).size > SHORT)
-        some.entries, some.size = <Entry*>allocate(size), size
-        for index in indexes:
-            some.entries[some.count], key = self.entries[index], self.key(index)
+        for i in range(count):
+            key = self.key(chosen[i].value)
+            size += key.size * (key.size > SHORT)
+        some.entries, some.size, some.count = <Entry*>allocate(size), size, count
+        for i in range(count):
+            some.entries[i], key = self.entries[chosen[i].value], self.key(chosen[i].value)
             if key.size > SHORT:
                 memcpy(<char*>some.entries + end, key.data, key.size)
-                some.entries[some.count].record[1] = end
+                some.entries[i].record[1] = end
                 end += key.size
-            some.count += 1
         return some
 
     cdef inline uint64_t score(self, size_t index) noexcept:

@@ -52,6 +52,7 @@ SUBJECTS = [
             lambda g: g.nearest_many(3, lon=[2, 50], lat=[2, 50]),
             lambda g: g.within(bbox=(1, 1, 40, 40)).members,
             lambda g: g.within(polygon={"type": "Polygon", "coordinates": [TRIANGLE]}).members,
+            lambda g: g.within(polygon={"type": "Polygon", "coordinates": [TRIANGLE] * 345}),
             *STORED,
         ],
         state=state,

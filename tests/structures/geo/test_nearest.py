@@ -93,6 +93,20 @@ def test_where_runs_outside_the_lock_and_the_result_is_of_one_instant():
     assert (hits.members, hits.lons.round(3).tolist()) == ([150, 50, 100], [0.005, 0.5, 1])
 
 
+def test_a_centre_that_moves_meanwhile_is_followed():
+    index = vans(30)
+    hits = index.nearest(member=0, where=lambda van: index.add(0, lon=0.5, lat=0) or van == 20)
+    assert [(hit.member, hit.distance) for hit in hits] == [(20, index.distance(0, 20))]
+
+
+@pytest.mark.parametrize("radius", [10, 30_000, math.inf])
+def test_a_large_count_in_any_circle_equals_a_full_scan(crowds, radius):
+    index, places = crowds
+    for lon, lat in [(2.35, 48.85), (-180, -TOP)]:
+        expected = full_scan(places, lon, lat, lambda metres, *_: metres <= radius)[:600]
+        assert index.search(lon=lon, lat=lat, radius=radius, count=600) == expected
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from probds import GeoIndex, geohash
 from tests import models
+from tests.interrupts import at_each_yield
 from tests.models import MAX_LATITUDE as TOP
 from tests.structures.geo.places import centre_lats, indexed, lons
 
@@ -140,6 +141,20 @@ def test_parts_that_overlap_are_united(cities):
     expected = np.any([shapely.intersects_xy(part, lon, lat) for part in parts], axis=0)
     found = index.within(polygon=shapely.GeometryCollection(parts)).members
     assert sorted(found) == np.flatnonzero(expected).tolist()
+
+
+def test_an_intricate_polygon_lets_others_in_and_is_still_of_one_instant(cities):
+    index, shape = cities[0].copy(), comb(20_000).__geo_interface__
+    expected, yields = index.within(polygon=shape), []
+    with at_each_yield(lambda: yields.append(index.sorted_set.clear())):
+        found = index.within(polygon=shape)
+    assert (found, len(index)) == (expected, 0)
+    assert len(yields) > 10
+
+
+def test_a_longitude_a_rounding_past_180_does_not_cross_the_antimeridian():
+    index, _ = indexed([(180, 1), (0, 1)])
+    assert index.within(bbox=(180.00000000000006, 0, 180, 2)).members == [b"0"]
 
 
 def feature(geometry):
