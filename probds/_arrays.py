@@ -6,6 +6,7 @@ A long column is converted a part at a time, which bounds the memory and lets Ct
 from __future__ import annotations
 
 import itertools
+import sys
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
@@ -37,6 +38,9 @@ def column(values: Any, name: str) -> NDArray[Any]:
 
     if isinstance(values, list | tuple | range | deque) and len(values) > PART:
         values = np.concatenate([column(part, name) for part in lists(values)])
+    if hasattr(getattr(values, "type", None), "index_type"):
+        # In chunks, pyarrow would give a dictionary's nulls to numpy as one of its values.
+        values = values.cast(values.type.value_type)
     numbers: NDArray[Any] = np.asanyarray(values)
     if numbers.dtype.kind not in "fiuO":
         raise TypeError(f"{name} must hold numbers, not {numbers.dtype}")
@@ -53,6 +57,8 @@ def parts(numbers: NDArray[Any], size: int = PART) -> Iterator[Doubles]:
         part = numbers[start : start + size]
         if hasattr(part, "mask"):
             part = np.where(part.mask, np.nan, part.data)
+        if part.dtype.kind == "O" and (is_null := getattr(sys.modules.get("pandas"), "isna", None)):
+            part = np.where(is_null(part), np.nan, part)
         yield np.require(part, np.float64, ["C_CONTIGUOUS", "ALIGNED"])
 
 

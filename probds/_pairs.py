@@ -54,8 +54,9 @@ def pairs(
         raise ValueError(f"radius must be at least 0, not {radius}")
     k, max_bytes = whole(k, "k", 0, sys.maxsize), whole(max_bytes, "max_bytes", 0, sys.maxsize)
     join = Join(places, k, radius * metres, metres, max_bytes)
+    lon, lat = _arrays.positions(_column(lon, "lon"), _column(lat, "lat"))
     try:
-        for x, y in _arrays.position_parts(*_arrays.positions(_column(lon), _column(lat)), _PART):
+        for x, y in _arrays.position_parts(lon, lat, _PART):
             join.extend(x.data, y.data)
         # Another thread may have added or removed a member of another type meanwhile.
         types = {batch.member_type for batch in join.batches} or {join.member_type}
@@ -66,13 +67,15 @@ def pairs(
     return pa.Table.from_batches(batches, _SCHEMAS[common])
 
 
-def _column(values: Any) -> Any:
+def _column(values: Any, name: str) -> Any:
     """numpy cannot read a column that has only Arrow's interface."""
     if not hasattr(values, "__array__"):
         if hasattr(values, "__arrow_c_array__"):
-            return pa.array(values)
-        if hasattr(values, "__arrow_c_stream__"):
-            return pa.chunked_array(values)
+            values = pa.array(values)
+        elif hasattr(values, "__arrow_c_stream__"):
+            values = pa.chunked_array(values)
+    if isinstance(values, pa.Array | pa.ChunkedArray) and pa.types.is_struct(values.type):
+        raise TypeError(f"{name} must be one column of numbers, not a table")
     return values
 
 

@@ -12,7 +12,7 @@ Limit    Once the pairs look like passing it, the rest are first only counted. T
 cimport cython
 from cpython.buffer cimport PyBuffer_FillInfo
 from libc.math cimport INFINITY, cos, fabs, isnan
-from libc.stdint cimport INT32_MAX, INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, SIZE_MAX, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from .arguments cimport WordArray, word_array
@@ -31,7 +31,14 @@ from .locks cimport attach, detach, lock_acquire_long, lock_release_long, yield_
 from .members cimport Ref, record_key
 from .memory cimport Buffer, buffer_release, buffer_try_grow, release, try_allocate
 from .ordering cimport Keyed, sort_keyed
-from .quadtree cimport Neighbour, Quadtree, quadtree_near, quadtree_release, quadtree_start
+from .quadtree cimport (
+    Neighbour,
+    Quadtree,
+    count_certain,
+    quadtree_near,
+    quadtree_release,
+    quadtree_start,
+)
 from .scored cimport Scored, common_type
 from .skiplist cimport Path, Skiplist, seek_score
 from .sortedset cimport SortedSetBase
@@ -130,9 +137,15 @@ cdef Py_ssize_t match_row(Task* task, double lon, double lat) noexcept nogil:
         return 0
     if task.counts_only and task.reachable:
         return min(task.reachable, task.tree.most)
+    cdef size_t certain
     cdef Py_ssize_t candidates = quadtree_near(&task.tree, lon, lat)
-    if candidates <= 0 or task.counts_only:
-        return min(candidates, <Py_ssize_t>task.tree.most)
+    if candidates <= 0:
+        return candidates
+    if task.counts_only or PAIR_BYTES * <size_t>candidates > task.room:
+        certain = count_certain(&task.tree, candidates)
+        task.counts_only |= PAIR_BYTES * certain > task.room  # the call will be refused
+        if task.counts_only:
+            return certain
     if not has_room(&task.ranking, 2 * candidates * sizeof(Keyed)):
         return -1
     if not has_room(&task.pairs, candidates * sizeof(Pair)):
@@ -348,7 +361,7 @@ cdef class Join:
         """Run a task for each worker that has something to do, and return how many."""
         cdef const Scored* index = &self.places.scored
         cdef size_t start = 0, least = min(self.batch_rows, <size_t>FIRST_ROWS)
-        cdef int i, workers = min(<size_t>workers_for(INT64_MAX), (rows + least - 1) // least)
+        cdef int i, workers = min(<size_t>workers_for(SIZE_MAX), (rows + least - 1) // least)
         rows = min(rows, workers * self.batch_rows)
         lock_acquire_long(&self.places.lock)
         self.member_type = common_type(index)
@@ -364,8 +377,7 @@ cdef class Join:
             task.room, task.counts_only = self.max_bytes - self.size, self.counts_only
             task.reachable = count_geohashes(&index.entries) if task.radius == INFINITY else 0
             start += task.rows
-        # A few rows keep the GIL, unless they have turned out to be slow.
-        state = detach(8 * rows * max(<size_t>1, FIRST_ROWS // self.batch_rows))
+        state = detach(SIZE_MAX)  # even one row may have millions of pairs
         if workers:
             run_together(run_task, &self.tasks[0], sizeof(Task), workers)
         lock_release_long(&self.places.lock)

@@ -24,4 +24,5 @@ cdef void quadtree_start(
     Quadtree* tree, const Skiplist* entries, double radius, size_t most
 ) noexcept nogil
 cdef Py_ssize_t quadtree_near(Quadtree* tree, double lon, double lat) noexcept nogil
+cdef size_t count_certain(const Quadtree* tree, size_t candidates) noexcept nogil
 cdef void quadtree_release(Quadtree* tree) noexcept nogil

@@ -396,3 +396,13 @@ cdef Py_ssize_t quadtree_near(Quadtree* tree, double lon, double lat) noexcept n
         found[kept] = found[i]
         kept += found[i].gap <= tree.reach
     return kept
+
+
+cdef size_t count_certain(const Quadtree* tree, size_t candidates) noexcept nogil:
+    """How many the last query's answer has at the least, with no exact distance."""
+    cdef const Neighbour* found = <const Neighbour*>tree.found.data
+    cdef double inner = squared(tree.chord - DOUBT) if tree.chord > DOUBT else -1
+    cdef size_t i, count = 0
+    for i in range(candidates):
+        count += found[i].gap <= inner
+    return min(count, tree.most)

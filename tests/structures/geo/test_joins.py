@@ -115,6 +115,8 @@ class OnlyArrow:
         lambda values: pa.array(values, pa.decimal128(9, 3)),
         lambda values: OnlyArrow(pa.array(values), "__arrow_c_array__"),
         lambda values: OnlyArrow(pl.Series(values), "__arrow_c_stream__"),
+        lambda values: pa.chunked_array([pa.array(values).dictionary_encode()]),
+        lambda values: pd.Series([n or pd.NA for n in values], dtype=object),
         pl.Series,
         lambda values: pd.Series(values, index=[9, 8, 7, 6], dtype="Float64"),
         lambda values: pd.Series(values, dtype="int64[pyarrow]"),
@@ -243,6 +245,14 @@ def test_a_result_that_begins_as_if_it_would_pass_the_limit_may_still_fit(crowd,
         crowd.nearest_many(7, **at, max_bytes=1025 * 7 * 24 - 1)
 
 
+def test_members_a_hair_beyond_the_radius_do_not_count_against_the_limit(crowd):
+    lon = np.ones(3500)
+    lon[:20] = 0
+    radius = crowd.nearest(lon=1, lat=0)[0].distance - 1e-6
+    pairs = crowd.nearest_many(9, lon=lon, lat=lon * 0, radius=radius, max_bytes=20 * 9 * 24)
+    assert len(pairs) == 20 * 9
+
+
 @pytest.mark.parametrize(("members", "size"), [([1, 2], 96), (["a", "b" * 500], 1086)])
 def test_the_limit_is_on_the_tables_own_bytes(members, size):
     (index := GeoIndex()).add_many(members, lon=[0, 0], lat=[0, 0])
@@ -260,6 +270,7 @@ def test_the_limit_is_on_the_tables_own_bytes(members, size):
         ({"lon": [0]}, ValueError, "lon has 1 values but lat has 2"),
         ({"lon": 0}, ValueError, "lon must have one dimension"),
         ({"lon": ["1", "2"]}, TypeError, "lon must hold numbers"),
+        ({"lat": OnlyArrow(pa.table({"y": [0]}), "__arrow_c_stream__")}, TypeError, "lat.*a table"),
         ({"radius": math.nan}, ValueError, "radius must be at least 0"),
         ({"radius": "5km"}, TypeError, "radius must be a number"),
         ({"unit": "yd"}, ValueError, "unit must be"),
