@@ -210,7 +210,7 @@ def pauses() -> Pauses:
     _, names, scores = long_columns()
     places, lon, lat = GeoIndex(), scores * 100, scores * 50
     yield "Geo `add_many`, a list", lambda: places.add_many(names, lon=lon, lat=lat)
-    yield "Geo `nearest_many`", lambda: places.nearest_many(lon=lat, lat=lon / 2)
+    yield "Geo `nearest_many`", lambda: places.nearest_many(lon=lon, lat=lat)
 
 
 def adder(_: int) -> Callable[[int], object]:
