@@ -5,6 +5,7 @@ The `fakeredis` extra admits only versions that the tests have run against.
 
 from __future__ import annotations
 
+import functools
 import io
 import math
 import sys
@@ -27,6 +28,8 @@ except ImportError as error:
     raise ImportError(
         f"{error}; probds's `fakeredis` extra installs a version that it can extend"
     ) from error
+
+_PAYLOAD_MARK = b"probds module value\0"
 
 
 def has_command(name: str) -> bool:
@@ -90,6 +93,36 @@ class ModuleValue(BaseModel):
     def model_type(self) -> bytes:  # type: ignore[override]
         """Return the reply to TYPE."""
         return self.kind.name.encode()
+
+
+@functools.cache  # once and for good, since values outlive their commands
+def extend_dump_and_restore(load: Callable[[str, bytes], ModuleValue]) -> None:
+    """Carry a module's value as a marked string: RESTORE unpickles only fakeredis's own types."""
+    socket_class: Any = FakeSocket
+    plain_dump, plain_restore = socket_class.dump, socket_class.restore
+
+    def dump(socket: Any, key: CommandItem) -> object:
+        if not isinstance(stored := key.value, ModuleValue):
+            return plain_dump(socket, key)
+        string = stored.model_type() + b"\0" + stored.kind.dump(stored.value)
+        return _PAYLOAD_MARK + plain_dump(socket, CommandItem(key.key, key.db, default=string))
+
+    def restore(socket: Any, key: CommandItem, ttl: int, payload: bytes, *options: bytes) -> object:
+        if not payload.startswith(_PAYLOAD_MARK):
+            return plain_restore(socket, key, ttl, payload, *options)
+        payload, string = payload.removeprefix(_PAYLOAD_MARK), CommandItem(key.key, key.db)
+        plain_restore(socket, string, 0, payload)
+        try:
+            name, _, data = string.value.partition(b"\0")
+            stored = load(name.decode(), data)
+        except Exception as error:  # a module's `load` may raise anything
+            raise SimpleError("ERR Bad data format") from error
+        reply = plain_restore(socket, key, ttl, payload, *options)
+        if key.value is not None:  # or it has expired already
+            key.update(stored)
+        return reply
+
+    socket_class.dump, socket_class.restore = dump, restore
 
 
 def zset_items(stored: object) -> Iterable[tuple[bytes, float]] | None:

@@ -47,6 +47,7 @@ def mount(*modules: Module | str, prefix: str = "", replace: bool = False) -> Ex
                 f"fakeredis already has a command named {name}; pass a prefix, or replace=True"
             )
     _kinds.update(table.types)
+    adapter.extend_dump_and_restore(_restore)
     undo = ExitStack()
     for name, command in table.items():
         adapter.add_command(name.lower(), command, partial(_run, table, command), undo)
@@ -61,7 +62,7 @@ def _run(table: CommandTable, command: Command, db: Any, request: list[bytes]) -
 
 
 class _PicklableValue(adapter.ModuleValue):
-    """fakeredis pickles it for DUMP and COPY. Payloads name `_restore`, which must stay here."""
+    """COPY goes through `__reduce__`. Stored pickles name `_restore`, which must stay here."""
 
     def __reduce__(self) -> tuple[object, ...]:
         return _restore, (self.kind.name, self.kind.dump(self.value))

@@ -115,6 +115,7 @@ def is_unsupported(error: BaseException) -> bool:
         "doesn't exist in Redis commands",
         "doesn't exist in Valkey commands",
         "no permissions to run",
-        "global 'struct'",  # fakeredis's Lua lacks this library
+        "global 'struct'",  # fakeredis's Lua lacks this library, and has two ways to say so
+        "global variable 'struct'",
     )
     return isinstance(error, CLIENT_ERRORS) and any(sign in str(error) for sign in signs)

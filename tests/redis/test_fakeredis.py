@@ -122,6 +122,24 @@ def test_a_custom_type_is_a_key_like_any_other(fake):
             fake.execute_command(*request)
 
 
+def test_restore_checks_a_custom_types_payload_and_options_before_it_writes(fake, monkeypatch):
+    fake.execute_command("BF.ADD", "seen", "ann")
+    fake.set("taken", "text")
+    payload = fake.dump("seen")
+    with pytest.raises(redis.ResponseError, match="already exists"):
+        fake.restore("taken", 0, payload)
+    with pytest.raises(redis.ResponseError, match="checksum"):
+        fake.restore("taken", 0, payload[:-1], replace=True)
+    with monkeypatch.context() as patch:
+        patch.setattr("probds.hosts.fakeredis._kinds", {})
+        with pytest.raises(redis.ResponseError, match="Bad data format"):
+            fake.restore("taken", 0, payload, replace=True)
+    fake.restore("plain", 0, fake.dump("taken"))
+    assert fake.mget("taken", "plain") == [b"text", b"text"]
+    fake.restore("taken", 100_000, payload, replace=True)
+    assert (fake.bf().mexists("taken", "ann", "bo"), fake.ttl("taken")) == ([1, 0], 100)
+
+
 def test_watch_multi_and_lua(fake):
     fake.execute_command("BF.ADD", "seen", "ann")
     with fake.pipeline() as transaction:
