@@ -11,6 +11,7 @@ from .geohash cimport (
     MAX_LATITUDE,
     check_position,
     checked_score,
+    is_geohash,
     latitude_of,
     longitude_of,
     metres_in,
@@ -29,10 +30,10 @@ from .geosearch cimport (
 from .hits cimport Hits, new_hits
 from .items cimport Item, read_member
 from .locks cimport lock_acquire, lock_release, yield_gil, yield_when_due
-from .members cimport Members, Slot, member_hash, members_find
+from .members cimport Slot
 from .memory cimport buffer_room, new_block
 from .ordering cimport Keyed
-from .scored cimport score_of
+from .scored cimport score_of, scored_find
 from .sortedset cimport SortedSetBase, put
 
 
@@ -66,13 +67,12 @@ cdef inline size_t sum_of(size_t one, size_t other) noexcept:
 
 cdef uint64_t lock_at_member(SortedSetBase places, member) except? 0:
     """Take the lock and return a member's geohash, or raise with the lock free."""
-    cdef const Members* members = &places.scored.members
     cdef Item item
     _held = read_member(member, &item)
     lock_acquire(&places.lock)
-    cdef const Slot* slot = members_find(members, item.span, member_hash(members, item.span))
+    cdef const Slot* slot = scored_find(&places.scored, item.span)
     cdef double score = score_of(&places.scored, slot.ref) if slot else -1
-    if not 0 <= score < 2.0**54:
+    if not is_geohash(score):
         lock_release(&places.lock)
     if not slot:
         raise KeyError(member)
@@ -225,8 +225,11 @@ cdef class GeoIndexBase:
             yield_gil()  # few hits can take a long search
         return results
 
-    @cython.final
-    cdef Hits find_within(self, Bounds bounds, Selection selection):
+    def within(self, *, bbox=None, polygon=None):
+        if (bbox is None) == (polygon is None):
+            raise TypeError("within needs either bbox or polygon")
+        cdef Selection selection = None if polygon is None else new_selection(outline_of(polygon))
+        cdef Bounds bounds = bounds_of(bbox) if selection is None else selection.outline.bounds
         cdef SortedSetBase places = self.attached()
         cdef Hits hits = hits_about(bounds)
         lock_acquire(&places.lock)
@@ -242,17 +245,7 @@ cdef class GeoIndexBase:
             lock_release(&places.lock)
         return hits if selection is None else settle(selection, hits)
 
-    def within(self, *, bbox=None, polygon=None):
-        if (bbox is None) == (polygon is None):
-            raise TypeError("within needs either bbox or polygon")
-        if polygon is None:
-            return self.find_within(bounds_of(bbox), None)
-        outline = outline_of(polygon)
-        return self.find_within(outline.bounds, new_selection(outline))
-
     def _search_polygon(self, *, polygon, double lon, double lat, count):
         """Return what `within` would, but the `count` nearest to a centre, nearest first."""
         check_position(lon, lat, 90)
-        outline = outline_of(polygon)
-        hits = self.find_within(outline.bounds, new_selection(outline))
-        return nearest_first(hits, lon, lat, most_of(count))
+        return nearest_first(self.within(polygon=polygon), lon, lat, most_of(count))

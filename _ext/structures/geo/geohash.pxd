@@ -30,6 +30,10 @@ cdef extern from "sphere.h" nogil:
     )
 
 
+cdef inline bint is_geohash(double score) noexcept:
+    return 0 <= score < 2.0**54
+
+
 cdef int check_position(double lon, double lat, double max_latitude) except -1
 cdef uint64_t checked_score(double score) except? 0
 cpdef double metres_in(object unit) except -1

@@ -19,7 +19,7 @@ cdef int check_position(double lon, double lat, double max_latitude) except -1:
 
 
 cdef uint64_t checked_score(double score) except? 0:
-    if not 0 <= score < 2.0**54:
+    if not is_geohash(score):
         raise ValueError(f"a geohash score is from 0 up to 2**54, not {score}")
     return <uint64_t>score
 

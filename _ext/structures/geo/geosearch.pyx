@@ -197,6 +197,7 @@ cdef double longitude_reach(Shape shape, double angle) noexcept:
 
 
 cdef bint gather(Search* search, const Skiplist* entries, Shape shape, size_t limit) except -1:
+    """Make the entries about a shape the candidates, or none and return False if too many."""
     cdef double angle = (shape.half_height if shape.is_box else shape.radius) / EARTH_RADIUS
     cdef uint32_t south = cell_before(shape.lat - angle / DEGREE, MAX_LATITUDE)
     cdef uint32_t north = cell_after(shape.lat + angle / DEGREE, MAX_LATITUDE)
@@ -213,7 +214,10 @@ cdef bint gather(Search* search, const Skiplist* entries, Shape shape, size_t li
             return False
         last = LAST_CELL
     box = Corners(interleave(first, south), interleave(last, north))
-    return gather_cells(search, entries, box, limit)
+    if gather_cells(search, entries, box, limit):
+        return True
+    search.scores.size = search.refs.size = 0  # those beyond the antimeridian
+    return False
 
 
 cdef int gather_nearest(
@@ -225,7 +229,6 @@ cdef int gather_nearest(
     cdef Py_ssize_t i, count
     memset(&tree, 0, sizeof(tree))
     quadtree_start(&tree, entries, shape.radius, most)
-    search.scores.size = search.refs.size = 0
     try:
         if (count := quadtree_near(&tree, shape.lon, shape.lat)) < 0:
             raise MemoryError("there is no memory for the search")
@@ -319,7 +322,6 @@ cdef int narrow(Search* search, const Skiplist* entries, Shape* shape, size_t mo
     cdef size_t rank = seek_score(entries, score_of_position(shape.lon, lat), False, &path)
     cdef size_t count = 0, reach = most + 8
     cdef Cursor cursor = cursor_at_rank(entries, rank - min(rank, reach))
-    search.scores.size = search.refs.size = 0
     cdef uint64_t* scores = <uint64_t*>buffer_room(&search.scores, 16 * reach)
     while cursor.leaf and count < 2 * reach and 0 <= score_at(cursor) < 4 * CELLS * CELLS:
         scores[count] = <uint64_t>score_at(cursor)

@@ -3,7 +3,7 @@ from libc.string cimport memcmp
 
 from .compat cimport Span
 from .items cimport BYTES, INTEGER, TEXT, ItemType
-from .members cimport Members, Ref, Slot, member_value
+from .members cimport Members, Ref, Slot, member_hash, member_value, members_find
 from .skiplist cimport Skiplist
 
 
@@ -25,6 +25,10 @@ cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexce
 cdef size_t scored_rank(const Scored* scored, Ref ref) noexcept
 cdef size_t scored_rank_of_key(const Scored* scored, Span key, bint after) noexcept
 cdef int scored_check(const Scored* scored) except -1
+
+
+cdef inline Slot* scored_find(const Scored* scored, Span key) noexcept:
+    return members_find(&scored.members, key, member_hash(&scored.members, key))
 
 
 cdef inline double score_of(const Scored* scored, Ref ref) noexcept nogil:

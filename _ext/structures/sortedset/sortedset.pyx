@@ -19,7 +19,6 @@ from .compat cimport Span, prefetch
 from .items cimport Item, ItemType, item_object, read_member
 from .locks cimport lock_acquire, lock_release
 from .members cimport (
-    Members,
     Ref,
     Slot,
     member_hash,
@@ -34,6 +33,7 @@ from .scored cimport (
     score_of,
     scored_check,
     scored_clear,
+    scored_find,
     scored_init,
     scored_insert,
     scored_move,
@@ -73,16 +73,11 @@ cdef inline double score_from(value, str name) except? -1:
     return score
 
 
-cdef inline Slot* find(SortedSetBase target, const Item* item) noexcept:
-    cdef const Members* members = &target.scored.members
-    return members_find(members, item.span, member_hash(members, item.span))
-
-
 cdef inline bint look_up(SortedSetBase target, member, double* score, bint remove) except -1:
     cdef Item item
     member = read_member(member, &item)
     lock_acquire(&target.lock)
-    cdef Slot* slot = find(target, &item)
+    cdef Slot* slot = scored_find(&target.scored, item.span)
     if slot:
         score[0] = score_of(&target.scored, slot.ref)
         if remove:
@@ -264,7 +259,7 @@ cdef class SortedSetBase:
         member = read_member(member, &item)
         lock_acquire(&self.lock)
         try:
-            slot = find(self, &item)
+            slot = scored_find(&self.scored, item.span)
             if not slot:
                 hash = member_hash(&self.scored.members, item.span)
                 scored_insert(&self.scored, item.span, <ItemType>item.type, hash, score)
@@ -295,7 +290,7 @@ cdef class SortedSetBase:
         cdef size_t rank = 0
         member = read_member(member, &item)
         lock_acquire(&self.lock)
-        cdef Slot* slot = find(self, &item)
+        cdef Slot* slot = scored_find(&self.scored, item.span)
         if slot and ties:
             score = score_of(&self.scored, slot.ref)
             rank = seek_score(&self.scored.entries, score, reverse, &path)
@@ -319,7 +314,7 @@ cdef class SortedSetBase:
         member = read_member(member, &item)
         lock_acquire(&self.lock)
         try:
-            slot = find(self, &item)
+            slot = scored_find(&self.scored, item.span)
             if slot:
                 rank = scored_rank(&self.scored, slot.ref)
                 start = rank - min(rank, reach)
