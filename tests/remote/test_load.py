@@ -195,13 +195,19 @@ def test_a_server_that_is_slow_or_takes_no_writes_is_an_outage(own_site, network
     assert frozen.degraded
 
 
+def spent_on_a_dead_connection(site, client, network):
+    """A limiter with nothing left for "ann", whose next hit will get no reply."""
+    # With a timeout, a slow first hit would leave a probe running, and that would take the loss.
+    assert site.run(RedisLimiter(client, 1, 6000).allow("ann"))
+    network.lose(1, silently=True)
+    return site.blocking(failing_open(client, 1, timeout=0.5))
+
+
 @pytest.mark.parametrize("kind", ["ConnectionPool", "BlockingConnectionPool"])
 def test_a_hit_on_a_dead_connection_is_sent_again(redis_site, network, kind):
     front, _ = network.before(redis_site.server)
     client = pooled(redis_site, kind, front.port, socket_timeout=None)
-    limiter = redis_site.blocking(failing_open(client, 1, timeout=0.05))
-    assert limiter.allow("ann")
-    network.lose(1, silently=True)
+    limiter = spent_on_a_dead_connection(redis_site, client, network)
     assert not limiter.allow("ann")
     assert network.mend()
 
@@ -210,9 +216,7 @@ def test_a_hit_on_the_only_connection_raises_if_that_is_dead(redis_site, network
     monkeypatch.setattr(pool_queue, "POOL_TIMEOUT", 0.05)
     front, _ = network.before(redis_site.server)
     client = pooled(redis_site, "BlockingConnectionPool", front.port, max_connections=1)
-    limiter = redis_site.blocking(failing_open(client, 1, timeout=0.05))
-    assert limiter.allow("ann")
-    network.lose(1, silently=True)
+    limiter = spent_on_a_dead_connection(redis_site, client, network)
     with pytest.raises(redis.TimeoutError, match="no call gets through"):
         limiter.allow("ann")
 
