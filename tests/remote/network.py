@@ -18,12 +18,13 @@ class Network:
         self._countdown, self._silently = 0, False
         self._counting = threading.Lock()
         self._sockets, self._fronts = [], {}
+        self._is_closed = False
 
     def before(self, server):
         """The server as clients reach it through this network, and the options that they need."""
         nodes = getattr(server, "servers", None)
         for node in nodes or [server]:
-            self._sockets.append(front := socket.create_server(("127.0.0.1", 0), backlog=1024))
+            front = self._keep(socket.create_server(("127.0.0.1", 0), backlog=1024))
             self._fronts[node.port] = front.getsockname()[1]
             _background(self._accept, front, node.port)
         front = type("Front", (), {"port": self._fronts[server.port]})()
@@ -42,14 +43,22 @@ class Network:
         return was_lost
 
     def close(self):
+        self._is_closed = True
         for each in self._sockets:
             _hang_up(each)
             each.close()
 
+    def _keep(self, end):
+        """Close `end` with the others, also if it was opened while they were being closed."""
+        self._sockets.append(end)
+        if self._is_closed:
+            end.close()
+        return end
+
     def _accept(self, front, port):
         while True:
-            near, far = front.accept()[0], socket.create_connection(("127.0.0.1", port))
-            self._sockets += near, far
+            near = self._keep(front.accept()[0])
+            far = self._keep(socket.create_connection(("127.0.0.1", port)))
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             is_doomed = threading.Event()
