@@ -200,7 +200,7 @@ def spent_on_a_dead_connection(site, client, network):
     # With a timeout, a slow first hit would leave a probe running, and that would take the loss.
     assert site.run(RedisLimiter(client, 1, 6000).allow("ann"))
     network.lose(1, silently=True)
-    return site.blocking(failing_open(client, 1, timeout=0.5))
+    return site.blocking(failing_open(client, 1, timeout=0.05))
 
 
 @pytest.mark.parametrize("kind", ["ConnectionPool", "BlockingConnectionPool"])
