@@ -122,6 +122,16 @@ def test_every_operation_matches_a_dict(small_leaves):
     run_state_machine_as_test(AgainstADict)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("size", [1, 2, 20])
+def test_around_every_member_is_cut_at_both_ends(small_leaves, size, reverse):
+    model = {b"m%d" % i: i % 3 for i in range(size)}
+    zset, pairs = SortedSet(model), in_order(model)[:: -1 if reverse else 1]
+    for rank, (member, _) in enumerate(pairs):
+        for n in (*range(size + 1), 2**63 - 1):
+            assert zset.around(member, n, reverse=reverse) == pairs[max(rank - n, 0) : rank + n + 1]
+
+
 @pytest.mark.parametrize("spread", [3, 10**6])
 def test_full_size_leaves_through_growth_churn_and_shrinking(spread):
     rng, zset, model = random.Random(spread), SortedSet(), {}
