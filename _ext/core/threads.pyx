@@ -34,6 +34,10 @@ def use_threads(count=None):
 use_threads()
 
 
+def thread_limit():
+    return max_workers
+
+
 cdef int workers_for(size_t items) noexcept nogil:
     return <int>max(<size_t>1, min(<size_t>max_workers, items // ITEMS_PER_WORKER))
 
