@@ -63,7 +63,7 @@ oldest-environment:
 	mkdir -p $(OLDEST)
 	cp -R $(wildcard *.md *.toml *.py *.in) LICENSE _ext probds docs examples fuzz tests $(OLDEST)
 	rm -f $(OLDEST)/probds/_native/*.so
-	grep -oE '[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' | sort -u > $(OLDEST)/pins.txt
+	grep -oE '[A-Za-z0-9_.-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' | sort -u > $(OLDEST)/pins.txt
 	$(OLDEST_PYTHON) -m venv $(OLDEST)/.venv
 	cd $(OLDEST) && export PATH="$$PWD/.venv/bin:$$PATH" PROBDS_QUICK=1 && \
 		$(INSTALL) --constraint pins.txt setuptools Cython && \

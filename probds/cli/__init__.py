@@ -1,5 +1,6 @@
 """The `probds` command. Each subcommand is imported only when it runs."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -8,11 +9,11 @@ from typing import NoReturn
 import click
 
 import probds
-from probds.cli.output import printable
+from probds.cli.output import note, printable
 
 _MODULES = {
     "count": "streams",
-    "dedupe": "streams",
+    "dedupe": "dedupe",
     "top": "streams",
     "near": "near",
     "limit": "limit",
@@ -23,6 +24,26 @@ _MODULES = {
     "bigkeys": "bigkeys",
     "module-args": "module_args",
 }
+# Scripts start these with defaults, and append their own callers' flags.
+_OVERRIDABLE = ("serve", "backup", "bigkeys", "module-args")
+
+
+def _repeated_flags(command: click.Command, args: list[str]) -> list[str]:
+    """Return those of which click would keep only the last value."""
+    options = [one for one in command.params if isinstance(one, click.Option) and not one.is_flag]
+    repeatable = click.Command(
+        None,
+        params=[click.Option([*one.opts, f"_{i}"], multiple=True) for i, one in enumerate(options)],
+        add_help_option=False,
+    )
+    given = repeatable.make_context(
+        None, list(args), resilient_parsing=True, ignore_unknown_options=True
+    ).params
+    return [
+        one.opts[0]
+        for i, one in enumerate(options)
+        if not one.multiple and len(set(given[f"_{i}"] or ())) > 1
+    ]
 
 
 class _Commands(click.Group):
@@ -35,6 +56,16 @@ class _Commands(click.Group):
         module = import_module(f"probds.cli.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        for flag in _repeated_flags(command, rest) if command else ():
+            if name not in _OVERRIDABLE:
+                raise click.UsageError(f"{flag} takes one value, and was given several")
+            note(f"{flag} was given several values; the last counts")
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> None:
         try:
@@ -61,6 +92,7 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 
 def main() -> None:
+    gc.freeze()  # or the way out would search all that was imported, for some milliseconds
     try:
         _probds.main(prog_name="probds", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,80 +1,90 @@
 """`probds limit`."""
 
-import functools
 import json
-import re
-from array import array
 from collections import Counter
-from datetime import datetime
+from collections.abc import Sequence
 
 import click
 
 from probds import SlidingWindowLimiter
-from probds.cli.output import Skipped, print_table
-from probds.cli.sources import FILE, name_of, whole_lines
+from probds.cli.files.options import ENCODING, FILE, FORMAT, Reading
+from probds.cli.files.sources import Source, opened
+from probds.cli.keys import FIELD_NUMBER
+from probds.cli.logs.common_format import read_common_format, read_with_client
+from probds.cli.logs.requests import ADVICE, Requests
+from probds.cli.output import note, print_table
 from probds.rates import parse_rates
 
-_VIRTUAL_HOST = rb"(?:\S+:\d+ (?=\S+ \S+ \S+ \[))?"  # Apache's vhost_combined starts with it
-_REQUEST = re.compile(rb"\s*" + _VIRTUAL_HOST + rb"(\S+)\s[^\[]*\[([^\]]{8,40})\]")
-_LOG_TIME = re.compile(r"(\d\d?)/([a-z]{3})/(\d{4})[: ]([\d:.]+) ?(?:([+-]\d\d):?(\d\d))?")
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _SHOWN = 10
 
 
-@functools.lru_cache(4096)
-def _seconds(stamp: bytes) -> float:
-    """Read the log format's time or ISO 8601. One without a zone is taken as UTC."""
-    text = iso = stamp.decode(errors="replace").strip()
-    # strptime would be ten times slower, and would want the month in the user's language.
-    if (parts := _LOG_TIME.fullmatch(text.lower())) and parts[2] in _MONTHS.split():
-        day, month, year, time, hours, minutes = parts.groups("00")
-        zone = f"{hours:+>3}:{minutes}"
-        iso = f"{year}-{_MONTHS.index(month) // 4 + 1:02}-{day:0>2}T{time}{zone}"
+def _checked_rate(_: click.Context, __: click.Parameter, texts: Sequence[str]) -> str:
     try:
-        moment = datetime.fromisoformat(iso.replace("Z", "+00:00"))
-    except ValueError:
-        raise ValueError(f"the time {text!r} is not like 17/May/2015:10:05:03 +0000") from None
-    return moment.timestamp() if moment.tzinfo else (moment - datetime(1970, 1, 1)).total_seconds()
-
-
-def _read_requests(path: str) -> tuple["array[float]", list[bytes]]:
-    times, clients, skipped = array("d"), [], Skipped(name_of(path))
-    interned: dict[bytes, bytes] = {}
-    lines = (line for text in whole_lines(path) for line in text[:-1].split(b"\n"))
-    for number, line in enumerate(lines, 1):
-        try:
-            if request := _REQUEST.match(line):
-                times.append(_seconds(request[2]))
-                clients.append(interned.setdefault(request[1], request[1]))
-            elif line.strip():
-                raise ValueError("it is not in the common or combined log format")
-        except ValueError as error:
-            skipped.add(number, error)
-    skipped.report(used=len(times))
-    return times, clients
-
-
-def _checked_rate(_: click.Context, __: click.Parameter, text: str) -> str:
-    try:
-        parse_rates(text)
+        parse_rates(text := ";".join(texts))
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
     return text
 
 
+def _read_requests(source: Source, client: str | None, time: Sequence[str]) -> Requests:
+    names = [*time] if client is None else [client, *time]
+    has_names = source.format in ("jsonl", "parquet") or not all(map(str.isdecimal, names))
+    if client is not None and time and has_names:
+        from probds.cli.logs.named_columns import read_named_columns
+
+        return read_named_columns(source, client, time)
+    if has_names or (time and client is None):
+        raise click.UsageError(f"for {source.name}, {ADVICE}, both")
+    if not names:
+        return read_common_format(source)
+    field, *time_fields = (FIELD_NUMBER.convert(name, None, None) for name in names)
+    if not time_fields:
+        return read_with_client(source, field)
+    from probds.cli.logs.numbered_fields import read_numbered_fields
+
+    return read_numbered_fields(source, field, time_fields)
+
+
 @click.command()
 @click.argument("path", type=FILE, metavar="LOG", default="-")
 @click.option(
-    "--rate", required=True, callback=_checked_rate, help='Such as 10/60s, or "2/second; 100/hour".'
+    "--rate",
+    required=True,
+    multiple=True,
+    callback=_checked_rate,
+    help="Such as 10/60s. Repeat it for several at once.",
+)
+@click.option("--client", metavar="NAME_OR_NUMBER", help="The client's column, or field from 1.")
+@click.option(
+    "--time",
+    metavar="NAME_OR_NUMBER",
+    multiple=True,
+    help="The time's. Repeat it for a date and a time that stand apart.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def limit(path: str, rate: str, as_json: bool) -> None:
+@FORMAT
+@ENCODING
+def limit(
+    path: str,
+    rate: str,
+    client: str | None,
+    time: Sequence[str],
+    as_json: bool,
+    format: str | None,
+    encoding: str | None,
+) -> None:
     """Show what a limit per client would have done to an access log.
 
-    LOG is in the common or combined format, and is replayed in time order through an exact
-    sliding window.
+    LOG is in the common or combined format or, with --client and --time, is any log or table. It
+    is replayed in time order through an exact sliding window.
     """
-    times, clients = _read_requests(path)
+    with opened(path, Reading(format, encoding)) as source:
+        log = _read_requests(source, client, time)
+    times, clients = log.times(), log.clients
+    log.skipped.report(used=len(clients), advice=f"; {ADVICE}")
+    if clients and not (as_json and client is None and log.taken == "field 1"):  # no news
+        example = clients[0][:60].decode(errors="backslashreplace")
+        note(f"{log.name}: the client is {log.taken}, such as {example}")
     now = 0.0
     limiter = SlidingWindowLimiter(rate, clock=lambda: now)
     refusals: Counter[bytes] = Counter()

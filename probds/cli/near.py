@@ -3,35 +3,20 @@
 import json
 import re
 from array import array
+from bisect import bisect
 from typing import Any, NamedTuple
 
 import click
 
 from probds import GeoIndex, geohash
 from probds._native.geohash import metres_in
+from probds.cli.coordinates import coordinate_columns, decimal, degrees, name_stem
+from probds.cli.files.blocks import Need
+from probds.cli.files.options import ENCODING, FILE, FORMAT, Reading
+from probds.cli.files.sources import opened
+from probds.cli.files.tables import TableReader
+from probds.cli.files.titles import Choose, Titles
 from probds.cli.output import Skipped, note, print_table
-from probds.cli.sources import FILE, name_of
-from probds.cli.tables import read_table
-
-_LONGITUDE = [
-    "lon",
-    "longitude",
-    "lng",
-    "long",
-    "lon_deg",
-    "longitude_deg",
-    "decimalLongitude",
-    "x",
-]
-_LATITUDE = ["lat", "latitude", "lat_deg", "latitude_deg", "decimalLatitude", "y"]
-
-
-def _number(text: str, name: str) -> float:
-    try:
-        return float(text.replace(",", ".").replace("\N{MINUS SIGN}", "-").rstrip("° "))
-    except ValueError:
-        problem = f"{text[:40]!r} is not a number" if text.strip() else "is empty"
-        raise ValueError(f"{name} {problem}") from None
 
 
 class _Length(NamedTuple):
@@ -45,60 +30,94 @@ def _length(_: click.Context, __: click.Parameter, text: str) -> _Length:
     parts = re.fullmatch(r"((?:\d+[.,]?\d*|[.,]\d+)(?:e\d+)?) ?(m|km|ft|mi)?", text.lower().strip())
     if not parts:
         raise click.BadParameter(f"{text!r} is not a length such as 500m, 50km, 3mi or 90ft")
-    return _Length(_number(parts[1], "the radius"), parts[2] or "m")
+    return _Length(decimal(parts[1]), parts[2] or "m")
 
 
-def _read_places(path: str, id_column: str | None) -> tuple[GeoIndex, list[str], list[list[str]]]:
-    """Return the positions, the titles of the columns to show, and each place's cells in those.
+class _Places(NamedTuple):
+    positions: GeoIndex
+    """A member is an index into `labels`, so that ids may repeat."""
+    titles: list[str]
+    labels: list[list[bytes]]
+    unread: int
 
-    A position's member is an index into the last of these, so that ids may repeat.
-    """
-    wanted = {"longitude column (lon, lng, longitude, x)": _LONGITUDE}
-    wanted["latitude column (lat, latitude, y)"] = _LATITUDE
-    if id_column is not None:
-        wanted[f"column {id_column!r}"] = [id_column]
-    skipped, scores = Skipped(name_of(path)), array("d")
-    labels: list[list[str]] = []
-    with read_table(path, wanted) as table:
-        lon, lat = table.column(_LONGITUDE) or 0, table.column(_LATITUDE) or 0
-        named = table.column(["id"] if id_column is None else [id_column]), table.column(["name"])
-        shown = list(dict.fromkeys(column for column in named if column is not None))
-        for line, row in table.aligned_rows(skipped):
-            row_number = len(labels) + skipped.count + 1
-            try:
-                x, y = _number(row[lon], "lon"), _number(row[lat], "lat")
-                scores.append(geohash.encode(lon=x, lat=y))
-            except ValueError as error:
-                skipped.add(line, error)
-            else:
-                labels.append([row[column].strip() for column in shown] or [str(row_number)])
-    skipped.report(used=len(labels))
-    index = GeoIndex()
-    index.sorted_set.add_many(range(len(scores)), scores)
-    return index, [table.header[column] for column in shown] or ["row"], labels
+
+def _read_places(path: str, reading: Reading, choose: Choose) -> _Places:
+    """`choose` gives the longitude, the latitude, and the columns to show."""
+    scores, labels = array("d"), list[list[bytes]]()
+    with opened(path, reading) as source:
+        skipped = Skipped(source.name, source.unit)
+        table = TableReader(choose, Need.NUMBERS).read(source, skipped)
+        rows = 0
+        for block in table.blocks:
+            left_out = [line for line, _ in block.skipped]
+            columns = (cells.tolist() for cells in block.columns)
+            for line, lon, lat, *label in zip(block.numbers, *columns, strict=True):
+                rows += 1
+                try:
+                    x, y = degrees(lon.decode(), "lon"), degrees(lat.decode(), "lat")
+                    scores.append(geohash.encode(lon=x, lat=y))
+                except ValueError as error:
+                    skipped.add(line, error)
+                else:
+                    labels.append(label or [b"%d" % (rows + bisect(left_out, line))])
+            rows += len(left_out)
+    lon_title, lat_title, *titles = table.titles
+    skipped.report(used=len(labels), advice=f" (the columns taken are {lon_title} and {lat_title})")
+    if not labels:
+        raise click.ClickException(f"{source.name} has no rows")
+    positions = GeoIndex()
+    positions.sorted_set.add_many(range(len(scores)), scores)
+    return _Places(positions, titles or ["row"], labels, skipped.count)
 
 
 @click.command()
-@click.argument("path", type=FILE, metavar="CSV")
+@click.argument("path", type=FILE, metavar="TABLE")
 @click.option("--lon", type=click.FloatRange(-180, 180), required=True, help="Of the centre.")
 @click.option("--lat", type=click.FloatRange(-90, 90), required=True, help="Of the centre.")
 @click.option("--radius", callback=_length, required=True, help="Such as 500m, 50km or 3mi.")
 @click.option(
     "--id", "id_column", metavar="NAME", help="The column to print.  [default: id, name or row]"
 )
+@click.option("--lon-column", metavar="NAME", help="The places' longitudes.  [default: by name]")
+@click.option("--lat-column", metavar="NAME", help="The places' latitudes.  [default: by name]")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@FORMAT
+@ENCODING
 def near(
-    path: str, lon: float, lat: float, radius: _Length, id_column: str | None, as_json: bool
+    path: str,
+    lon: float,
+    lat: float,
+    radius: _Length,
+    id_column: str | None,
+    lon_column: str | None,
+    lat_column: str | None,
+    as_json: bool,
+    format: str | None,
+    encoding: str | None,
 ) -> None:
-    """List the places of a CSV file within a radius, nearest first.
+    """List the places of a table within a radius, nearest first.
 
-    The coordinates are found by their usual column names. A row with a bad or out-of-range one is
-    reported and skipped. Distances are in the radius's unit, and in JSON in metres.
+    TABLE is CSV, TSV, JSON Lines or Parquet. Its coordinates are found by their usual names, or as
+    a pair such as stop_lon and stop_lat. A row with a bad or out-of-range one is reported and
+    skipped. Distances are in the radius's unit, and in JSON in metres.
     """
-    index, titles, labels = _read_places(path, id_column)
+
+    def choose(titles: Titles) -> list[int]:
+        x, y = coordinate_columns(titles, lon_column, lat_column)
+        stem = name_stem(titles.names[x])
+        shown = (
+            titles.find("id", f"{stem}id") if id_column is None else titles.require(id_column),
+            titles.find("name", f"{stem}name"),
+        )
+        return [x, y, *dict.fromkeys(column for column in shown if column is not None)]
+
+    positions, titles, labels, unread = _read_places(path, Reading(format, encoding), choose)
     metres = metres_in(radius.unit)
-    hits = index.search(lon=lon, lat=lat, radius=radius.amount * metres)
-    found = [(hit.distance, labels[int(hit.member)]) for hit in hits]
+    hits = positions.search(lon=lon, lat=lat, radius=radius.amount * metres)
+    found = [
+        (hit.distance, [cell.decode(errors="backslashreplace") for cell in labels[int(hit.member)]])
+        for hit in hits
+    ]
     if as_json:
         for distance, label in found:
             place: dict[str, Any] = dict(zip(("id", "name"), label, strict=False))
@@ -108,4 +127,5 @@ def near(
         rows = [(f"{distance / metres:.{digits}f}", *label) for distance, label in found]
         print_table([radius.unit, *titles], rows, numbers=1)
     if not found:
-        note(f"none of {len(labels):,} places is within {radius.amount:g} {radius.unit}")
+        doubt = f"; {unread:,} more could not be read" if unread else ""
+        note(f"none of {len(labels):,} places is within {radius.amount:g} {radius.unit}{doubt}")

@@ -1,6 +1,7 @@
 """Tables and notes, in which users' text stays text."""
 
 import sys
+from bisect import insort
 from collections.abc import Iterable, Sequence
 
 import click
@@ -44,20 +45,29 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers
 class Skipped:
     """Reports the first few lines that had to be left out, and then how many there were."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._reasons: list[str] = []
-        self.count = 0
+    def __init__(self, name: str, unit: str = "line") -> None:
+        self._name, self._unit = name, unit
+        self._unreported: list[tuple[int, str]] = []
+        self._reported = self.count = 0
 
     def add(self, line: int, reason: object) -> None:
         self.count += 1
-        if self.count <= _MAX_REPORTS:
-            self._reasons.append(f"line {line}: {reason}")
+        if self._reported < _MAX_REPORTS:
+            insort(self._unreported, (line, str(reason)))
+            del self._unreported[_MAX_REPORTS - self._reported :]
 
-    def report(self, *, used: int) -> None:
-        if self.count and not used:
-            raise click.ClickException(f"{self._name} has no usable line; {self._reasons[0]}")
-        for reason in self._reasons:
-            note(f"{self._name}: skipped {reason}")
+    def report_so_far(self) -> None:
+        for line, reason in self._unreported:
+            note(f"{self._name}: skipped {self._unit} {line}: {reason}")
+        self._reported += len(self._unreported)
+        self._unreported.clear()
+
+    def report(self, *, used: int, advice: str = "") -> None:
+        if self._unreported and not used:
+            line, reason = self._unreported[0]
+            raise click.ClickException(
+                f"{self._name} has no usable {self._unit}; {self._unit} {line}: {reason}{advice}"
+            )
+        self.report_so_far()
         if self.count > _MAX_REPORTS:
-            note(f"{self._name}: skipped {self.count:,} lines in all")
+            note(f"{self._name}: skipped {self.count:,} {self._unit}s in all")

@@ -6,7 +6,9 @@ from pathlib import Path
 import click
 
 import probds
-from probds.cli.output import printable
+from probds._key_columns import names_of
+from probds.cli.groups import group_rows
+from probds.cli.output import print_table, printable
 from probds.cli.targets import TARGET, replaceable
 from probds.storage import is_shared_file, plurals_with
 
@@ -15,7 +17,8 @@ _SAVED = click.Path(exists=True, dir_okay=False)
 
 @click.command()
 @click.argument("path", type=_SAVED)
-def info(path: str) -> None:
+@click.option("--groups", is_flag=True, help="Instead, print a map's counts, as `count --by` does.")
+def info(path: str, groups: bool) -> None:
     """Check a saved structure or a shared file, and describe it."""
     if is_shared_file(path):
         from probds.shared._file import open_any
@@ -23,6 +26,15 @@ def info(path: str) -> None:
         found = open_any(path)
     else:
         found = probds.load(path)
+    if groups:
+        if not isinstance(found, probds.HyperLogLogMap):
+            raise click.ClickException(
+                f"{path} holds a {type(found).__name__}, which has no groups"
+            )
+        print_table(
+            ["count", *names_of(found._columns, found._width)], group_rows(found), numbers=1
+        )
+        return
     facts = {"kind": type(found).__name__, **found._describe(), "memory": f"{found.nbytes} bytes"}
     for name, value in facts.items():
         click.echo(f"{name + ':':<15}{printable(str(value))}")

@@ -19,6 +19,12 @@ def output(*arguments, stdin=b""):
     return result.stdout.decode()
 
 
+def refusal(*arguments, stdin=b""):
+    result = run(*arguments, stdin=stdin)
+    assert (result.returncode > 0, result.stdout, result.stderr.count(b"\n")) == (True, b"", 1)
+    return result.stderr.decode()
+
+
 @pytest.fixture
 def real_data():
     if not DATA.is_dir():

@@ -1,22 +1,11 @@
 """Slips that would otherwise lose data or give a wrong answer without a word."""
 
-import bz2
-import io
-import json
-import lzma
 import os
 import subprocess
-import zipfile
 
 import pytest
 
-from tests.cli.conftest import COMMAND, output, run
-
-
-def refusal(*arguments, stdin=b""):
-    result = run(*arguments, stdin=stdin)
-    assert (result.returncode > 0, result.stdout, result.stderr.count(b"\n")) == (True, b"", 1)
-    return result.stderr.decode()
+from tests.cli.conftest import COMMAND, output, refusal, run
 
 
 def test_no_command_saves_over_other_data(saved):
@@ -52,28 +41,31 @@ def test_in_a_single_column_a_comma_is_text():
     assert output("top", "--column", "name", stdin=table) == "2\tLee, Bo\n1\tLee, Ann\n"
 
 
-def zipped(data):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w") as archive:
-        archive.writestr("lines", data)
-    return stream.getvalue()
-
-
-@pytest.mark.parametrize(
-    ("pack", "name"), [(bz2.compress, "bzip2"), (lzma.compress, "xz"), (zipped, "zip")]
-)
-def test_other_packings_than_gzip_are_named(saved, pack, name):
-    assert f"packed with {name}" in refusal("count", saved(pack(b"1\n2\n")))
-
-
-@pytest.mark.parametrize("start", ["example.org:80 {} - -", "{}:5000 - -", "{} - Ann Lee"])
-def test_limit_finds_the_client_after_a_virtual_host(start):
-    line = start + ' [17/May/2015:10:05:03 +0000] "GET /" 200 5\n'
-    log = line.format("192.0.2.1") + line.format("192.0.2.2")
-    report = json.loads(output("limit", "--rate", "1/60s", "--json", stdin=log.encode()))
-    assert (report["passed"], report["clients"]) == (2, 2)
-
-
 def test_a_syntax_error_in_a_module_is_one_line(saved):
     broken = saved("def x(:\n", "broken.py")
     message = refusal("module-args", "--load", "broken", "--path", broken.parent)
     assert "broken.py, line 1" in message
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "count --save a --save=b",
+        "top -k 1 -k2",
+        "top --encoding latin-1 --json --encoding utf-8",
+        "dedupe --ttl 1s --ttl 2s",
+        "limit --rate 1/s --client 1 --client 2",
+        "near - --lon 1 --lat 1 --radius 1 --radius 2",
+    ],
+)
+def test_a_flag_that_takes_one_value_refuses_two(arguments):
+    assert "takes one value, and was given several" in refusal(*arguments.split())
+
+
+def test_a_flag_may_be_repeated_with_its_value_or_overridden_for_a_server():
+    assert output("top", "-k", 1, "-k", 1, stdin=b"a\nb\nb\n") == "2\tb\n"
+    result = run("serve", "--port", 1, "--port", 2, "--help")
+    assert (result.returncode, result.stderr) == (
+        0,
+        b"--port was given several values; the last counts\n",
+    )

@@ -1,0 +1,206 @@
+"""Finding the header of a delimited file, below any title and never among the data."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count, islice, takewhile
+from typing import NamedTuple
+
+import click
+
+from probds.cli.files.text import Text
+from probds.cli.files.titles import Choose, NoColumnError, Titles, listed, normalized
+
+NO_SEPARATOR = "\x1f"  # with one column, a comma is part of the value
+FIELDS = re.compile(
+    r"#fields[:\t] ?(.*?)\s*", re.IGNORECASE
+)  # in CloudFront's, IIS's and Zeek's logs
+
+_LINES_ABOVE = 100
+_HEADER_LINES = 100
+
+
+class Header(NamedTuple):
+    titles: list[str]
+    positions: Sequence[int]
+    """Of the chosen columns."""
+    separator: str
+    text: str
+    has_quotes: bool = True
+    has_comments: bool = False
+
+
+class _Line(NamedTuple):
+    text: str
+    splits: dict[str, list[str]]
+    """The cells by each separator."""
+    ends: dict[str, int]
+    """Likewise, the index of the line after the record that starts here."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not all(map(any, self.splits.values()))
+
+    @property
+    def is_prose(self) -> bool:
+        return self.text.count(",") == self.text.count(", ") > 0
+
+
+def are_rows(lines: Sequence[str], tabs: int) -> bool:
+    """Whether the lines that a quote spans look like a TSV's rows, rather than like one cell."""
+    counts = [line.count("\t") for line in lines if line.strip()]
+    return all(counts) and sum(found >= tabs for found in counts) > 1
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"-?\d[\d\W]*(?:T[\d\W]*Z?)?", cell) for cell in cells)
+
+
+def _could_be_row(above: _Line, line: _Line, separator: str) -> bool:
+    """Whether `above` could be the header or a row of a table in which `line` is data."""
+    theirs, cells = above.splits[separator], line.splits[separator]
+    if _has_number(cells[:1]):
+        return _filled(theirs) + (not theirs[0]) > 1
+    if theirs[0].endswith(":") or above.text.startswith("# "):
+        return False
+    if separator == "," and above.is_prose and not line.is_prose:
+        return False
+    return _filled(theirs) > 1 and _filled(theirs) + (not theirs[0]) >= _filled(cells)
+
+
+def _is_data(line: _Line, separator: str, above: list[_Line]) -> bool:
+    """Whether the lines above already look like a table that this one belongs to."""
+    if len(line.splits[separator]) == 1:
+        words = [one.text for one in above if re.fullmatch(r"\W*\w\S*\s*", one.text)]
+        return len(words) > 1 or not all(map(str.istitle, words))
+    for each, cells in line.splits.items():
+        rows = [
+            one.splits[each] for one in above if len(cells) > 1 and _could_be_row(one, line, each)
+        ]
+        if len(rows) > 1 or (rows and _has_number(cells[:1])):
+            return True
+        is_dated_title = rows and _has_number(rows[0]) and not _has_number(cells)
+        if rows and len(rows[0]) == len(cells) and not is_dated_title:
+            return True
+    return False
+
+
+class _Search:
+    def __init__(self, text: Text, choose: Choose, format: str | None) -> None:
+        self._text, self._choose, self._has_quotes = text, choose, format != "raw-tsv"
+        self._separators = "\t" if format in ("tsv", "raw-tsv") else ",;\t|"
+        self._lines: list[str] = []
+
+    def _lines_from(self, start: int) -> Iterator[str]:
+        for index in count(start):
+            if index >= len(self._lines) and not self._text.extend(self._lines):
+                return
+            yield self._lines[index]
+
+    def _record(self, start: int, separator: str) -> tuple[list[str], int]:
+        line = self._lines[start]
+        if not self._has_quotes:
+            return line.split(separator), start + 1
+        lines = islice(self._lines_from(start), _HEADER_LINES)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        with suppress(csv.Error):
+            cells, end = next(reader), start + reader.line_num
+            if separator != "\t" or not are_rows(self._lines[start:end], line.count("\t")):
+                return cells or [""], end
+        if separator == "\t":
+            return line.split(separator), start + 1
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True)), start + 1
+
+    def _filled_lines(self, start: int) -> Iterator[tuple[int, _Line]]:
+        for index, text in zip(range(start, _LINES_ABOVE), self._lines_from(start), strict=False):
+            line = _Line(text, {}, {})
+            for separator in self._separators:
+                cells, line.ends[separator] = self._record(index, separator)
+                line.splits[separator] = [cell.strip() for cell in cells]
+            if not line.is_empty:
+                yield index, line
+
+    def _match(self, line: _Line) -> tuple[str, Sequence[int]] | None:
+        """Return the separator by which the line has the wanted columns, and their positions."""
+        by_width = sorted(line.splits.items(), key=lambda split: -len(split[1]))
+        for separator, cells in by_width:
+            is_unsplit = len(cells) == 1 < len(by_width[0][1])  # "user,id" is no "user_id"
+            with suppress(NoColumnError):
+                return separator, self._choose(
+                    Titles(cells, str.casefold if is_unsplit else normalized)
+                )
+        return None
+
+    def _below_title(self, title: _Line, start: int) -> tuple[int, _Line] | None:
+        """A title may hold the wanted name too. Return a likelier header, if one is at hand."""
+        above, candidate = [title], None
+        for index, line in self._filled_lines(start):
+            if candidate and (found := self._match(candidate[1])):
+                cells = candidate[1].splits[found[0]]
+                is_wide = len(line.splits[found[0]]) == len(cells) and _filled(cells) > 1
+                if is_wide and not _is_data(candidate[1], found[0], above[:-1]):
+                    return candidate
+            if index + 1 >= len(self._lines) and not self._match(line):
+                break
+            above.append(line)
+            candidate = index, line
+        return None
+
+    def _taken(self, header: Header, end: int) -> Header:
+        self._text.put_back(self._lines, end)
+        return header
+
+    def _declared(self) -> Header | None:
+        """Read the header of a log that declares its fields in a comment."""
+        comments = takewhile(lambda line: line[0] == "#" or line.isspace(), self._lines_from(0))
+        for end, comment in enumerate(islice(comments, _LINES_ABOVE), 1):
+            if declared := FIELDS.fullmatch(comment):
+                titles = declared[1].split()
+                rows = (line for line in self._lines_from(end) if line[0] != "#" and line.strip())
+                separator = "\t" if "\t" in next(rows, "") else " "
+                with suppress(NoColumnError):
+                    positions = self._choose(Titles(titles))
+                    return self._taken(
+                        Header(titles, positions, separator, comment, False, True), end
+                    )
+        return None
+
+    def header(self) -> Header:
+        if declared := self._declared():
+            return declared
+        above: list[_Line] = []
+        for index, line in self._filled_lines(0):
+            if not (found := self._match(line)):
+                above.append(line)
+                continue
+            if _is_data(line, found[0], above):
+                raise self._missing(above, f" (line {index + 1} would do, but is among the rows)")
+            if _filled(line.splits[found[0]]) == 1 or line.is_prose:
+                index, line = self._below_title(line, line.ends[found[0]]) or (index, line)
+            separator, positions = self._match(line) or found
+            titles, end = line.splits[separator], line.ends[separator]
+            separator = separator if len(titles) > 1 else NO_SEPARATOR
+            text = "".join(self._lines[index:end])
+            return self._taken(Header(titles, positions, separator, text, self._has_quotes), end)
+        raise self._missing(above, "")
+
+    def _missing(self, lines: list[_Line], remark: str) -> click.ClickException:
+        rows = [max(line.splits.values(), key=len) for line in lines[:10]]
+        declared = [found[1].split() for line in lines if (found := FIELDS.fullmatch(line.text))]
+        likeliest = max(declared or rows, key=_filled, default=[])
+        seen = f"its header seems to be {listed(likeliest)}{remark}" if rows else "it is empty"
+        try:
+            self._choose(Titles(likeliest))
+        except NoColumnError as error:
+            return error.explained(self._text.name, seen)
+        return click.ClickException(f"{self._text.name} has no clear header; {seen}")
+
+
+def find_header(text: Text, choose: Choose, format: str | None) -> Header:
+    """Read up to the end of the first record that has the wanted columns."""
+    return _Search(text, choose, format).header()

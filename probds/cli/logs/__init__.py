@@ -1,0 +1,1 @@
+"""Reading who asked when from a log, for `probds limit`."""

@@ -1,0 +1,134 @@
+"""`dedupe` over time: forgetting, signals, and saves on the way."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+import probds
+from probds.cli.checkpoints import pause_after_save
+from tests.cli.conftest import COMMAND, output, refusal
+from tests.server.harness import until
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
+
+STOPS = ["SIGINT", "SIGTERM", "SIGHUP"]
+MANY = [b"%07d" % i for i in range(400_000)]
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "seen"
+
+
+@contextmanager
+def running(*arguments, ignored=()):
+    def set_signals():  # a background job inherits "ignore"
+        for name in STOPS:
+            signal.signal(
+                signal.Signals[name], signal.SIG_IGN if name in ignored else signal.SIG_DFL
+            )
+
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    command = [*COMMAND, "dedupe", *map(str, arguments)]
+    with subprocess.Popen(command, bufsize=0, preexec_fn=set_signals, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def passes(process, line):
+    process.stdin.write(line)
+    return process.stdout.readline() == line
+
+
+def test_a_state_keeps_its_ttl(state):
+    assert output("dedupe", "--state", state, "--ttl", "7d", stdin=b"a\na\n") == "a\n"
+    assert output("dedupe", "--state", state, stdin=b"a\nb\n") == "b\n"
+    assert output("dedupe", "--state", state, "--ttl", "168h", stdin=b"b\nc\n") == "c\n"
+    assert probds.load(state).ttl == 7 * 86400
+    assert "forgets after 604800 s" in refusal("dedupe", "--state", state, "--ttl", "1h")
+
+
+def test_a_line_comes_again_after_its_ttl(state):
+    for _ in range(2):
+        assert output("dedupe", "--state", state, "--ttl", "20ms", stdin=b"a\na\n") == "a\n"
+        time.sleep(0.03)  # the command has the real clock
+
+
+def test_a_state_that_never_forgets_opens_but_takes_no_ttl(state):
+    (seen := probds.ScalableBloomFilter(1 << 20, 1e-6)).add("a")
+    seen.save(state)
+    assert "never forgets" in refusal("dedupe", "--state", state, "--ttl", "1h")
+    assert output("dedupe", "--state", state, stdin=b"a\nb\n") == "b\n"
+
+
+@pytest.mark.parametrize("ttl", ["0", "soon", "1h30m", "-1d", "1h;1/s"])
+def test_a_bad_ttl_is_refused(ttl):
+    assert "not a time such as" in refusal("dedupe", "--ttl", ttl)
+
+
+@pytest.mark.parametrize("name", STOPS)
+def test_a_signal_saves_the_state(state, name):
+    with running("--state", state, "--ttl", "1d") as process:
+        assert passes(process, b"a\n")
+        process.send_signal(number := signal.Signals[name])
+        assert process.wait() == (130 if name == "SIGINT" else -number)
+        assert not process.stderr.read().strip()
+    assert list(state.parent.iterdir()) == [state]
+    assert output("dedupe", "--state", state, stdin=b"a\nb\n") == "b\n"
+
+
+def test_under_nohup_it_carries_on(state):
+    with running("--state", state, ignored=["SIGHUP"]) as process:
+        assert passes(process, b"a\n")
+        process.send_signal(signal.SIGHUP)
+        assert passes(process, b"b\n")
+        assert passes(process, b"c\n")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(b"id,n\n", b"1,a\n"), (b'{"id": 1}\n', b'{"id": 2}\n')]
+)
+def test_records_are_passed_on_as_they_come(first, second):
+    with running("--column", "id") as process:
+        assert passes(process, first)
+        assert passes(process, second)
+
+
+def test_a_waiting_stream_is_saved_so_that_a_kill_repeats_little(state):
+    with running("--state", state) as process:
+        assert passes(process, b"a\n")
+        until(state.exists)
+    assert output("dedupe", "--state", state, stdin=b"a\nb\n") == "b\n"
+
+
+def remembered(state):
+    return int(probds.load(state).contains_many(MANY).sum()) if state.exists() else 0
+
+
+def test_a_signal_in_mid_write_waits_for_the_reader(saved, state):
+    with running(saved(b"\n".join(MANY)), "--state", state, "--error-rate", 1e-12) as process:
+        delivered = process.stdout.read(8)
+        process.terminate()
+        delivered += process.stdout.read()
+    assert 0 < remembered(state) == len(delivered) / 8 < len(MANY)
+
+
+def test_a_reader_that_stalls_neither_holds_it_nor_loses_lines(saved, state):
+    with running(saved(b"\n".join(MANY)), "--state", state, "--error-rate", 1e-12) as process:
+        delivered = process.stdout.read(100_000)
+        time.sleep(0.2)  # for the pipe to fill
+        process.terminate()
+        assert process.wait() == -signal.SIGTERM
+        delivered += process.stdout.read()
+    assert remembered(state) <= len(delivered) // 8 < len(MANY)
+
+
+def test_saves_grow_rarer_and_take_a_small_share_of_the_time():
+    assert [pause_after_save(uptime, 0.01) for uptime in (1, 60, 86400)] == [1, 6, 30]
+    assert pause_after_save(86400, 10) == 200
