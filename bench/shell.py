@@ -1,4 +1,4 @@
-"""`probds count` and `dedupe` against the usual pipelines, on ten million lines."""
+"""`probds count` and `dedupe` against the usual pipelines and DuckDB, on ten million rows."""
 
 import os
 import shlex
@@ -6,14 +6,28 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
+import duckdb
 import numpy as np
 
 from bench.harness import print_header, print_row
 from bench.inputs import MILLION
 
-ROUNDS = 2
+PROBDS = f"{shlex.quote(sys.executable)} -m probds"
+EVENTS = f"""
+    select (timestamp '2024-05-17' + to_milliseconds(7 * i))::varchar as time,
+        'user' || hash(i) % {2 * MILLION} as visitor,
+        (hash(i) % {2 * MILLION})::bigint as account,
+        '/articles/' || hash(-i) % 100000 as page,
+        (200 + hash(i + 1) % 3 * 100)::int as status,
+        (hash(i + 2) % 50000)::int as bytes
+    from range({10 * MILLION}) rows(i)
+"""
+COLUMNS = {"visitor": "2M texts", "account": "2M integers", "page": "100k texts"}
+FORMATS = {"csv": "CSV", "json": "JSON Lines", "parquet": "Parquet"}
 # A process inherits its parent's peak size, so a small one has to start the command.
 LAUNCH = (
     "import os, sys; pid = os.spawnlp(os.P_NOWAIT, 'sh', 'sh', '-c', sys.argv[1]); "
@@ -56,30 +70,58 @@ def counts_agree(ours: Path, exact: Path) -> bool:
     return abs(int(ours.read_text()) / int(exact.read_text()) - 1) < 0.03
 
 
-def main() -> None:
+def compare(
+    directory: Path, ours: str, peer: str, is_right: Callable[[Path, Path], bool], rounds: int
+) -> tuple[str, str, str, str]:
+    """Return each side's time and memory, and the medians of the rounds' ratios of both."""
+    outputs = directory / "ours", directory / "theirs"
+    turns = np.array([(run(ours, outputs[0]), run(peer, outputs[1])) for _ in range(rounds)])
+    if not is_right(*outputs):
+        raise AssertionError(f"{ours} and {peer} disagree")
+    own, theirs = (f"{seconds:.2f} s, {size:,.0f} MB" for seconds, size in np.median(turns, axis=0))
+    faster, smaller = (f"{median(ratios):.3g}" for ratios in (turns[:, 1] / turns[:, 0]).T)
+    return own, theirs, faster, smaller
+
+
+def lines_against_pipelines(directory: Path) -> None:
     print_header("Command", "probds", "Peer", "Its time and memory", "Faster", "Smaller", "Bars")
-    with tempfile.TemporaryDirectory() as directory:
-        lines, ours, theirs = (Path(directory, name) for name in ("lines", "ours", "theirs"))
-        write_lines(lines)
-        source = f"< {shlex.quote(str(lines))}"
-        for command, peer, rest, is_right, bar in [
-            ("count", "sort -u", " | wc -l", counts_agree, 10),
-            ("dedupe", "awk '!s[$0]++'", "", lacks_only_a_few, 3),
-        ]:
-            our_command = f"{shlex.quote(sys.executable)} -m probds {command} {source}"
-            turns = [
-                (run(our_command, ours), run(f"{peer} {source}{rest}", theirs))
-                for _ in range(ROUNDS)
-            ]
-            (seconds, size), (peer_seconds, peer_size) = map(min, zip(*turns, strict=True))
-            if not is_right(ours, theirs):
-                raise AssertionError(f"probds {command} and {peer} disagree")
-            print_row(
-                f"`probds {command}`",
-                f"{seconds:.2f} s, {size:.0f} MB",
-                f"`{peer}{rest}`".replace("|", "\\|"),
-                f"{peer_seconds:.2f} s, {peer_size:,.0f} MB",
-                f"{peer_seconds / seconds:.1f}",
-                f"{peer_size / size:.1f}",
-                f"{bar}, 10",
+    write_lines(lines := directory / "lines")
+    source = f"< {shlex.quote(str(lines))}"
+    for command, peer, rest, is_right, bar in [
+        ("count", "sort -u", " | wc -l", counts_agree, 10),
+        ("dedupe", "awk '!s[$0]++'", "", lacks_only_a_few, 3),
+    ]:
+        commands = f"{PROBDS} {command} {source}", f"{peer} {source}{rest}"
+        own, *others = compare(directory, *commands, is_right, rounds=3)
+        shown = f"`{peer}{rest}`".replace("|", "\\|")
+        print_row(f"`probds {command}`", own, shown, *others, f"{bar}, 10")
+    lines.unlink()
+
+
+def columns_against_duckdb(directory: Path) -> None:
+    print_header(
+        "`count --column`", "Distinct", "probds", "DuckDB", "Faster", "Smaller", "Bar, goal"
+    )
+    for suffix, format_name in FORMATS.items():
+        path = directory / f"events.{suffix}"
+        with duckdb.connect() as database:
+            database.execute("set enable_progress_bar = false")
+            database.execute(f"copy ({EVENTS}) to '{path}'")
+        for column, distinct in COLUMNS.items():
+            query = f"select count(distinct {column}) from '{path}'"
+            exact = (
+                "import duckdb; d = duckdb.connect(); d.execute('set enable_progress_bar = false');"
+                f"print(d.execute({query!r}).fetchall()[0][0])"
             )
+            ours = f"{PROBDS} count {shlex.quote(str(path))} --column {column}"
+            peer = shlex.join([sys.executable, "-c", exact])
+            print_row(
+                format_name, distinct, *compare(directory, ours, peer, counts_agree, 7), "0.8, 1.5"
+            )
+        path.unlink()
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as directory:
+        columns_against_duckdb(Path(directory))
+        lines_against_pipelines(Path(directory))
