@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 
@@ -41,7 +41,7 @@ class Checkpoints:
         self._lock, self._ended = threading.Lock(), threading.Event()
         self._started = time.monotonic()
         self._due = self._started + _SOONEST
-        self._is_delivering = self._has_news = False
+        self._is_delivering = self._has_news = self._is_ending = False
         self._stop: int | None = None
         self._stopped_at = 0.0
 
@@ -53,6 +53,7 @@ class Checkpoints:
             yield
             self._has_news, self._is_delivering = True, False
         if self._stop:
+            self._is_ending = True
             raise StoppedError(self._stop)
         self._save_if_due()  # a busy stream leaves the other thread few chances
 
@@ -91,29 +92,34 @@ class Checkpoints:
         if self._stop is None:
             self._stopped_at, self._stop = time.monotonic(), number
         is_overdue = time.monotonic() > self._stopped_at + _GRACE
-        if not self._ended.is_set() and (is_overdue or not self._is_delivering):
-            self._ended.set()
+        if not self._is_ending and (is_overdue or not self._is_delivering):
+            self._is_ending = True
             raise StoppedError(number)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        obeyed = [number for number in _STOPS if signal.getsignal(number) is not signal.SIG_IGN]
-        handlers = {number: signal.signal(number, self._on_signal) for number in obeyed}
+        handlers = {number: signal.getsignal(number) for number in _STOPS}
         watcher = threading.Thread(target=self._watch, daemon=True)
         watcher.start()
         try:
-            try:
-                yield
-                self._ended.set()
-            except StoppedError:
-                pass
-            finally:
-                self._ended.set()
-                watcher.join()
+            with suppress(StoppedError):
+                try:
+                    for number, handler in handlers.items():
+                        if handler is not signal.SIG_IGN:  # as under nohup
+                            signal.signal(number, self._on_signal)
+                    yield
+                finally:
+                    self._is_ending = True
+            self._end(watcher)
             if not self._is_delivering:
                 self._structure.save(self._path)
         finally:
+            self._end(watcher)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
         if self._stop:
             raise StoppedError(self._stop)
+
+    def _end(self, watcher: threading.Thread) -> None:
+        self._ended.set()
+        watcher.join()

@@ -208,3 +208,8 @@ def test_a_long_file_goes_through_pyarrow_but_for_its_odd_pieces(saved, monkeypa
     rows, *_, skipped = read(saved("n,note\r\n" + "".join(lines)), "n", need=Need.ORDER)
     assert (rows, skipped) == ([(str(i),) for i in range(30_000) if i != 20_000], [40_002])
     assert results.count(None) == 1 < len(results) - 4
+
+
+def test_a_first_cell_past_the_limit_is_refused(saved):
+    with pytest.raises(click.ClickException, match="does not start as a table does"):
+        column(saved("x" * (17 << 20)), "name")

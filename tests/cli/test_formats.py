@@ -10,6 +10,7 @@ import sys
 import tarfile
 import uuid
 import zipfile
+from contextlib import closing
 from decimal import Decimal
 
 import click
@@ -22,6 +23,7 @@ import probds
 from probds.cli.files.blocks import Need
 from probds.cli.files.options import Reading
 from probds.cli.files.sources import opened
+from probds.cli.files.tables import read_tables
 from tests.cli.conftest import COMMAND, output, refusal
 from tests.cli.formats import PACKINGS, as_json, as_parquet, column, read, zstd
 
@@ -231,3 +233,10 @@ def test_a_short_file_loads_no_large_library(arguments):
     imports = subprocess.run(command, input=b"a\n1\n", capture_output=True, check=True).stderr
     assert b"click" in imports
     assert not [name for name in (b"numpy", b"pyarrow", b"msgspec", b"rich") if name in imports]
+
+
+def test_long_values_make_short_batches_of_parquet(saved):
+    path = saved(as_parquet([{"n": n, "page": {"text": f"{n:9999}"}} for n in range(1000)]))
+    for name, most in [("n", 1000), ("page.text", 104)]:
+        with closing(read_tables([str(path)], Reading(), [name], Need.ORDER)) as tables:
+            assert max(len(block.columns[0]) for block in next(tables)[1].blocks) == most

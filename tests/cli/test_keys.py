@@ -114,3 +114,11 @@ def test_saved_groups_merge_across_formats(saved, tmp_path):
     assert "HyperLogLogMap" in output("info", tmp_path / "week")
     assert output("info", tmp_path / "week", "--groups") == "2\tb\n1\ta\n"
     assert "has no groups" in refusal("info", saved(probds.TopK(1).to_bytes()), "--groups")
+
+
+def test_an_empty_file_among_others_is_noted_and_alone_is_refused(saved):
+    full, empty = saved('{"a": 1}\n'), saved("", "quiet")
+    result = run("count", empty, full, "--column", "a")
+    assert (result.stdout, result.stderr) == (b"1\n", f"{empty} is empty\n".encode())
+    assert "it is empty" in refusal("count", empty, "--column", "a")
+    assert output("count", empty, "--column", "a", "--format", "jsonl") == "0\n"

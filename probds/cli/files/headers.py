@@ -13,9 +13,8 @@ from probds.cli.files.text import Text
 from probds.cli.files.titles import Choose, NoColumnError, Titles, listed, normalized
 
 NO_SEPARATOR = "\x1f"  # with one column, a comma is part of the value
-FIELDS = re.compile(
-    r"#fields[:\t] ?(.*?)\s*", re.IGNORECASE
-)  # in CloudFront's, IIS's and Zeek's logs
+# In the logs of CloudFront, IIS and Zeek.
+FIELDS = re.compile(r"#fields[:\t](.*)", re.IGNORECASE | re.DOTALL)
 
 _LINES_ABOVE = 100
 _HEADER_LINES = 100
@@ -194,6 +193,8 @@ class _Search:
         declared = [found[1].split() for line in lines if (found := FIELDS.fullmatch(line.text))]
         likeliest = max(declared or rows, key=_filled, default=[])
         seen = f"its header seems to be {listed(likeliest)}{remark}" if rows else "it is empty"
+        if any(line.text.startswith('{"') for line in lines):
+            seen += "; for JSON Lines, pass --format jsonl"
         try:
             self._choose(Titles(likeliest))
         except NoColumnError as error:
@@ -203,4 +204,7 @@ class _Search:
 
 def find_header(text: Text, choose: Choose, format: str | None) -> Header:
     """Read up to the end of the first record that has the wanted columns."""
-    return _Search(text, choose, format).header()
+    try:
+        return _Search(text, choose, format).header()
+    except csv.Error as error:
+        raise click.ClickException(f"{text.name} does not start as a table does: {error}") from None

@@ -21,6 +21,7 @@ from probds.cli.files.titles import Choose, NoColumnError, Titles, listed
 
 _BATCH = 1 << 14
 _BATCH_OF_RECORDS = 1 << 12
+_BATCH_BYTES = 1 << 20
 
 _Path = tuple[str, ...]
 
@@ -89,14 +90,22 @@ def _open(stream: Any, metadata: Any = None) -> Any:
     )
 
 
+def _rows_that_fit(group: Any, leaves: list[int]) -> int:
+    size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
+    return max(1, int(_BATCH_BYTES * group.num_rows // max(size, 1)))
+
+
 def _blocks(
     source: Source, file: Any, groups: range, paths: list[_Path], need: Need
 ) -> Iterator[Block]:
     is_whole, first_row = need is Need.RECORDS, 1
-    size = _BATCH_OF_RECORDS if is_whole else _BATCH
     columns = None if is_whole else list(dict.fromkeys(map(".".join, paths)))
     with _explained(source.name):
+        starts = ("",) if columns is None else tuple(f"{name}." for name in columns)
+        leaves = [i for i, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(starts)]
         for group in groups:
+            most = _BATCH_OF_RECORDS if is_whole else _BATCH
+            size = min(most, _rows_that_fit(file.metadata.row_group(group), leaves))
             for batch in file.iter_batches(size, [group], columns, use_threads=False):
                 cells = [_cells(_column(batch, path)) for path in paths]
                 yield Block(

@@ -11,9 +11,9 @@ from probds.cli.files.extra import needing_extra, without_numpy
 from probds.cli.files.options import Reading
 from probds.cli.files.sources import Source, opened
 from probds.cli.files.titles import Choose
-from probds.cli.output import Skipped
+from probds.cli.output import Skipped, note
 
-_SAMPLED_LINES = 20
+_SAMPLED_LINES = 200
 _LONG = 4 << 20  # the csv module reads that much in about the time that pyarrow takes to load
 _PIECE = 1 << 19
 
@@ -95,5 +95,8 @@ def read_tables(
     reader = TableReader(lambda titles: list(map(titles.require, columns)), need)
     for path in files or ["-"]:
         with opened(path, reading) as source:
+            if len(files) > 1 and not source.peek(len):  # as the log of a quiet day is
+                note(f"{source.name} is empty")
+                continue
             table = reader.read(source, skipped := Skipped(source.name))
             yield source.name, table._replace(blocks=_reporting(table.blocks, skipped))

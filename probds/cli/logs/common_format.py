@@ -17,6 +17,7 @@ from probds.cli.logs.times import Moment, not_a_time, recent_moment
 
 _STAMP = rb'\[([^\[\]]{8,40})\](\s+\\?")?'
 _USUAL = re.compile(rb'([^\[]*)\[(\d\d/\w{3}/\d{4}:\d\d:\d\d):([0-5]\d)( [+-]\d{4})\] "')
+_COLOUR = rb"\x1b\[[\d;]*m"
 _FIRST_CLIENT_PORT = 32768  # servers listen below it
 _MAX_FIELDS = 64
 _MAX_UNCLEAR = 0.01  # a torn line should not stop a run
@@ -82,7 +83,7 @@ def _find(fields: list[bytes], is_request: bool) -> tuple[int, bytes, bytes | No
 
 @functools.lru_cache(1 << 16)
 def _client_before(head: bytes, is_request: bool) -> _Client:
-    fields = head.split(None, _MAX_FIELDS)
+    fields = (re.sub(_COLOUR, b"", head) if b"\x1b" in head else head).split(None, _MAX_FIELDS)
     start = _after_tag(fields)
     has_site = _is_site(fields[start:])
     position, name, rival = _find(fields[start + has_site :], is_request)
