@@ -101,6 +101,9 @@ def main() -> None:
     except click.ClickException as error:
         _fail(error.format_message(), error.exit_code)
     except click.Abort:
+        import signal
+
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C would print a traceback
         sys.exit(130)
     except OSError as error:
         _discard_output()

@@ -10,6 +10,7 @@ from pathlib import Path
 from types import FrameType
 
 from probds.cli.output import note
+from probds.cli.pipes import OutputPipe
 from probds.storage import Stored
 
 _STOPS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -36,8 +37,11 @@ class Checkpoints:
     After any other exception, the file stays as it was last saved.
     """
 
-    def __init__(self, structure: Stored, path: Path, *, is_periodic: bool) -> None:
+    def __init__(
+        self, structure: Stored, path: Path, pipe: OutputPipe | None, *, is_periodic: bool
+    ) -> None:
         self._structure, self._path, self._is_periodic = structure, path, is_periodic
+        self._pipe = pipe
         self._lock, self._ended = threading.Lock(), threading.Event()
         self._started = time.monotonic()
         self._due = self._started + _SOONEST
@@ -55,18 +59,22 @@ class Checkpoints:
         if self._stop:
             self._is_ending = True
             raise StoppedError(self._stop)
-        self._save_if_due()  # a busy stream leaves the other thread few chances
+        if self._is_due():  # a busy stream leaves the other thread few chances
+            if self._pipe:
+                self._pipe.wait_until_read()
+            self._save_if_due()
+
+    def _is_due(self) -> bool:
+        return self._is_periodic and self._has_news and time.monotonic() >= self._due
 
     def _save_if_due(self) -> None:
-        if not (self._is_periodic and self._lock.acquire(blocking=False)):
+        """What is still in the pipe would be lost with a reader that dies, so it waits for that."""
+        if not self._lock.acquire(blocking=False):
             return
         try:
-            if (
-                self._has_news
-                and not self._is_delivering
-                and (start := time.monotonic()) >= self._due
-            ):
-                self._save_on_the_way(start)
+            is_read = not (self._is_delivering or (self._pipe and self._pipe.unread()))
+            if is_read and self._is_due():
+                self._save_on_the_way(time.monotonic())
         finally:
             self._lock.release()
 
@@ -111,7 +119,7 @@ class Checkpoints:
                 finally:
                     self._is_ending = True
             self._end(watcher)
-            if not self._is_delivering:
+            if not (self._is_delivering or (self._pipe and self._pipe.has_lost_some())):
                 self._structure.save(self._path)
         finally:
             self._end(watcher)

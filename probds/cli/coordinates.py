@@ -14,6 +14,7 @@ _USUAL = {
 }
 _LETTERS = {"lon": "x", "lat": "y"}
 _HEMISPHERES = {"lon": "EW", "lat": "NS"}
+_SIDES = ("dir", "direction", "hem", "hemisphere", "ns", "ref")
 _PART = r"(\d{1,3}(?:\.\d+)?)"
 _SEXAGESIMAL = (
     rf"([NSEW]|[-+])? ?{_PART}"
@@ -69,6 +70,20 @@ def _pairs(titles: Titles) -> list[tuple[int, int]]:
     return [(lon, lats[stem]) for lon, stem in _stems(titles, "lon") if stem in lats]
 
 
+def _whole(titles: Titles, lon: int, lat: int) -> tuple[int, int]:
+    """Refuse a pair whose minutes or hemispheres stand in columns of their own."""
+    name = normalized(titles.names[lat])
+    stem = re.sub("deg(?:rees)?$", "", name)
+    parts = _SIDES + (("min", "minutes") if stem != name else ())
+    if (part := titles.find(*(stem + part for part in parts))) is not None:
+        raise click.ClickException(
+            f"{titles.names[lat]} seems to go on in the column {titles.names[part]}; write "
+            "degrees, minutes, seconds and hemisphere in one cell or, if the two columns are "
+            f"whole, {_FLAGS}"
+        )
+    return lon, lat
+
+
 def coordinate_columns(
     titles: Titles, lon_name: str | None, lat_name: str | None
 ) -> tuple[int, int]:
@@ -84,7 +99,7 @@ def coordinate_columns(
     lon = titles.find(*_USUAL["lon"]) if lon is None else lon
     lat = titles.find(*_USUAL["lat"]) if lat is None else lat
     if lon is not None and lat is not None:
-        return lon, lat
+        return _whole(titles, lon, lat)
     lon = titles.find(_LETTERS["lon"]) if lon is None else lon
     lat = titles.find(_LETTERS["lat"]) if lat is None else lat
     if lon is not None and lat is not None:
@@ -97,4 +112,4 @@ def coordinate_columns(
     if not pairs:
         lacking = ["longitude column"] * (lon is None) + ["latitude column"] * (lat is None)
         raise NoColumnError(" and no ".join(lacking), _FLAGS)
-    return pairs[0]
+    return _whole(titles, *pairs[0])

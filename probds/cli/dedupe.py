@@ -176,16 +176,18 @@ def dedupe(
         _Run(_filter_for(None, error_rate, ttl)).pass_all(files, reading, fields, columns)
         return
     from probds.cli.checkpoints import Checkpoints, StoppedError
+    from probds.cli.pipes import output_pipe
 
-    if not (has_stored_output := _is_stored(sys.stdout.fileno())):
-        reading = reading._replace(piece=_SHORT_PIECE)  # a slow reader must take a whole piece
+    has_stored_output, pipe = _is_stored(sys.stdout.fileno()), output_pipe()
+    if not has_stored_output:  # a signal cannot be obeyed in the middle of a piece
+        reading = reading._replace(room=pipe.room if pipe else lambda: _SHORT_PIECE)
     inputs = (sys.stdin.fileno() if path == "-" else path for path in files or ["-"])
     # A run from files to a file that failed is simply run again, and must print everything again.
     is_periodic = not (has_stored_output and all(map(_is_stored, inputs)))
     try:
         with locked(state):
             run = _Run(seen := _filter_for(state, error_rate, ttl))
-            checkpoints = Checkpoints(seen, state, is_periodic=is_periodic)
+            checkpoints = Checkpoints(seen, state, pipe, is_periodic=is_periodic)
             run.delivering = checkpoints.delivering
             with checkpoints.running():
                 run.pass_all(files, reading, fields, columns)

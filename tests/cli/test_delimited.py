@@ -35,7 +35,8 @@ def cells(request, saved, monkeypatch):
         "Report,\n,\n",
         "From:,Ann\nTo:,Bo\n",
         "Report,sales,confidential\n",
-        "# made by,export\n# for,you\n",
+        "# made by,export\n# for,all of you\n",
+        "Sales report,May 2024\n",
         "sep=,\n",
         '"A title\nof two lines"\n',
         '"An open quote\n',
@@ -49,7 +50,9 @@ def test_a_wider_table_may_have_rows_of_settings_above_it(cells):
     assert cells("Source,WDI,\nUpdated,2024,\n\nname,code,1960,1961\nann,A,1,2\n") == ["ann"]
 
 
-@pytest.mark.parametrize("above", ["", "Visitors\n", "List of visitors\nMay 2024\n\n"])
+@pytest.mark.parametrize(
+    "above", ["", "Visitors\n", "REPORT\n\n", "Monthly_export\n", "List of visitors\nMay 2024\n\n"]
+)
 def test_a_title_stands_above_a_single_column(cells, above):
     assert cells(above + "name\nann\nname\n") == ["ann", "name"]
 
@@ -68,6 +71,11 @@ def test_a_title_stands_above_a_single_column(cells, above):
         "id,kind\n1,a\n2,b,name\n",
         "who,tags\nann,a|name|b\n",
         'who,note\nann,"a\nname,b"\n',
+        "who, kind\nann,name\n",
+        "# who,kind\nann,name\n",
+        ",0\nname,5\nbo,1\n",
+        "who,,kind\nann,x,name\n",
+        "who,kind\nann,name,\n",
         "kind\nname\nb\n",
         "Kind\nA\nName\nB\n",
         "na,me\n1,2\n",
@@ -97,6 +105,7 @@ def test_a_header_cell_may_hold_a_line_break(cells, separator, piece):
         ('1\t"two\nlines"\tx\n2\tB\tx\n', ["two\nlines", "B"]),
         ('1\tA\t"two\nlines"\n2\t"a ""B"""\t"a\ttab"\n', ["A", 'a "B"']),
         ('1\tA\t"two\nlines\twith a tab"\n', ["A"]),
+        ('1\tA\t"a table:\na\tb\tc\nends"\n', ["A"]),
     ],
 )
 def test_quotes_in_a_tsv_are_text_unless_they_enclose_a_cell(cells, rows, names):
@@ -104,7 +113,7 @@ def test_quotes_in_a_tsv_are_text_unless_they_enclose_a_cell(cells, rows, names)
     assert cells('"id\tname\tnote\n' + rows) == names
 
 
-@pytest.mark.parametrize("between", ["", "2\tB\tx\n", "\n2\tB\n"])
+@pytest.mark.parametrize("between", ["", "2\tB\tx\n", "\n2\tB\n", "2\tB\tx\n4\n"])
 def test_quotes_around_rows_of_a_tsv_are_refused_with_a_way_out(cells, between):
     text = f'id\tname\tnote\n1\tA\t"open\n{between}3\tC\t12"\n'
     with pytest.raises(click.ClickException, match=r"lines 2 to \d: .* --format raw-tsv"):
@@ -213,3 +222,14 @@ def test_a_long_file_goes_through_pyarrow_but_for_its_odd_pieces(saved, monkeypa
 def test_a_first_cell_past_the_limit_is_refused(saved):
     with pytest.raises(click.ClickException, match="does not start as a table does"):
         column(saved("x" * (17 << 20)), "name")
+
+
+def test_one_word_above_a_single_column_is_noted(cells, capsys):
+    assert cells("Type\nName\nann\n") == ["ann"]
+    assert "took line 2 for the header" in capsys.readouterr().err
+
+
+def test_a_tsv_of_one_column_has_stray_quotes_too(cells):
+    assert cells('name\n"Weird Al" Y\nbo\n', format="tsv") == ['"Weird Al" Y', "bo"]
+    with pytest.raises(click.ClickException, match="raw-tsv"):
+        cells('name\n"open\nbo\n12"\n', format="tsv")

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import io
+import json
 import pickle
 import random
 import sqlite3
@@ -10,6 +11,7 @@ import sys
 import tarfile
 import uuid
 import zipfile
+import zlib
 from contextlib import closing
 from decimal import Decimal
 
@@ -118,6 +120,8 @@ BINARIES = {
     "binary, not text": probds.HyperLogLog().to_bytes(),
     "not text": np.arange(1000).tobytes(),
     "pass --encoding": b"./a\0./b\0./c\0",
+    "--format lines": zlib.compress(b"a,b\n1,2\n"),
+    "text after all": b"\x81\xa4user\xa3a\nn" * 9,  # MessagePack
     "zero bytes": bytes(3 << 20),
     "no lines": as_parquet(TABLE),
 }
@@ -137,7 +141,14 @@ def test_a_database_is_named(tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    [b"PAR1 up\n", b"BZh9\n", b"a\1b\2c\n", b"\x1b[31mred\x1b[0m\a\b\n", b"\xe9\0t\xe9\nb\n"],
+    [
+        b"PAR1 up\n",
+        b"BZh9\n",
+        b"a\n" + bytes(5000) + b"b\n",
+        b"a\1b\2c\n",
+        b"\x1b[31mred\x1b[0m\a\b\n",
+        b"\xe9\0t\xe9\nb\n",
+    ],
 )
 def test_unusual_text_is_still_text(saved, text):
     assert text_of(saved(text)) == text
@@ -190,6 +201,7 @@ NOON = dt.datetime(2024, 5, 17, 12, 0, 0, 250_000)
         ([Decimal("1.50"), Decimal(100)], pa.decimal128(9, 2), ["1.5", "100"]),
         ([[1, 2], []], pa.list_(pa.int8()), ["[1,2]", "[]"]),
         ([{"b": 1, "a": "é"}], None, ['{"a":"é","b":1}']),
+        ([{7: float("nan")}], pa.map_(pa.int8(), pa.float64()), ['{"7":null}']),
         ([None], pa.null(), [""]),
     ],
     ids=str,
@@ -197,7 +209,8 @@ NOON = dt.datetime(2024, 5, 17, 12, 0, 0, 250_000)
 def test_each_type_of_parquet_has_one_spelling(saved, values, kind, texts):
     path = saved(as_parquet(pa.table({"v": pa.array([*values, None], kind)})))
     assert column(path, "v") == [*texts, ""]
-    assert read(path, "v", need=Need.RECORDS)[2].count(b"\n") == len(values) + 1
+    records = read(path, "v", need=Need.RECORDS)[2].splitlines()
+    assert len([json.loads(line, parse_constant=pytest.fail) for line in records]) == len(texts) + 1
 
 
 def test_nested_names_are_the_same_in_json_and_parquet(saved):
@@ -240,3 +253,8 @@ def test_long_values_make_short_batches_of_parquet(saved):
     for name, most in [("n", 1000), ("page.text", 104)]:
         with closing(read_tables([str(path)], Reading(), [name], Need.ORDER)) as tables:
             assert max(len(block.columns[0]) for block in next(tables)[1].blocks) == most
+
+
+def test_sparks_timestamps_reach_the_year_9999(saved):
+    data = as_parquet([{"t": dt.datetime(9999, 12, 31)}], use_deprecated_int96_timestamps=True)
+    assert column(saved(data), "t") == ["9999-12-31T00:00:00Z"]

@@ -67,6 +67,7 @@ def test_a_key_may_come_late_but_must_come(saved):
         '[{"a": 1}, {"a": 2}]',
         '[\n{"a": 1},\n{"a": 2}\n]\n',
         '{\n  "a": 1\n}\n',
+        '{"a": {"0": "ann", "1": "bo"}}',
         '{"rows": [\n{"a": 1},\n{"a": 2}\n]}\n',
     ],
 )

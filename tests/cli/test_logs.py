@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from probds.cli.files.options import Reading
 from probds.cli.files.sources import opened
 from probds.cli.limit import _read_requests
+from probds.cli.logs.addresses import address_in, named_client
 from probds.cli.logs.times import moment_at_start
 from tests.cli.conftest import output, refusal, run
 from tests.cli.formats import FORMATS
@@ -69,6 +70,7 @@ def test_the_client_is_found_behind_a_prefix(requests, prefix, clients, user):
         "{c} shop.example - -",
         "{c} 10.0.0.5 -",
         "{c} - - -",
+        "{c} | shop.example - -",
         "{c}, 10.0.0.1, 10.0.0.2 - -",
         "{c} - [{c}] - -",
         "access.log.1:{c} - -",
@@ -97,6 +99,10 @@ def test_one_address_has_one_spelling():
         (f"10.0.0.1 {{c}} - - {REQUEST}", ADDRESSES),
         (f"{{c}}:{{port}} 10.0.0.1 - - {REQUEST}", ADDRESSES),
         (f"10.0.0.1,{{c}} - - {REQUEST}", ADDRESSES),
+        (f"{{c}},10.0.0.9 10.0.0.1 - - {REQUEST}", ADDRESSES),
+        (f"10.0.0.1 ({{c}}) - - {REQUEST}", ADDRESSES),
+        (f"{{c}} | 10.0.0.1 - - {REQUEST}", ADDRESSES),
+        (f"100{{s}}:{{c}} - - {REQUEST}", ADDRESSES),
         (f"web|{{c}} - - {REQUEST}", ADDRESSES),
         (f"10.0.0.1 {{c}} - - {REQUEST}", NAMES),
         (f"{{c}} shop.example - - {REQUEST}", NAMES),
@@ -188,6 +194,7 @@ def test_wrong_flags_are_named(flags, cause):
             "[%d/%b/%Y:%H:%M:%S.%f %z]",
             "%Y-%m-%dT%H:%M:%S.%f%z",
             "%Y/%m/%d %H:%M:%S,%f %z",
+            "%Y-%m-%d %I:%M:%S.%f %p %z",
             "%Y%m%dT%H%M%S.%f%z",
             "%a, %d %B %Y %H:%M:%S.%f GMT%z",
             "%b %d, %Y %I:%M:%S.%f %p %z",
@@ -232,3 +239,23 @@ def test_day_and_month_are_told_apart_or_refused():
         assert run(*flags, stdin=log(*dates)).stdout.startswith(b"1 passed, 1 refused")
     for dates in (["05/06", "06/06"], ["13/05", "05/13"]):
         assert "the day or the month could be first" in refusal(*flags, stdin=log(*dates))
+
+
+@pytest.mark.parametrize(
+    "text", ["202405171005", "2024-05-17 12:05 CEST", "Fri May 17 03:05:00 PDT 2024"]
+)
+def test_other_spellings_of_one_minute(text):
+    assert moment_at_start(text.encode())[0] == START
+
+
+def test_short_first_groups_are_addresses():
+    assert (address_in(b"0:0:0:0:0:0:0:1"), address_in(b"64:ff9b::1")) == (b"::1", b"64:ff9b::1")
+
+
+def test_a_named_client_loses_a_port_and_nothing_else():
+    kept = [b"key.v1:100", b"acme:10.0.0.1", b"user:7", b"Lee, Ann"]
+    assert list(map(named_client, kept)) == kept
+    assert list(map(named_client, [b"a.example:5000", b"a.log:10.0.0.1:5000"])) == [
+        b"a.example",
+        b"10.0.0.1",
+    ]

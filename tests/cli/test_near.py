@@ -32,6 +32,7 @@ def test_columns_can_be_named_and_nested(saved):
         ("INTPTLAT,INTPTLONG,population,belongs", (None, None), (1, 0)),
         ("location.lng,location.lat", (None, None), (0, 1)),
         ("home_lon,home_lat,lon,lat,x,y", (None, None), (2, 3)),
+        ("lon,lat,lon_min,lat_min", (None, None), (0, 1)),
         ("y,x", (None, None), (1, 0)),
         ("from_lon,from_lat,to_lon,to_lat", ("to_lon", None), (2, 3)),
         ("lon,lat,north", (None, "north"), (0, 2)),
@@ -42,7 +43,14 @@ def test_the_pair_is_chosen(header, given, pair):
 
 
 @pytest.mark.parametrize(
-    "header", ["from_lon,from_lat,to_lon,to_lat", "x,y,stop_lon,stop_lat", "from_lon,to_lat"]
+    "header",
+    [
+        "from_lon,from_lat,to_lon,to_lat",
+        "x,y,stop_lon,stop_lat",
+        "from_lon,to_lat",
+        "lat_deg,lat_min,lon_deg,lon_min",
+        "lat,lat_dir,lon,lon_dir",
+    ],
 )
 def test_an_unclear_pair_is_not_guessed(header):
     with pytest.raises((click.ClickException, NoColumnError), match="--lon-column"):

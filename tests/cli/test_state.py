@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -14,6 +15,8 @@ from tests.cli.conftest import COMMAND, output, refusal
 from tests.server.harness import until
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="asks a pipe how full it is")
 
 STOPS = ["SIGINT", "SIGTERM", "SIGHUP"]
 MANY = [b"%07d" % i for i in range(400_000)]
@@ -111,22 +114,42 @@ def remembered(state):
     return int(probds.load(state).contains_many(MANY).sum()) if state.exists() else 0
 
 
-def test_a_signal_in_mid_write_waits_for_the_reader(saved, state):
-    with running(saved(b"\n".join(MANY)), "--state", state, "--error-rate", 1e-12) as process:
-        delivered = process.stdout.read(8)
-        process.terminate()
-        delivered += process.stdout.read()
-    assert 0 < remembered(state) == len(delivered) / 8 < len(MANY)
-
-
-def test_a_reader_that_stalls_neither_holds_it_nor_loses_lines(saved, state):
-    with running(saved(b"\n".join(MANY)), "--state", state, "--error-rate", 1e-12) as process:
-        delivered = process.stdout.read(100_000)
-        time.sleep(0.2)  # for the pipe to fill
+@linux
+@pytest.mark.parametrize("flags", [(), ("--field", 1), ("--column", "0000000")])
+def test_a_signal_saves_just_what_a_stalled_reader_was_given(saved, state, flags):
+    with running(
+        saved(b"\n".join(MANY)), "--state", state, "--error-rate", 1e-12, *flags
+    ) as process:
+        delivered = b""
+        while len(delivered) < 100_000:
+            delivered += process.stdout.read(999)
         process.terminate()
         assert process.wait() == -signal.SIGTERM
         delivered += process.stdout.read()
-    assert remembered(state) <= len(delivered) // 8 < len(MANY)
+    assert remembered(state) + ("--column" in flags) == len(delivered) / 8 < len(MANY)
+
+
+@pytest.mark.parametrize("is_read", [True, False])
+def test_a_signal_in_mid_write_waits_a_little_for_the_reader(saved, state, is_read):
+    line = b"x" * 300_000 + b"\n"
+    with running(saved(line), "--state", state) as process:
+        start = process.stdout.read(8)
+        process.terminate()
+        assert not is_read or start + process.stdout.read() == line
+        assert process.wait() == -signal.SIGTERM
+    assert state.exists() == is_read
+
+
+@linux
+def test_what_a_dying_reader_left_in_the_pipe_is_not_remembered(state):
+    with running("--state", state) as process:
+        process.stdin.write(b"a\nb\n")
+        assert process.stdout.readline() == b"a\n"
+        time.sleep(1.5)  # past the first save that is due
+        process.stdout.close()
+        process.stdin.close()
+        assert process.wait() == 0
+    assert not state.exists()
 
 
 def test_saves_grow_rarer_and_take_a_small_share_of_the_time():

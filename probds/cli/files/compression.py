@@ -30,7 +30,8 @@ def _library(kind: str, name: str) -> tuple[Callable[[], Any], type[Exception]]:
     else:
         with needing_extra(f"{name} is packed with zstd"):
             from backports import zstd
-    return zstd.ZstdDecompressor, zstd.ZstdError
+    window = zstd.DecompressionParameter.window_log_max  # for files packed with --long
+    return lambda: zstd.ZstdDecompressor(options={window: window.bounds()[1]}), zstd.ZstdError
 
 
 def unpacked(chunks: Iterator[bytes], compression: str, name: str, size: int) -> Iterator[bytes]:

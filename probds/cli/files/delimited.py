@@ -14,7 +14,7 @@ from probds._native.cells import value_cells
 from probds._native.quoting import regular_records
 from probds.cli.files.blocks import Block, Need, Table
 from probds.cli.files.extra import without_numpy
-from probds.cli.files.headers import FIELDS, Header, are_rows, find_header
+from probds.cli.files.headers import FIELDS, NO_SEPARATOR, Header, are_rows, find_header
 from probds.cli.files.sources import MAX_LINE, Source
 from probds.cli.files.text import Text
 from probds.cli.files.titles import Choose
@@ -61,8 +61,9 @@ def _records(text: Text, header: Header, lines: list[str]) -> Iterator[tuple[int
                     break
         except csv.Error as error:
             if not is_tsv:
+                cause = str(error).replace(f"'{NO_SEPARATOR}'", "the line's end")
                 raise click.ClickException(
-                    f"{text.name}, line {first_line + start}: bad quoting ({error})"
+                    f"{text.name}, line {first_line + start}: bad quoting ({cause})"
                 ) from None
         if start < stop:  # most programs that write TSV know no quoting
             yield start, start + 1, lines[start].split("\t")
@@ -132,7 +133,8 @@ def _fast_tasks(text: Text, header: Header, need: Need) -> Iterator[Callable[[],
 def _blocks(
     source: Source, text: Text, header: Header, need: Need, is_long: Callable[[], bool]
 ) -> Iterator[Block]:
-    may_hurry = header.has_quotes and need is not Need.NUMBERS
+    has_no_tabs = header.separator == "\t" and len(header.titles) == 1  # to show stray quotes by
+    may_hurry = header.has_quotes and not has_no_tabs and need is not Need.NUMBERS
     while (piece := text.peek()) and not (may_hurry and is_long()):
         yield _plain_block(text, header, need)
     if not piece:
@@ -140,7 +142,7 @@ def _blocks(
     from probds.cli.files.threads import in_order
 
     tasks = _fast_tasks(text, header, need)
-    is_live = need is Need.RECORDS and not source.is_stored
+    is_live = need is Need.RECORDS and not source.may_read_ahead
     yield from chain.from_iterable((task() for task in tasks) if is_live else in_order(tasks))
 
 

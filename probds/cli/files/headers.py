@@ -11,6 +11,7 @@ import click
 
 from probds.cli.files.text import Text
 from probds.cli.files.titles import Choose, NoColumnError, Titles, listed, normalized
+from probds.cli.output import note
 
 NO_SEPARATOR = "\x1f"  # with one column, a comma is part of the value
 # In the logs of CloudFront, IIS and Zeek.
@@ -49,7 +50,8 @@ class _Line(NamedTuple):
 def are_rows(lines: Sequence[str], tabs: int) -> bool:
     """Whether the lines that a quote spans look like a TSV's rows, rather than like one cell."""
     counts = [line.count("\t") for line in lines if line.strip()]
-    return all(counts) and sum(found >= tabs for found in counts) > 1
+    full = [found >= tabs for found in counts]
+    return sum(full) > 1 and (all(counts) or (full[0] and full[-1] and 2 * sum(full) > len(full)))
 
 
 def _filled(cells: list[str]) -> int:
@@ -60,31 +62,39 @@ def _has_number(cells: list[str]) -> bool:
     return any(re.fullmatch(r"-?\d[\d\W]*(?:T[\d\W]*Z?)?", cell) for cell in cells)
 
 
+def _width(cells: list[str]) -> int:
+    """Less the empty ones at the end, with which spreadsheets pad a title."""
+    return max((place for place, cell in enumerate(cells, 1) if cell), default=0)
+
+
 def _could_be_row(above: _Line, line: _Line, separator: str) -> bool:
     """Whether `above` could be the header or a row of a table in which `line` is data."""
     theirs, cells = above.splits[separator], line.splits[separator]
-    if _has_number(cells[:1]):
-        return _filled(theirs) + (not theirs[0]) > 1
-    if theirs[0].endswith(":") or above.text.startswith("# "):
-        return False
-    if separator == "," and above.is_prose and not line.is_prose:
-        return False
-    return _filled(theirs) > 1 and _filled(theirs) + (not theirs[0]) >= _filled(cells)
+    if _width(theirs) < 2 or _has_number(cells[:1]):
+        return _width(theirs) > 1
+    is_remark = theirs[0].endswith(":") or above.text.startswith("# ")
+    is_remark = is_remark or (separator == "," and above.is_prose and not line.is_prose)
+    has_identifiers = all(re.fullmatch(r"(?:# )?[a-z_]\w*", cell) for cell in theirs)
+    return _width(theirs) >= _width(cells) and (has_identifiers or not is_remark)
+
+
+def _lone_words(lines: list[_Line]) -> list[str]:
+    return [line.text for line in lines if re.fullmatch(r"\W*\w\S*\s*", line.text)]
 
 
 def _is_data(line: _Line, separator: str, above: list[_Line]) -> bool:
     """Whether the lines above already look like a table that this one belongs to."""
     if len(line.splits[separator]) == 1:
-        words = [one.text for one in above if re.fullmatch(r"\W*\w\S*\s*", one.text)]
-        return len(words) > 1 or not all(map(str.istitle, words))
+        words = _lone_words(above)
+        return len(words) > 1 or any(map(str.islower, words))
     for each, cells in line.splits.items():
         rows = [
             one.splits[each] for one in above if len(cells) > 1 and _could_be_row(one, line, each)
         ]
         if len(rows) > 1 or (rows and _has_number(cells[:1])):
             return True
-        is_dated_title = rows and _has_number(rows[0]) and not _has_number(cells)
-        if rows and len(rows[0]) == len(cells) and not is_dated_title:
+        is_dated = rows and re.search(r"\b\d", " ".join(rows[0])) and not _has_number(cells)
+        if rows and _width(rows[0]) in (len(cells), _width(cells)) and not is_dated:
             return True
     return False
 
@@ -109,7 +119,7 @@ class _Search:
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         with suppress(csv.Error):
             cells, end = next(reader), start + reader.line_num
-            if separator != "\t" or not are_rows(self._lines[start:end], line.count("\t")):
+            if separator != "\t" or not are_rows(self._lines[start:end], line.count("\t") or 1):
                 return cells or [""], end
         if separator == "\t":
             return line.split(separator), start + 1
@@ -183,7 +193,10 @@ class _Search:
                 index, line = self._below_title(line, line.ends[found[0]]) or (index, line)
             separator, positions = self._match(line) or found
             titles, end = line.splits[separator], line.ends[separator]
-            separator = separator if len(titles) > 1 else NO_SEPARATOR
+            if len(titles) == 1 and _lone_words(above):
+                note(f"{self._text.name}: took line {index + 1} for the header, below a title")
+            if len(titles) == 1 < len(self._separators):
+                separator = NO_SEPARATOR
             text = "".join(self._lines[index:end])
             return self._taken(Header(titles, positions, separator, text, self._has_quotes), end)
         raise self._missing(above, "")

@@ -92,13 +92,25 @@ def _checked(
         raise lacking.explained(name, f"its first lines have {listed(keys)}")
 
 
+def _document(name: str) -> click.ClickException:
+    return click.ClickException(
+        f"{name} is a JSON document, not an object on each line; convert it, "
+        "as with jq -c '.[]' for an array or to_json(orient='records', lines=True) in pandas"
+    )
+
+
+def _may_hold_columns(piece: bytes, names: list[str]) -> bool:
+    """Whether it is one object with many values under a wanted name, as pandas writes a table."""
+    with suppress(ValueError):
+        record = {} if b"\n" in piece.strip() else parsed(piece)
+        return any(isinstance(record.get(name), dict | list) for name in names)
+    return False
+
+
 def read_json_lines(source: Source, pieces: Iterator[bytes], choose: Choose, need: Need) -> Table:
     first = next(pieces, b"")
     if source.format is None and re.match(_DOCUMENT, first):
-        raise click.ClickException(
-            f"{source.name} is a JSON document, not an object on each line; "
-            "convert it, as with jq -c '.[]' for an array"
-        )
+        raise _document(source.name)
     keys = _sampled_keys(first)
     titles = _Keys(keys, str.casefold)
     try:
@@ -106,6 +118,10 @@ def read_json_lines(source: Source, pieces: Iterator[bytes], choose: Choose, nee
     except NoColumnError as error:
         raise error.explained(source.name, f"its first lines have {listed(keys)}") from None
     names = [titles.names[position] for position in positions]
+    if source.format is None and _may_hold_columns(first, names):
+        if not (second := next(pieces, b"")):
+            raise _document(source.name)
+        first += second
     unseen = {place: name for place, name in enumerate(names) if name not in keys}
     results = _results(source, chain([first], pieces), KeyReader(names, need), need)
     blocks = _checked(source.name, _numbered(source.name, results, need), unseen, keys)

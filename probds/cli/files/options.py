@@ -1,5 +1,6 @@
 """The arguments that all commands that read files share."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import click
@@ -11,6 +12,8 @@ class Reading(NamedTuple):
     piece: int = 1 << 20
     """The bytes to read at a time."""
     shows_progress: bool = True
+    room: Callable[[], int] | None = None
+    """Asked before each piece is handed on, for the most bytes that it should have."""
 
 
 def _known_encoding(_: click.Context, __: click.Parameter, name: str | None) -> str | None:

@@ -15,7 +15,7 @@ from probds._native.cells import Cells, column_cells, value_cells
 from probds._native.threads import thread_limit
 from probds.cli.files.blocks import Block, Need, Table
 from probds.cli.files.sources import Source
-from probds.cli.files.spelling import spell
+from probds.cli.files.spelling import spell, within_json
 from probds.cli.files.threads import read_ahead
 from probds.cli.files.titles import Choose, NoColumnError, Titles, listed
 
@@ -54,7 +54,7 @@ def _values(column: Any) -> list[Any]:
     elif pa.types.is_temporal(column.type):
         with suppress(TypeError):
             return [text.decode() or None for text in column_cells(column).tolist()]
-    values: list[Any] = column.to_pylist()
+    values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
     return values
 
 
@@ -73,10 +73,17 @@ def _cells(column: Any) -> Cells:
 def _as_json(batch: Any, wanted: bytes) -> bytes:
     flags = pa.Array.from_buffers(pa.uint8(), len(wanted), [None, pa.py_buffer(wanted)])
     rows = batch.filter(flags.cast(pa.bool_()))
-    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=spell).encode
-    values = zip(*map(_values, rows.columns), strict=True)
-    names = batch.schema.names
-    return "".join(encode(dict(zip(names, row, strict=True))) + "\n" for row in values).encode()
+    encode = json.JSONEncoder(
+        ensure_ascii=False, separators=(",", ":"), allow_nan=False, default=spell
+    ).encode
+    names, lines = batch.schema.names, []
+    for row in zip(*map(_values, rows.columns), strict=True):
+        record = dict(zip(names, row, strict=True))
+        try:
+            lines.append(encode(record) + "\n")
+        except (ValueError, TypeError):
+            lines.append(encode(within_json(record)) + "\n")
+    return "".join(lines).encode()
 
 
 def _open(stream: Any, metadata: Any = None) -> Any:
@@ -85,6 +92,7 @@ def _open(stream: Any, metadata: Any = None) -> Any:
         metadata=metadata,
         buffer_size=1 << 18,
         pre_buffer=False,
+        coerce_int96_timestamp_unit="us",  # Spark's; as nanoseconds, the year 9999 would wrap
         page_checksum_verification=True,
         arrow_extensions_enabled=True,
     )

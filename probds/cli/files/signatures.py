@@ -29,8 +29,11 @@ _NOT_READ = {
     rb"%PDF-\d\.\d\s+%": "a PDF file",
 }
 _SAMPLE = 8192
-# Less those that text has: bells, tabs, colours, and the separators of ASCII and of Hive.
-_CONTROLS = frozenset((0, *range(4, 7), *range(14, 27), 127))
+# Less those that text has: bells, tabs, colours and ASCII's separators.
+_CONTROLS = frozenset((*range(7), *range(14, 27), 127))
+_SEPARATORS = frozenset((1, 2, 3))  # Hive's
+# zlib and MessagePack. Text in an old encoding could start so too.
+_WEAK_SIGNATURES = rb"\x78[\x01\x9c\xda]|[\x81-\x9f](?:[\xa1-\xbf][A-Za-z_@]|[\xca-\xd3])"
 
 
 def compression_of(start: bytes) -> str | None:
@@ -50,7 +53,16 @@ def other_format(start: bytes) -> str | None:
 def is_binary(start: bytes) -> bool:
     """A line may hold any bytes, so it takes more than one zero or a foreign letter."""
     sample = start[:_SAMPLE]
-    zeros, kinds = sample.count(0), len(_CONTROLS.intersection(sample))
-    if zeros > 1 and (b"\n" not in sample or 10 * zeros >= 3 * len(sample)):
+    if bytes(64) in sample:  # a crash leaves a run of zeros in a log
+        sample = re.sub(rb"\x00{64,}", b"", sample)
+    zeros, kinds = sample.count(0), _CONTROLS.intersection(sample)
+    has_lines = b"\n" in sample
+    if zeros > 1 and (not has_lines or 10 * zeros >= 3 * len(sample)):
         return True
-    return kinds >= (3 if "\ufffd" in sample.decode(errors="replace")[:-1] else 6)
+    if "\ufffd" not in sample.decode(errors="replace")[:-1]:
+        return len(kinds - _SEPARATORS) >= 6
+    return (
+        len(kinds) >= 3
+        or (len(sample) > 1000 and not has_lines)
+        or bool(re.match(_WEAK_SIGNATURES, sample))
+    )

@@ -28,7 +28,6 @@ class Source:
         status = os.fstat(file.fileno())
         self.name, self.file, self.format = name, file, reading.format
         self.is_stored = stat.S_ISREG(status.st_mode)
-        """Whether all of it is there, so that reading ahead never waits."""
         self.size = status.st_size if self.is_stored else 0
         self.offset = file.tell() if self.is_stored else None
         """Where the content starts in `file`, if it stands there as it is."""
@@ -123,6 +122,15 @@ class Source:
 
     def pieces(self, *, at_least: int = 0, returns_end_lines: bool = False) -> Iterator[bytes]:
         """Yield the text in pieces of whole lines, each as soon as it has arrived."""
+        pieces = self._whole_lines(at_least, returns_end_lines)
+        return _paced(pieces, room) if (room := self._reading.room) else pieces
+
+    @property
+    def may_read_ahead(self) -> bool:
+        """Whether taking more pieces holds up none that are at hand."""
+        return self.is_stored and self._reading.room is None
+
+    def _whole_lines(self, at_least: int, returns_end_lines: bool) -> Iterator[bytes]:
         if self.format == "parquet":
             raise click.ClickException(f"{self.name} is Parquet, which has columns and no lines")
         pending = bytearray()
@@ -143,6 +151,14 @@ class Source:
             )
         if pending:
             yield bytes(pending) + (b"" if pending.endswith(b"\n") else b"\n")
+
+
+def _paced(pieces: Iterator[bytes], room: Callable[[], int]) -> Iterator[bytes]:
+    for piece in pieces:
+        start = 0
+        while start < len(piece):
+            end = piece.rfind(b"\n", start, start + room()) + 1 or piece.find(b"\n", start) + 1
+            yield piece[start : (start := end or len(piece))]
 
 
 def long_line(name: str) -> click.ClickException:

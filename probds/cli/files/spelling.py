@@ -20,10 +20,25 @@ def spell(value: Any) -> str:
         return text.rstrip("0").rstrip(".") if "." in (text := f"{value:f}") else text
     if isinstance(value, list | dict):
         return json.dumps(
-            value, ensure_ascii=False, separators=(",", ":"), sort_keys=True, default=spell
+            within_json(value),
+            ensure_ascii=False,
+            separators=(",", ":"),
+            sort_keys=True,
+            default=spell,
         )
     if isinstance(value, bytes):
-        return value.hex()
-    if isinstance(value, int | time | timedelta):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, str | int | time | timedelta):
         return str(value)
     return item_bytes(value).decode()
+
+
+def within_json(value: Any) -> Any:
+    """Replace what JSON cannot hold: a map's other keys than text, NaN and infinity."""
+    if isinstance(value, dict):
+        return {spell(key): within_json(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(within_json, value))
+    return (
+        (spell(value) or None) if isinstance(value, float) and not math.isfinite(value) else value
+    )

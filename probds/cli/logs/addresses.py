@@ -4,9 +4,13 @@ import functools
 import re
 
 _IPV4 = rb"(?:::[fF]{4}:)?((?:(?:25[0-5]|2[0-4]\d|[01]?\d?\d)(?:\.|\b)){4})(?<!\.)(?::\d{1,5})?"
-_IPV6 = rb"(?i)\[?((?:[0-9a-f]{4}|:):[0-9a-f:.]{1,40})(?:%\w+)?(?:\](?::\d+)?)?"
+# Only a first group that is in use, since grep's line number before an address would also parse.
+_IPV6 = (
+    rb"(?i)\[?((?:[23f][0-9a-f]{3}|0{1,4}|0{0,2}64|:):[0-9a-f:.]{1,40})(?:%\w+)?(?:\](?::\d+)?)?"
+)
 _HOST_NAME = rb"(\w[\w.*-]*)(?::\d{1,5})?"
-_LABEL = rb"[^:=]*[:=](?:\d+:(?=\d+\.))?"  # grep's file and line number, or logfmt's key
+# grep's file and line number, or logfmt's key.
+_LABEL = rb"(?:(?![0-9a-fA-F]*:)[^:=]*[:=])?(?:\d+:(?=\d+\.))?"
 _PUNCTUATION = b"\"',;"
 
 
@@ -35,6 +39,11 @@ def address_in(field: bytes) -> bytes | None:
     return _bare_address(field[label.end() :].lstrip(_PUNCTUATION)) if label else None
 
 
+def addresses_within(field: bytes) -> set[bytes]:
+    """Return those that are part of a longer field, as in "(192.0.2.1)"."""
+    return set(filter(None, map(_bare_address, re.findall(rb"[\w.:]+", field))))
+
+
 def host_name_in(field: bytes) -> bytes | None:
     found = re.fullmatch(_HOST_NAME, field)
     is_torn = found and b"." in found[1] and found[1].replace(b".", b"").isdigit()
@@ -46,5 +55,8 @@ def named_client(field: bytes) -> bytes:
     """Any text will do where the user says that the client is. Of a list of proxies, the first."""
     if field.strip(_PUNCTUATION) in (b"", b"-"):
         raise ValueError("it has no client")
-    host = host_name_in(field) if b"." in field else None
-    return address_in(field.partition(b",")[0].strip()) or host or field
+    first = field.partition(b",")[0].strip()
+    label = first.partition(b":")[0]
+    is_tenant = label.isalnum() and not _bare_address(first)  # "acme:10.0.0.1" is not "10.0.0.1"
+    host = re.fullmatch(rb"([\w.-]+\.[A-Za-z]+):\d{1,5}", field)
+    return (None if is_tenant else address_in(first)) or (host[1] if host else field)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import click
 
 from probds.cli.files.sources import Source
-from probds.cli.logs.addresses import address_in, host_name_in, named_client
+from probds.cli.logs.addresses import address_in, addresses_within, host_name_in, named_client
 from probds.cli.logs.requests import ADVICE, Requests, numbered_lines
 from probds.cli.logs.times import Moment, not_a_time, recent_moment
 
@@ -38,8 +38,13 @@ class _UnclearError(ValueError):
 
 def _after_tag(fields: list[bytes]) -> int:
     """Return where the line starts after a shipper's tag, such as "nginx:" or "web |"."""
-    tags = (i + 1 for i, one in enumerate(fields[:-1]) if one[-1] in b":|" and not address_in(one))
-    return max(tags, default=0)
+    start, has_address = 0, False
+    for i, field in enumerate(fields[:-1]):
+        if address_in(field):
+            has_address = True
+        elif field.endswith(b":") or (field.endswith(b"|") and not has_address):
+            start = i + 1
+    return start
 
 
 def _is_site(fields: list[bytes]) -> bool:
@@ -68,7 +73,8 @@ def _find(fields: list[bytes], is_request: bool) -> tuple[int, bytes, bytes | No
     host_name = None if host is None or address_in(fields[host]) else host_name_in(fields[host])
     if len(fields) == 3 and 0 in addresses:
         return 0, addresses[0], None
-    if len(set(addresses.values())) > 1:
+    hidden = (addresses_within(field) for field in fields if not address_in(field))
+    if len(set(addresses.values()).union(*hidden)) > 1:
         raise _UnclearError("it has several addresses before its time")
     for i, address in addresses.items():
         if i == 0 or i >= len(fields) - 3 or fields[i + 1] == b"-":

@@ -9,6 +9,10 @@ from typing import TypeAlias
 _MONTHS = {
     name: n for n, name in enumerate(b"jan feb mar apr may jun jul aug sep oct nov dec".split(), 1)
 }
+# Hours east. Only gaps matter, so a name that several zones share does no harm.
+_ZONES = {b"z": 0, b"utc": 0, b"gmt": 0, b"bst": 1, b"wet": 0, b"west": 1, b"cet": 1, b"cest": 2}
+_ZONES |= {b"eet": 2, b"eest": 3, b"aest": 10, b"aedt": 11, b"est": -5, b"edt": -4, b"cst": -6}
+_ZONES |= {b"cdt": -5, b"mst": -7, b"mdt": -6, b"pst": -8, b"pdt": -7}
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 _LEAP_YEAR = b"2000"  # for syslog, which writes none
 _BILLION = 10**9
@@ -18,28 +22,27 @@ _MONTH_NAME = rb"(?P<month>" + b"|".join(_MONTHS) + rb")[a-z]*"
 _SECONDS = rb"(?P<second>\d\d)(?:[.,:](?P<fraction>\d{1,12}))?"
 _CLOCK = rb"(?P<hour>\d\d?):(?P<minute>\d\d)(?::" + _SECONDS + rb")?"
 _HALF = rb"(?:(?: |\xe2\x80\xaf)?(?P<half>[ap])\.?m\.?)?"
-_ZONE = (
-    rb"(?: ?(?:z|utc|gmt))?(?:(?: (?=.\d\d:?\d\d))?(?P<east>[+-]\d\d?)(?::?(?P<minutes>\d\d))?)?"
-)
+_OFFSET = rb"(?: (?=.\d\d:?\d\d))?(?P<east>[+-]\d\d?)(?::?(?P<minutes>\d\d))?"
+_ZONE = rb"(?: ?(?P<zone>%s))?(?:%s)?" % (b"|".join(_ZONES), _OFFSET)
 _DAY, _MONTH, _YEAR = rb"(?P<day>\d\d?)", rb"(?P<month>\d\d?)", rb"(?P<year>\d{4})"
 _ANY_YEAR = rb"(?P<year>\d{4}|\d\d)"
-_ISO_TIME, _TIME = _CLOCK + _ZONE, _CLOCK + _HALF + _ZONE
+_TIME = _CLOCK + _HALF + _ZONE
 _SPELLINGS = [
     # 17/May/2015:10:05:03 +0000, and Sun, 17 May 2015 10:05:03 GMT
     rb"(?:%s)?%s[-/ ]%s[-/ ]%s(?::|,? +)%s" % (_WEEKDAY, _DAY, _MONTH_NAME, _YEAR, _TIME),
     # 2015-05-17T10:05:03Z, and 2015/05/17 10:05:03
-    rb"%s[-/.]%s[-/.]%s(?:[t_:-]| - | +)%s" % (_YEAR, _MONTH, _DAY, _ISO_TIME),
+    rb"%s[-/.]%s[-/.]%s(?:[t_:-]| - | +)%s" % (_YEAR, _MONTH, _DAY, _TIME),
     # 20150517T100503Z
-    rb"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)[t ]?(?P<hour>\d\d)(?P<minute>\d\d)%s%s"
-    % (_SECONDS, _ZONE),
+    rb"(?P<year>(?:19|20)\d\d)(?P<month>\d\d)(?P<day>\d\d)"
+    rb"[t ]?(?P<hour>\d\d)(?P<minute>\d\d)(?:%s)?%s" % (_SECONDS, _ZONE),
     # 1431857103.25
     rb"(?P<epoch>\d{1,19}(?:[.,]\d{1,18})?(?:e\+?\d\d?)?)",
     # 17.05.2015 10:05
-    rb"%s\.%s\.%s,? +%s" % (_DAY, _MONTH, _ANY_YEAR, _ISO_TIME),
+    rb"%s\.%s\.%s,? +%s" % (_DAY, _MONTH, _ANY_YEAR, _TIME),
     # 17/05/2015 10:05, and 5/17/15 10:05 AM
     rb"%s(?P<either>[-/])%s[-/]%s(?::|,? +)%s" % (_DAY, _MONTH, _ANY_YEAR, _TIME),
     # Sun May 17 10:05:03 2015
-    rb"%s%s +%s %s(?: [a-z]{3,4})? %s" % (_WEEKDAY, _MONTH_NAME, _DAY, _CLOCK, _YEAR),
+    rb"%s%s +%s %s %s" % (_WEEKDAY, _MONTH_NAME, _DAY, _TIME, _YEAR),
     # May 17 10:05:03, and May 17, 2015 @ 10:05:03.000
     rb"%s +%s,?(?: %s(?:,| @)?)? %s" % (_MONTH_NAME, _DAY, _YEAR, _TIME),
 ]
@@ -74,7 +77,10 @@ def _from_epoch(text: bytes) -> float:
 
 def _from_parts(parts: dict[str, bytes], day: bytes, month: bytes) -> float:
     year, hour, minute = int(parts["year"] or _LEAP_YEAR), int(parts["hour"]), int(parts["minute"])
-    second, east = int(parts["second"] or 0), parts.get("east") or b"0"
+    second, east = (
+        int(parts["second"] or 0),
+        parts["east"] or b"%d" % _ZONES.get(parts["zone"].lower(), 0),
+    )
     if (half := parts.get("half")) and hour <= 12:
         hour = hour % 12 + 12 * (half in b"pP")
     try:
