@@ -4,6 +4,7 @@ import select
 import sys
 
 _PAGE = 4096
+_GLANCES = 20
 _PATIENCE_MS = 10
 
 
@@ -34,6 +35,9 @@ class OutputPipe:
 
     def room(self) -> int:
         """Wait for room, and return how many bytes can be written without waiting again."""
+        for _ in range(_GLANCES):  # a fast reader is all but done, and long pieces are faster
+            if not self.unread():
+                return self._capacity
         self._poll(select.POLLOUT, None)
         unread = self.unread()  # its pages may be half empty, and the first and last almost so
         return max(_PAGE, self._capacity - 2 * (unread + _PAGE) if unread else self._capacity)
