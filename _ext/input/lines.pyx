@@ -80,3 +80,16 @@ cdef class Lines(Columns):
                 memcpy(out + total, lines[i].data, size)
                 total += size
         return joined[:total]
+
+
+def braced_lines(bytes text not None, /):
+    """Return how many lines there are if each is between braces, and otherwise -1."""
+    cdef const char* start = text
+    cdef const char* stop = start + len(text)
+    cdef const char* end
+    cdef Py_ssize_t count = 0
+    while (end := <const char*>memchr(start, c"\n", stop - start)) != NULL:
+        if start[0] != c"{" or (end - 1 - ((end - 1)[0] == c"\r"))[0] != c"}":
+            return -1
+        start, count = end + 1, count + 1
+    return count

@@ -74,9 +74,3 @@ def regular_records(bytes text not None, char separator, /):
         if not has_lone_return(start, stop) and (end := regular_end(start, stop, separator)):
             lines = count_line_feeds(start, end)
     return (end - start if end else 0), lines
-
-
-def line_feeds(bytes text not None, /):
-    """Like text.count(b"\\n"), at the speed of memory."""
-    cdef const char* start = text
-    return count_line_feeds(start, start + len(text))

@@ -233,3 +233,12 @@ def test_a_tsv_of_one_column_has_stray_quotes_too(cells):
     assert cells('name\n"Weird Al" Y\nbo\n', format="tsv") == ['"Weird Al" Y', "bo"]
     with pytest.raises(click.ClickException, match="raw-tsv"):
         cells('name\n"open\nbo\n12"\n', format="tsv")
+
+
+@pytest.mark.parametrize(
+    "rows", ["1,2,3\n,,\n, ,\n", "1,2,3\n\ufeffa,b,c\n", "1,2,3\n\ufeff4,5,6\n"]
+)
+def test_the_fast_path_leaves_empty_rows_and_marks_to_the_plain_one(scratch, rows):
+    scratch.write_bytes(f"a,b,c\n{rows}".encode())
+    fast, plain = (outcome(scratch, Need.RECORDS, long, 1 << 20) for long in (0, 1 << 40))
+    assert fast == plain

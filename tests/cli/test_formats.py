@@ -258,3 +258,9 @@ def test_long_values_make_short_batches_of_parquet(saved):
 def test_sparks_timestamps_reach_the_year_9999(saved):
     data = as_parquet([{"t": dt.datetime(9999, 12, 31)}], use_deprecated_int96_timestamps=True)
     assert column(saved(data), "t") == ["9999-12-31T00:00:00Z"]
+
+
+def test_a_required_field_of_a_null_struct_is_empty(saved):
+    kind = pa.struct([pa.field("id", pa.int8(), nullable=False)])
+    path = saved(as_parquet(pa.table({"user": pa.array([{"id": 7}, None], kind)})))
+    assert column(path, "user.id") == ["7", ""]

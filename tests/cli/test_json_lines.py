@@ -116,3 +116,11 @@ def test_processes_share_a_long_file(saved, monkeypatch, request, helpers_work):
         damaged = path.read_bytes().replace(b'%d, "pad": "' % bad, b'1, "pad": "\xff')
         with pytest.raises(click.ClickException, match=f"line {bad + 1}, is not UTF-8"):
             read(saved(damaged, "damaged"), "n", need=Need.ORDER)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"a": 1}{"a": 2}\n', '{"a": 1}{"a": 2}\n\n', '{"a":\n1}\n{}{}\n']
+)
+def test_a_line_holds_one_object(saved, text):
+    rows, *_, skipped = read(saved('{"a": 0}\n' + text), "a", need=Need.ORDER)
+    assert (rows, skipped[0]) == ([("0",)], 2)

@@ -152,6 +152,26 @@ def test_what_a_dying_reader_left_in_the_pipe_is_not_remembered(state):
     assert not state.exists()
 
 
+@linux
+def test_a_slow_reader_has_taken_all_that_is_saved_on_the_way(saved, state):
+    with running(saved(b"\n".join(MANY)), "--state", state, "--error-rate", 1e-12) as process:
+        taken = 0
+        while not state.exists() and (part := process.stdout.read(4096)):
+            taken += len(part)
+            time.sleep(0.005)
+        assert 0 < remembered(state) <= taken / 8 < len(MANY) - 10_000
+
+
+@pytest.mark.parametrize("is_stream", [True, False])
+def test_a_run_from_files_to_a_file_that_fails_remembers_nothing(saved, state, is_stream):
+    at_once = "from probds.cli import checkpoints, main; checkpoints._SOONEST = 0; main()"
+    files = "-" if is_stream else saved("a\n"), saved(b"PK\3\4", "zip")
+    with saved("", "out").open("wb") as out:
+        command = [sys.executable, "-c", at_once, "dedupe", *files, "--state", state]
+        done = subprocess.run(command, input=b"a\n", stdout=out, stderr=subprocess.DEVNULL)
+    assert (done.returncode, state.exists()) == (1, is_stream)
+
+
 def test_saves_grow_rarer_and_take_a_small_share_of_the_time():
     assert [pause_after_save(uptime, 0.01) for uptime in (1, 60, 86400)] == [1, 6, 30]
     assert pause_after_save(86400, 10) == 200

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from probds import HyperLogLog, HyperLogLogMap
 from probds._native.cells import Cells, column_cells, group_keys, joined, unpickled, value_cells
-from probds._native.quoting import line_feeds, regular_records
+from probds._native.quoting import regular_records
 
 SPACES = "".join(filter(str.isspace, map(chr, range(sys.maxunicode))))
 TEXTS = st.none() | st.text(SPACES + "aé\0\u0105\u00e0\u2020\u200b\u3001\U00010085", max_size=5)
@@ -70,4 +70,4 @@ def test_regular_records_end_at_a_records_end(regular, rest):
 
 
 def test_line_feeds_are_counted():
-    assert [line_feeds(b"\n" * n + b"a") for n in range(600)] == list(range(600))
+    assert [regular_records(b"\n" * n + b"a", ord(","))[1] for n in range(600)] == list(range(600))

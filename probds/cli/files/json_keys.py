@@ -10,8 +10,7 @@ from itertools import repeat
 from typing import Any
 
 from probds._native.cells import value_cells
-from probds._native.lines import Lines
-from probds._native.quoting import line_feeds
+from probds._native.lines import Lines, braced_lines
 from probds.cli.files.blocks import Block, Need
 from probds.cli.files.spelling import spell
 
@@ -108,10 +107,10 @@ class KeyReader:
         """Return its records, with line numbers from 0, and how many lines it has."""
         if not piece.isascii():
             piece.decode()  # msgspec checks only what it keeps
-        if self._decoder and self._need.is_cells_alone:
+        # decode_lines would also take an object of two lines, or two on a line.
+        if self._decoder and self._need.is_cells_alone and (lines := braced_lines(piece)) >= 0:
             with suppress(*self._refusals):
-                records, lines = self._decoder.decode_lines(piece), line_feeds(piece)
-                if len(records) == lines:
+                if len(records := self._decoder.decode_lines(piece)) == lines:
                     return Block(self._cells(records)), lines
         split = piece.split(b"\n")[:-1]
         if self._decoder:
