@@ -239,6 +239,13 @@ def test_a_tsv_of_one_column_has_stray_quotes_too(cells):
     "rows", ["1,2,3\n,,\n, ,\n", "1,2,3\n\ufeffa,b,c\n", "1,2,3\n\ufeff4,5,6\n"]
 )
 def test_the_fast_path_leaves_empty_rows_and_marks_to_the_plain_one(scratch, rows):
-    scratch.write_bytes(f"a,b,c\n{rows}".encode())
+    scratch.write_bytes(
+        ("a,b,c\n" + "7,8,9\n" * 20_000 + rows).encode()
+    )  # past the header's search
     fast, plain = (outcome(scratch, Need.RECORDS, long, 1 << 20) for long in (0, 1 << 40))
     assert fast == plain
+
+
+def test_bad_utf8_in_any_column_is_refused_by_its_line(cells):
+    with pytest.raises(click.ClickException, match="line 20002, is not UTF-8"):
+        cells(b"name,note\n" + b"ann,x\n" * 20_000 + b"bo,\xe9\n")
