@@ -50,6 +50,8 @@ cdef const char* regular_end(const char* start, const char* stop, char separator
         at, before = opening + 1, opening
         while before > start and (before - 1)[0] == c" ":
             before -= 1
+        if before > start and <uint8_t>(before - 1)[0] == 0xbf:
+            return NULL  # perhaps a byte-order mark, where files were joined
         if before > start and (before - 1)[0] != separator and (before - 1)[0] != c"\n":
             continue  # within a cell, it is text
         if before < opening:

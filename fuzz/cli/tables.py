@@ -37,5 +37,11 @@ def run(data: bytes) -> None:
 
 
 def seeds() -> Iterator[bytes]:
-    for text in (b"1,2\r\n3, 4", b'"1,""","2' + CUT + b'3"', b'1,"2\n3,4"', b"a,b\n,\n1,2,3"):
+    for text in (
+        b"1,2\r\n3, 4",
+        b'"1,""","2' + CUT + b'3"',
+        b'1,"2\n3,4"',
+        b"a,b\n,\n1,2,3",
+        b'\xef\xbb\xbf"1' + CUT + b'2",3',
+    ):
         yield from (text, text.replace(b",", b"\t"))

@@ -22,6 +22,7 @@ from probds.cli.files.titles import Choose, NoColumnError, Titles, listed
 _BATCH = 1 << 14
 _BATCH_OF_RECORDS = 1 << 12
 _BATCH_BYTES = 1 << 20
+_SAMPLED_ROWS = 256
 
 _Path = tuple[str, ...]
 
@@ -30,7 +31,7 @@ _Path = tuple[str, ...]
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, OverflowError, UnicodeDecodeError) as error:
+    except (pa.ArrowException, KeyError, OSError, OverflowError, UnicodeDecodeError) as error:
         raise click.ClickException(f"{name} cannot be read as Parquet: {error}") from None
 
 
@@ -98,9 +99,11 @@ def _open(stream: Any, metadata: Any = None) -> Any:
     )
 
 
-def _rows_that_fit(group: Any, leaves: list[int]) -> int:
-    size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
-    return max(1, int(_BATCH_BYTES * group.num_rows // max(size, 1)))
+def _rows_that_fit(file: Any, groups: range, columns: list[str] | None) -> int:
+    """Go by the first rows. Asked about a damaged column's size, pyarrow aborts the process."""
+    for first in file.iter_batches(_SAMPLED_ROWS, groups, columns, use_threads=False):
+        return 1 + _BATCH_BYTES * len(first) // (1 + int(first.get_total_buffer_size()))
+    return _BATCH
 
 
 def _blocks(
@@ -109,11 +112,10 @@ def _blocks(
     is_whole, first_row = need is Need.RECORDS, 1
     columns = None if is_whole else list(dict.fromkeys(map(".".join, paths)))
     with _explained(source.name):
-        starts = ("",) if columns is None else tuple(f"{name}." for name in columns)
-        leaves = [i for i, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(starts)]
+        size = min(
+            _BATCH_OF_RECORDS if is_whole else _BATCH, _rows_that_fit(file, groups[:1], columns)
+        )
         for group in groups:
-            most = _BATCH_OF_RECORDS if is_whole else _BATCH
-            size = min(most, _rows_that_fit(file.metadata.row_group(group), leaves))
             for batch in file.iter_batches(size, [group], columns, use_threads=False):
                 cells = [_cells(_column(batch, path)) for path in paths]
                 yield Block(

@@ -1,6 +1,7 @@
 """A file's pieces, for a reader that may take more than it uses."""
 
 import io
+import re
 from collections.abc import Iterator
 
 from probds.cli.files.sources import not_utf8
@@ -33,9 +34,9 @@ class Text:
             decoded = part.decode()
         except UnicodeDecodeError as error:
             raise not_utf8(self.name, self.line, error) from None
-        more = io.StringIO(decoded, newline="").readlines()
         if "\ufeff" in decoded:  # files that were joined with cat
-            more = [line.removeprefix("\ufeff") for line in more]
+            decoded = re.sub("(?<![^\r\n])\ufeff+", "", decoded)
+        more = io.StringIO(decoded, newline="").readlines()
         lines += more
         self.take(len(part), len(more))
         return bool(more)
