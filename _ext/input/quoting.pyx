@@ -9,6 +9,8 @@ from libc.string cimport memchr
 
 
 cdef inline const char* find(const char* start, const char* stop, char wanted) noexcept nogil:
+    if stop - start > 1 and start[1] == wanted and start[0] != wanted:
+        return start + 1  # as from one quoted cell to the next, which is not worth a call
     cdef const char* found = <const char*>memchr(start, wanted, stop - start)
     return found if found else stop
 

@@ -4,6 +4,7 @@ msgspec, if it is there, reads the lines that it can, and builds only the values
 """
 
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
@@ -53,7 +54,7 @@ def parsed(line: bytes) -> dict[str, Any]:
 
 
 def _attribute(key: str) -> str:
-    return f"key_{key.encode().hex()}"
+    return sys.intern(f"key_{key.encode().hex()}")
 
 
 def _struct(paths: Sequence[_Path]) -> Any:
@@ -79,7 +80,7 @@ def _values_at(records: list[Any], paths: list[_Path]) -> list[Any]:
         values = records
         for key in path:
             values = list(map(getattr, values, repeat(_attribute(key)), repeat(None)))
-        if len(paths) > 1 and values.count(None) == len(values):
+        if values[:1] == [None] and values.count(None) == len(values):
             continue
         pairs = zip(found or (), values, strict=False)
         found = [other if one is None else one for one, other in pairs] or values

@@ -2,7 +2,7 @@
 
 The file is cut into spans, and a line belongs to the span that it starts in. The command and its
 helpers take spans in turn. A helper gets the open file as its standard input, and writes pickled
-blocks to a pipe, so it keeps only one block ahead and ends when the command does. If it fails, the
+blocks to a pipe, so it keeps only a few blocks ahead and ends when the command does. If it fails, the
 command reads those spans itself, and meets any error there.
 """
 
@@ -21,7 +21,7 @@ from probds.cli.files.blocks import Block, Need
 from probds.cli.files.json_keys import KeyReader
 from probds.cli.files.sources import MAX_LINE, Source, long_line
 
-_SPAN = 1 << 20
+_SPAN = 1 << 19
 _STEP = 1 << 14
 _HELPER = (
     f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as w; w.help_with(sys.argv[1])"
@@ -72,6 +72,7 @@ def shared_results(source: Source, reader: KeyReader) -> Iterator[tuple[Block, i
                     stdin=source.file,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
+                    pipesize=1 << 18,
                 )
                 pipes[turn] = stack.enter_context(helper).stdout
                 stack.callback(helper.kill)
