@@ -26,7 +26,7 @@ _NOT_READ = {
     rb"\xd0\xcf\x11\xe0": f"an Excel workbook or another Office file; {_EXPORT}",
     rb"\x93NUMPY": f"a numpy array; {_EXPORT}",
     rb"\x80[\x02-\x05][\x95\]}(c]": f"a pickle; {_EXPORT}",
-    rb"%PDF-\d\.\d\s+%": "a PDF file",
+    rb"%PDF-\d\.\d\s": "a PDF file",
 }
 _SAMPLE = 8192
 # Less those that text has: bells, tabs, colours and ASCII's separators.
