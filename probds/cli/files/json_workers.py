@@ -2,8 +2,8 @@
 
 The file is cut into spans, and a line belongs to the span that it starts in. The command and its
 helpers take spans in turn. A helper gets the open file as its standard input, and writes pickled
-blocks to a pipe, so it keeps only a few blocks ahead and ends when the command does. If it fails, the
-command reads those spans itself, and meets any error there.
+blocks to a pipe, so it keeps only a few blocks ahead and ends when the command does. If it fails,
+the command reads those spans itself, and meets any error there.
 """
 
 import json
