@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import uuid
 
 import pyarrow as pa
 from pyarrow import parquet
@@ -35,8 +36,15 @@ def as_json(records, **options):
     return "".join(json.dumps(one, default=str, **options) + "\n" for one in records).encode()
 
 
-def as_parquet(records, **options):
-    table = pa.Table.from_pylist(records) if isinstance(records, list) else records
+def as_array(values):
+    if isinstance(values[0], uuid.UUID):  # which older versions of pyarrow do not infer
+        return pa.array([value.bytes for value in values], pa.uuid())
+    return pa.array(values)
+
+
+def as_parquet(table, **options):
+    if isinstance(table, list):
+        table = pa.table({name: as_array([record[name] for record in table]) for name in table[0]})
     parquet.write_table(table, stream := io.BytesIO(), **options)
     return stream.getvalue()
 
