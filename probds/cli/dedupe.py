@@ -16,6 +16,7 @@ from probds._native.column import Columns
 from probds._native.lines import Lines
 from probds.cli import keys
 from probds.cli.files.options import ENCODING, FORMAT, Reading
+from probds.cli.files.sources import each_opened
 from probds.cli.output import note
 from probds.cli.targets import TARGET, locked, replaceable
 from probds.rates import parse_rates
@@ -31,11 +32,13 @@ _Filter: TypeAlias = BloomFilter | ScalableBloomFilter | ExpiringFilter
 
 
 def _seconds(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     try:
-        (rate,) = (None,) if text is None else parse_rates(f"1/{text}")
+        (rate,) = parse_rates(f"1/{text}")
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a time such as 90s, 15m, 12h or 7d") from None
-    return rate.window if rate else None
+    return rate.window
 
 
 def _filter_for(state: Path | None, error_rate: float | None, ttl: float | None) -> _Filter:
@@ -85,7 +88,7 @@ class _Run:
         )
 
     def pass_lines(self, files: Sequence[str], reading: Reading) -> None:
-        for source in keys.text_sources(files, reading):
+        for source in each_opened(files, reading):
             for lines in map(Lines, source.pieces()):
                 with self.delivering():
                     _write(lines.select(self._are_new(lines)))

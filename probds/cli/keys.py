@@ -8,7 +8,7 @@ import click
 
 from probds._native.lines import Lines
 from probds.cli.files.options import FILE, Reading
-from probds.cli.files.sources import Source, opened
+from probds.cli.files.sources import Source, each_opened
 
 if TYPE_CHECKING:
     from probds.cli.files.blocks import Block
@@ -50,14 +50,6 @@ def check_choice(fields: Sequence[int], columns: Sequence[str]) -> None:
         raise click.UsageError("choose one of --field and --column")
 
 
-def text_sources(files: Sequence[str], reading: Reading) -> Iterator[Source]:
-    for path in files or ["-"]:
-        with opened(path, reading) as source:
-            if source.format == "parquet":
-                raise click.ClickException(f"{source.name} is Parquet; name a column with --column")
-            yield source
-
-
 def _no_field(source: Source, field: int) -> click.ClickException:
     return click.ClickException(
         f"no line of {source.name} has a field {field}; for CSV or JSON, use --column"
@@ -66,7 +58,7 @@ def _no_field(source: Source, field: int) -> click.ClickException:
 
 def lone_fields(files: Sequence[str], reading: Reading, field: int) -> Iterator[Lines]:
     """Yield one field, or for 0 the line, where it is not empty. Nothing is copied."""
-    for source in text_sources(files, reading):
+    for source in each_opened(files, reading):
         has_text = has_values = False
         for text in source.pieces():
             yield (lines := Lines(text, field, True))
@@ -82,7 +74,7 @@ def field_blocks(
     from probds._native.cells import column_cells
     from probds.cli.files.blocks import Block
 
-    for source in text_sources(files, reading):
+    for source in each_opened(files, reading):
         unseen, has_text = set(fields), False
         for text in source.pieces():
             columns = [column_cells(Lines(text, field)) for field in fields]

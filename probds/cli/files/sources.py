@@ -5,7 +5,7 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
 
@@ -132,7 +132,9 @@ class Source:
 
     def _whole_lines(self, at_least: int, returns_end_lines: bool) -> Iterator[bytes]:
         if self.format == "parquet":
-            raise click.ClickException(f"{self.name} is Parquet, which has columns and no lines")
+            raise click.ClickException(
+                f"{self.name} is Parquet, which has no lines; name a column with --column"
+            )
         pending = bytearray()
         for chunk in self._chunks:
             end = chunk.rfind(b"\n") + 1
@@ -158,7 +160,8 @@ def _paced(pieces: Iterator[bytes], room: Callable[[], int]) -> Iterator[bytes]:
         start = 0
         while start < len(piece):
             end = piece.rfind(b"\n", start, start + room()) + 1 or piece.find(b"\n", start) + 1
-            yield piece[start : (start := end or len(piece))]
+            yield piece[start : end or None]
+            start = end or len(piece)
 
 
 def long_line(name: str) -> click.ClickException:
@@ -184,3 +187,10 @@ def opened(path: str, reading: Reading) -> Iterator[Source]:
             source.advance = stack.enter_context(progress_bar(source.name, source.size))
         source.identify()
         yield source
+
+
+def each_opened(files: Sequence[str], reading: Reading) -> Iterator[Source]:
+    """Yield the files, or else standard input. Each is closed as the next is asked for."""
+    for path in files or ["-"]:
+        with opened(path, reading) as source:
+            yield source

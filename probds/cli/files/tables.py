@@ -9,7 +9,7 @@ import click
 from probds.cli.files.blocks import Block, Need, Table
 from probds.cli.files.extra import needing_extra, without_numpy
 from probds.cli.files.options import Reading
-from probds.cli.files.sources import Source, opened
+from probds.cli.files.sources import Source, each_opened
 from probds.cli.files.titles import Choose
 from probds.cli.output import Skipped, note
 
@@ -93,10 +93,9 @@ def read_tables(
 ) -> Iterator[tuple[str, Table]]:
     """Yield each file's name, and these columns of it. Lines that are left out are reported."""
     reader = TableReader(lambda titles: list(map(titles.require, columns)), need)
-    for path in files or ["-"]:
-        with opened(path, reading) as source:
-            if len(files) > 1 and not source.peek(len):  # as the log of a quiet day is
-                note(f"{source.name} is empty")
-                continue
-            table = reader.read(source, skipped := Skipped(source.name))
-            yield source.name, table._replace(blocks=_reporting(table.blocks, skipped))
+    for source in each_opened(files, reading):
+        if len(files) > 1 and not source.peek(len):  # as the log of a quiet day is
+            note(f"{source.name} is empty")
+            continue
+        table = reader.read(source, skipped := Skipped(source.name))
+        yield source.name, table._replace(blocks=_reporting(table.blocks, skipped))

@@ -51,7 +51,10 @@ def _is_site(fields: list[bytes]) -> bool:
     """Whether the first is the `name:port` that Apache's vhost_combined starts with."""
     port = re.fullmatch(rb"\S*[^\s:]:(\d{1,5})", fields[0]) if len(fields) > 3 else None
     is_listener = port is not None and int(port[1]) < _FIRST_CLIENT_PORT and fields[1] != b"-"
-    return is_listener and not (address_in(fields[0]) or b"").endswith(fields[0][-6:])
+    ends_an_ipv6_address = (
+        (address_in(fields[0]) or b"").endswith(fields[0][-6:]) if port else False
+    )
+    return is_listener and not ends_an_ipv6_address
 
 
 def _host_position(fields: list[bytes], is_request: bool) -> int | None:
