@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -67,6 +68,10 @@ def lone_fields(files: Sequence[str], reading: Reading, field: int) -> Iterator[
             raise _no_field(source, field)
 
 
+def _selected(text: bytes, wanted: bytes) -> bytes:
+    return Lines(text).select(wanted)
+
+
 def field_blocks(
     files: Sequence[str], reading: Reading, fields: Sequence[int]
 ) -> Iterator["Block"]:
@@ -78,14 +83,16 @@ def field_blocks(
         unseen, has_text = set(fields), False
         for text in source.pieces():
             columns = [column_cells(Lines(text, field)) for field in fields]
-            if any(cells.null_count for cells in columns):
-                text = re.sub(rb"(?m)^[ \t]*\r?\n", b"", text)
-                columns = [column_cells(Lines(text, field)) for field in fields]
+            # A blank line has no numbered field, and searching for one is slow.
+            if all(cells.null_count for n, cells in zip(fields, columns, strict=True) if n):
+                text, blank_lines = re.subn(rb"(?m)^[ \t]*\r?\n", b"", text)
+                if blank_lines:
+                    columns = [column_cells(Lines(text, field)) for field in fields]
             unseen -= {
                 n for n, cells in zip(fields, columns, strict=True) if cells.null_count < len(cells)
             }
             has_text = has_text or bool(text)
-            yield Block(columns, select=Lines(text).select)
+            yield Block(columns, select=partial(_selected, text))
         if has_text and unseen:
             raise _no_field(source, min(unseen))
 

@@ -3,6 +3,10 @@
 import select
 import sys
 
+if sys.platform == "linux":
+    import fcntl
+    import termios
+
 _PAGE = 4096
 _GLANCES = 20
 _PATIENCE_MS = 10
@@ -13,9 +17,6 @@ class OutputPipe:
         self._descriptor, self._capacity = descriptor, capacity
 
     def unread(self) -> int:
-        import fcntl
-        import termios
-
         return int.from_bytes(
             fcntl.ioctl(self._descriptor, termios.FIONREAD, bytes(4)), sys.byteorder
         )
@@ -46,8 +47,6 @@ class OutputPipe:
 def output_pipe() -> OutputPipe | None:
     if sys.platform != "linux":
         return None
-    import fcntl
-
     try:
         return OutputPipe(sys.stdout.fileno(), fcntl.fcntl(sys.stdout, fcntl.F_GETPIPE_SZ))
     except OSError:

@@ -20,6 +20,8 @@ FIELDS = re.compile(r"#fields[:\t](.*)", re.IGNORECASE | re.DOTALL)
 _LINES_ABOVE = 100
 _HEADER_LINES = 100
 
+_Match = tuple[str, Sequence[int]]
+
 
 class Header(NamedTuple):
     titles: list[str]
@@ -134,7 +136,7 @@ class _Search:
             if not line.is_empty:
                 yield index, line
 
-    def _match(self, line: _Line) -> tuple[str, Sequence[int]] | None:
+    def _match(self, line: _Line) -> _Match | None:
         """Return the separator by which the line has the wanted columns, and their positions."""
         by_width = sorted(line.splits.items(), key=lambda split: -len(split[1]))
         for separator, cells in by_width:
@@ -145,19 +147,22 @@ class _Search:
                 )
         return None
 
-    def _below_title(self, title: _Line, start: int) -> tuple[int, _Line] | None:
+    def _below_title(self, title: _Line, start: int) -> tuple[int, _Line, _Match] | None:
         """A title may hold the wanted name too. Return a likelier header, if one is at hand."""
-        above, candidate = [title], None
+        above = [title]
+        candidate: tuple[int, _Line, _Match] | None = None
         for index, line in self._filled_lines(start):
-            if candidate and (found := self._match(candidate[1])):
-                cells = candidate[1].splits[found[0]]
-                is_wide = len(line.splits[found[0]]) == len(cells) and _filled(cells) > 1
-                if is_wide and not _is_data(candidate[1], found[0], above[:-1]):
+            if candidate:
+                _, header, (separator, _) = candidate
+                cells = header.splits[separator]
+                is_wide = len(line.splits[separator]) == len(cells) and _filled(cells) > 1
+                if is_wide and not _is_data(header, separator, above[:-1]):
                     return candidate
-            if index + 1 >= len(self._lines) and not self._match(line):
+            found = self._match(line)
+            if index + 1 >= len(self._lines) and not found:
                 break
             above.append(line)
-            candidate = index, line
+            candidate = (index, line, found) if found else None
         return None
 
     def _taken(self, header: Header, end: int) -> Header:
@@ -190,8 +195,9 @@ class _Search:
             if _is_data(line, found[0], above):
                 raise self._missing(above, f" (line {index + 1} would do, but is among the rows)")
             if _filled(line.splits[found[0]]) == 1 or line.is_prose:
-                index, line = self._below_title(line, line.ends[found[0]]) or (index, line)
-            separator, positions = self._match(line) or found
+                below = self._below_title(line, line.ends[found[0]])
+                index, line, found = below or (index, line, found)
+            separator, positions = found
             titles, end = line.splits[separator], line.ends[separator]
             if len(titles) == 1 and _lone_words(above):
                 note(f"{self._text.name}: took line {index + 1} for the header, below a title")

@@ -5,7 +5,7 @@ msgspec, if it is there, reads the lines that it can, and builds only the values
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import repeat
 from typing import Any
@@ -117,12 +117,12 @@ class KeyReader:
         if self._decoder:
             with suppress(*self._refusals):
                 records = list(map(self._decoder.decode, split))
-                block = Block(self._cells(records), range(len(split)), self._select(piece))
+                block = Block(self._cells(records), range(len(split)), self._select([piece]))
                 return block, len(split)
         return self._line_by_line(split), len(split)
 
-    def _select(self, piece: bytes) -> Callable[[bytes], bytes] | None:
-        return Lines(piece).select if self._need is Need.RECORDS else None
+    def _select(self, parts: Iterable[bytes]) -> Callable[[bytes], bytes] | None:
+        return Lines(b"".join(parts)).select if self._need is Need.RECORDS else None
 
     def _cells(self, records: list[Any]) -> list[Any]:
         return [value_cells(_values_at(records, paths), spell) for paths in self._paths]
@@ -153,5 +153,5 @@ class KeyReader:
             for row, record in others.items():
                 values[row] = _value_at(record, name)
             columns.append(value_cells(values, spell))
-        kept = b"".join(lines[number] + b"\n" for number in numbers)
+        kept = (lines[number] + b"\n" for number in numbers)
         return Block(columns, numbers, self._select(kept), skipped)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from importlib.util import find_spec
 
 import click
@@ -24,6 +25,11 @@ def _is_json(start: bytes) -> bool:
         return True
     lines = [line for line in map(bytes.strip, start.split(b"\n", _SAMPLED_LINES)[:-1]) if line]
     return 2 * sum(line.startswith(b'{"') and line.endswith(b"}") for line in lines) > len(lines)
+
+
+@cache
+def _has_pyarrow() -> bool:
+    return find_spec("pyarrow") is not None
 
 
 class TableReader:
@@ -64,7 +70,7 @@ class TableReader:
 
     def _is_long(self, source: Source) -> bool:
         """Whether pyarrow is there, and worth loading for this file or all so far."""
-        return max(self._delimited_size, source.size) >= _LONG and bool(find_spec("pyarrow"))
+        return max(self._delimited_size, source.size) >= _LONG and _has_pyarrow()
 
     def read(self, source: Source, skipped: Skipped) -> Table:
         """The lines that the reader leaves out go to `skipped`."""
