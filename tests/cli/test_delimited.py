@@ -46,6 +46,40 @@ def test_a_title_stands_above_the_header(cells, above):
     assert cells(above + "id,name\n1,ann\n2,bo\n") == ["ann", "bo"]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(
+    ("below", "last_cells"),
+    [
+        ("Total,3", ["Total"]),
+        ('"Grand Total","3"\n"",""\n\n', ["Grand Total"]),
+        (",SUM:\n", []),
+        ("\n(2 rows)\n", ["(2 rows)"]),
+        ("(2 rows affected)\n", ["(2 rows affected)"]),
+        ("```\n", ["```"]),
+        pytest.param("Total,3\n" + ("," * 999 + "\n") * 2000, ["Total"], id="many empty rows"),
+    ],
+)
+def test_a_footer_stays_a_row_and_is_noted(cells, capsys, below, last_cells, end):
+    found = cells(("name,visits\nann,1\nbo,2\n" + below).replace("\n", end))
+    assert found == ["ann", "bo", *last_cells]
+    footer = below.strip().splitlines()[0]
+    assert f"ends with {footer!r}; if that is a footer" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "name,n\nTotal,1\nann,2\n",
+        "name,n\nTotal Energies,1\n",
+        "name,n\nann,Total\n",
+        "total,name\n",
+    ],
+)
+def test_other_totals_are_no_footer(cells, capsys, text):
+    cells(text)
+    assert capsys.readouterr().err == ""
+
+
 def test_a_wider_table_may_have_rows_of_settings_above_it(cells):
     assert cells("Source,WDI,\nUpdated,2024,\n\nname,code,1960,1961\nann,A,1,2\n") == ["ann"]
 

@@ -14,6 +14,7 @@ from probds._native.cells import value_cells
 from probds._native.quoting import regular_records
 from probds.cli.files.blocks import Block, Need, Table
 from probds.cli.files.extra import without_numpy
+from probds.cli.files.footers import Footer
 from probds.cli.files.headers import FIELDS, NO_SEPARATOR, Header, are_rows, find_header
 from probds.cli.files.sources import MAX_LINE, Source
 from probds.cli.files.text import Text
@@ -155,11 +156,17 @@ def read_delimited(
 ) -> Table:
     """`is_long` says when to turn to pyarrow."""
     csv.field_size_limit(_MAX_CELL)
-    text = Text(source.name, pieces)
+    footer = Footer(source.name)
+    text = Text(source.name, map(footer.watch, pieces))
     header = find_header(text, choose, source.format)
+
+    def blocks() -> Iterator[Block]:
+        yield from _blocks(source, text, header, need, is_long)
+        footer.report(header)
+
     return Table(
         [header.titles[position] for position in header.positions],
-        _blocks(source, text, header, need, is_long),
+        blocks(),
         f"the header {header.separator.join(header.titles)!r}",
         header.text.encode(),
     )
