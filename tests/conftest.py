@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from probds._native import processor, skiplist
+from probds._native import members, processor, skiplist
 from probds._native.threads import use_threads
 from tests.servers import RealServer
 
@@ -39,7 +39,9 @@ def vector_path(request):
 @pytest.fixture
 def small_leaves():
     skiplist.use_leaf_capacity(4)
+    members.use_step_size(16)
     yield
+    members.use_step_size()
     skiplist.use_leaf_capacity()
 
 

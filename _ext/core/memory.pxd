@@ -29,6 +29,7 @@ cdef void* allocate_zeroed(size_t size) except NULL
 cdef void* reallocate(void* block, size_t old_size, size_t size) except NULL
 cdef void release(void* block, size_t size) noexcept nogil
 cdef void return_free_pages() noexcept nogil
+cdef void merge_free_blocks() noexcept nogil
 
 cdef bint buffer_try_grow(Buffer* buffer, size_t extra, size_t step) noexcept nogil
 cdef int buffer_grow(Buffer* buffer, size_t extra) except -1

@@ -108,6 +108,12 @@ cdef void return_free_pages() noexcept nogil:
         malloc_trim(0)
 
 
+cdef void merge_free_blocks() noexcept nogil:
+    """glibc merges small freed blocks when a large one is asked for. Millions take it 100 ms."""
+    if allocator.release == free:
+        release(try_allocate(2048), 2048)
+
+
 cdef bint buffer_try_grow(Buffer* buffer, size_t extra, size_t step) noexcept nogil:
     """Grow by about `step`, or more if `extra` bytes need it."""
     cdef size_t capacity = max(buffer.size + extra + 8, buffer.capacity + step)

@@ -53,7 +53,6 @@ from .members cimport (
     record_type,
     wants_compaction,
 )
-from .memory cimport Buffer, buffer_release
 from .processor cimport vector_level
 from .redis_cuckoo cimport (
     RedisFigures,
@@ -172,14 +171,12 @@ cdef class CuckooFilterBase(FilterTables):
     cdef int extra_step(self, Action action, Slot* slot) noexcept nogil:
         cdef uint64_t* copies = <uint64_t*>member_value(&self.extras, slot.ref)
         cdef int change = (action == ADD_COPY) - (action == REMOVE)
-        cdef Buffer old
         copies[0] += change
         self.extra_copies += change
         if not copies[0]:
             members_remove(&self.extras, slot)
             if wants_compaction(&self.extras):
-                old = members_compact(&self.extras)
-                buffer_release(&old)
+                members_compact(&self.extras)
         return action == FIND or action == REMOVE
 
     @cython.final

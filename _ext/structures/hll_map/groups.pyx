@@ -26,7 +26,7 @@ from .members cimport (
     record_type,
     wants_compaction,
 )
-from .memory cimport Buffer, buffer_release, release, try_allocate
+from .memory cimport release, try_allocate
 from .packed_keys cimport is_number, unpack_part
 from .secret cimport secret
 from .tokens cimport FEW_TOKENS
@@ -106,11 +106,9 @@ cdef void groups_remove(Groups* groups, Ref ref) noexcept:
 
 cdef void groups_compact(Groups* groups) noexcept:
     """Give back the room of removed keys, once it is worth it. Refs go stale."""
-    cdef Buffer old
     if wants_compaction(&groups.table):
-        old = members_compact(&groups.table)
+        members_compact(&groups.table)
         groups.removals += 1
-        buffer_release(&old)
 
 
 cdef void groups_drop_newest(Groups* groups, size_t records_size, bint only_empty) noexcept:

@@ -19,6 +19,7 @@ cdef class LimiterBase:
     cdef double latest
     cdef double next_sweep
     cdef Ref sweeping        # the next key to look at, or 0 between sweeps
+    cdef bint is_compacting
     cdef size_t extra_bytes  # that states hold outside the table
     cdef Rates rates
     cdef Members ledgers     # of the keys that have had a reservation
@@ -43,6 +44,7 @@ cdef class LimiterBase:
     cdef void forget(self, Ref ref) noexcept
     cdef void forget_all(self) noexcept
     cdef void sweep(self) noexcept
+    cdef void forget_idle(self) noexcept
 
 
 cdef object decision_of(Outcome outcome)

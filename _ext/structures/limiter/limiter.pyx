@@ -2,7 +2,8 @@
 add an algorithm.
 
 Time    The limiter's time never steps back: it waits at its latest reading for the clock.
-Idle    Once per longest window, a sweep starts over the keys, a few with each call.
+Idle    Once per longest window, a sweep starts over the keys, a few with each call. The table
+        is compacted after it, likewise.
 Holds   A key's ledger (holds.pxd) is in a second table, so that other keys pay nothing for it. It
         goes with the key, and is not saved.
 Threads `lock` guards everything. The clock is read before it is acquired.
@@ -17,6 +18,7 @@ from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy, memset
 
 from .arguments cimport in_seconds, whole
+from .compaction cimport compaction_slide
 from .holds cimport ledger_size
 from .items cimport BYTES, Item, read_item
 from .locks cimport lock_acquire, lock_release
@@ -25,20 +27,20 @@ from .members cimport (
     Slot,
     member_hash,
     member_value,
-    members_compact,
     members_find,
     members_init,
     members_insert,
     members_release,
     members_remove,
     members_remove_ref,
+    members_shrink,
     members_size,
     next_record,
     record_key,
     record_type,
     wants_compaction,
 )
-from .memory cimport Buffer, buffer_release
+from .memory cimport merge_free_blocks
 from .rates cimport LEVEL_TOLERANCE, MAX_RATES, Rate, add_rate
 from .secret cimport secret
 
@@ -182,11 +184,12 @@ cdef inline void* value_of(Members* members, Span key) noexcept:
     return member_value(members, slot.ref) if slot else NULL
 
 
-cdef inline void compact(Members* members) noexcept:
-    cdef Buffer old
-    if wants_compaction(members):
-        old = members_compact(members)
-        buffer_release(&old)
+cdef inline bint compact(Members* members) noexcept:
+    """Take a step, and return whether more are needed."""
+    cdef size_t size = members_size(members)
+    cdef bint is_sliding = compaction_slide(members)
+    members_shrink(members, 1)
+    return is_sliding or members.spare.each != NULL or members_size(members) != size
 
 
 cdef inline void* new_state(LimiterBase limiter, double* room) noexcept:
@@ -292,6 +295,8 @@ cdef class LimiterBase:
             self.close_ledger(record_key(self.keys.records.data, ref))
         self.release_state(member_value(&self.keys, ref))
         members_remove_ref(&self.keys, ref)
+        if self.keys.count % 1024 == 1023:
+            merge_free_blocks()
 
     cdef void forget_all(self) noexcept:
         cdef Ref ref = 0
@@ -302,6 +307,14 @@ cdef class LimiterBase:
         self.sweeping = 0
 
     cdef void sweep(self) noexcept:
+        if not self.is_compacting:
+            self.forget_idle()
+            self.is_compacting = not self.sweeping
+        if self.is_compacting and not compact(&self.keys):
+            self.is_compacting = False
+            self.next_sweep = self.latest + self.rates.longest
+
+    cdef void forget_idle(self) noexcept:
         cdef Ref ref = self.sweeping or next_record(&self.keys, 0)
         cdef double idle_since = self.latest - self.rates.longest
         cdef double* state
@@ -314,9 +327,6 @@ cdef class LimiterBase:
                     self.forget(ref)
             ref = next_record(&self.keys, ref)
         self.sweeping = ref
-        if not ref:
-            self.next_sweep = self.latest + self.rates.longest
-            compact(&self.keys)
 
     def allow(self, key, cost=1):
         return decide(self, key, cost, True, False, NULL).allowed

@@ -21,7 +21,7 @@ from .hit_log cimport (
 )
 from .holds cimport Correction, Hold, Ledger, log_correction, log_lower, log_raise
 from .limiter cimport LimiterBase
-from .memory cimport reallocate, release, try_allocate
+from .memory cimport allocate, reallocate, release, try_allocate
 from .rates cimport Outcome, Rate, Rates, add_rate
 from .sliding cimport History, LastToLeave, window_judge
 
@@ -34,13 +34,18 @@ cdef extern from "Python.h":
 
 
 ctypedef struct Window:  # a key's state
-    double last
+    LoggedHit last  # its time is the last hit's, and it is all the array that a log of one needs
     HitLog log
     LoggedHit* hits
 
 
 cdef inline Ring ring_of(Window* window) noexcept:
-    return Ring(&window.log, window.hits)
+    cdef LoggedHit* hits = window.hits if window.hits else &window.last
+    return Ring(&window.log, hits)
+
+
+cdef inline size_t array_size(size_t capacity) noexcept:
+    return capacity * sizeof(LoggedHit) if capacity > 1 else 0
 
 
 cdef inline void store_hit(void* _context, LoggedHit* slot, LoggedHit hit) noexcept nogil:
@@ -58,15 +63,22 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
         return sizeof(Window)
 
     cdef int enlarge(self, Window* window, size_t capacity) except -1:
-        cdef size_t size = window.log.capacity * sizeof(LoggedHit)
-        window.hits = <LoggedHit*>reallocate(window.hits, size, capacity * sizeof(LoggedHit))
-        self.extra_bytes += capacity * sizeof(LoggedHit) - size
-        log_enlarged(ring_of(window), capacity)
+        cdef size_t size = array_size(window.log.capacity)
+        cdef LoggedHit* hits
+        if size:
+            window.hits = <LoggedHit*>reallocate(window.hits, size, array_size(capacity))
+            log_enlarged(ring_of(window), capacity)
+        elif capacity > 1:
+            hits = <LoggedHit*>allocate(array_size(capacity))
+            log_move(ring_of(window), hits, capacity)
+            window.hits = hits
+        window.log.capacity = capacity
+        self.extra_bytes += array_size(capacity) - size
         return 0
 
     cdef void shrink(self, Window* window) noexcept:
         cdef Window old = window[0]
-        cdef size_t capacity = next_capacity(&window.log, &self.rates)
+        cdef size_t capacity = max(2, next_capacity(&window.log, &self.rates))
         cdef LoggedHit* hits = <LoggedHit*>try_allocate(capacity * sizeof(LoggedHit))
         if hits:
             log_move(ring_of(window), hits, capacity)
@@ -91,9 +103,9 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
     @cython.final
     cdef inline int append(self, Window* window, int64_t cost) except -1:
         if window.log.count == window.log.capacity:
-            self.enlarge(window, next_capacity(&window.log, &self.rates))
+            self.enlarge(window, next_capacity(&window.log, &self.rates) if window.log.count else 1)
         log_append(ring_of(window), self.latest, cost)
-        window.last = self.latest
+        window.last.time = self.latest
         return 0
 
     cdef int correct(self, void* state, Ledger* ledger, const Hold* hold, int64_t actual) except -1:
@@ -112,8 +124,9 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
 
     cdef void release_state(self, void* state) noexcept:
         cdef Window* window = <Window*>state
-        self.extra_bytes -= window.log.capacity * sizeof(LoggedHit)
-        release(window.hits, window.log.capacity * sizeof(LoggedHit))
+        cdef size_t size = array_size(window.log.capacity)
+        self.extra_bytes -= size
+        release(window.hits, size)
         window.log, window.hits = HitLog(0, 0, 0, 0), NULL
 
     cdef bytes dump_state(self, void* state):
@@ -128,11 +141,11 @@ cdef class SlidingWindowLimiterBase(LimiterBase):
         cdef size_t i, count = len(data) // sizeof(SavedHit)
         if not 0 < count <= self.max_limit() or len(data) % sizeof(SavedHit):
             raise ValueError("a key's state has the wrong length")
-        window.last = -INFINITY
+        window.last.time = -INFINITY
         for i in range(count):
-            if not (isfinite(saved[i].time) and window.last <= saved[i].time <= self.latest):
+            if not (isfinite(saved[i].time) and window.last.time <= saved[i].time <= self.latest):
                 raise ValueError("its times are out of order")
-            window.last = saved[i].time
+            window.last.time = saved[i].time
         self.enlarge(window, count)
         for i in range(count):
             log_append(ring_of(window), saved[i].time, saved[i].cost)

@@ -1,6 +1,7 @@
 from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcmp
 
+from .compaction cimport Evacuation
 from .compat cimport Span
 from .items cimport BYTES, INTEGER, TEXT, ItemType
 from .members cimport Members, Ref, Slot, member_hash, member_value, members_find
@@ -13,6 +14,8 @@ ctypedef struct Scored:
     uint64_t version   # rises with every change
     uint32_t texts     # members that are text
     uint32_t integers  # members that are ints of 64 bits
+    Evacuation evacuation
+    uint32_t passed    # the evacuation's pass has seen every entry below this rank
 
 cdef void scored_init(Scored* scored) noexcept
 cdef void scored_clear(Scored* scored) noexcept

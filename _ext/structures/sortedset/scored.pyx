@@ -2,25 +2,26 @@
 
 Order    By score, then by member as unsigned bytes. No score is NaN.
 Failure  A change of one member that runs out of memory leaves the set as it was.
+Pauses   Each change also takes a step of any resize or compaction, so none takes long.
 """
 
+from .compaction cimport evacuate, evacuation_end_pass, evacuation_open
 from .members cimport (
     compare_keys,
-    forwarded,
     member_hash,
     members_check,
-    members_compact,
     members_find,
     members_init,
     members_insert,
     members_release,
     members_remove,
     members_remove_ref,
+    members_shrink,
     record_key,
     record_type,
+    step_size,
     wants_compaction,
 )
-from .memory cimport Buffer, buffer_release
 from .secret cimport secret
 from .skiplist cimport (
     Cursor,
@@ -46,7 +47,7 @@ cdef void scored_init(Scored* scored) noexcept:
 cdef void scored_clear(Scored* scored) noexcept:
     members_release(&scored.members)
     skiplist_release(&scored.entries)
-    scored.texts = scored.integers = 0
+    scored.texts = scored.integers = scored.passed = scored.evacuation.limit = 0
     scored.version += 1
 
 
@@ -60,6 +61,28 @@ cdef inline void count_member(Scored* scored, Ref ref, int change) noexcept:
 
 cdef inline size_t seek(const Scored* scored, double score, Span key, Path* path) noexcept:
     return seek_entry(&scored.entries, score, key, scored.members.records.data, path)
+
+
+cdef void compact(Scored* scored, size_t steps) noexcept:
+    """Go on with the evacuation, showing it the entries' Refs in rank order."""
+    cdef Py_ssize_t budget = steps * step_size
+    cdef Cursor cursor = cursor_at_rank(&scored.entries, scored.passed)
+    cdef size_t seen
+    while budget > 0 and scored.evacuation.limit:
+        if cursor.leaf:
+            seen = evacuate(
+                &scored.members,
+                &scored.evacuation,
+                tags_of(cursor.leaf) + cursor.index,
+                min(cursor.leaf.count - cursor.index, <size_t>budget),
+                &budget,
+            )
+            scored.passed += seen
+            cursor.index += seen - 1
+            step_forward(&cursor)
+        else:
+            evacuation_end_pass(&scored.members, &scored.evacuation)
+            cursor, scored.passed = Cursor(scored.entries.head, 0), 0
 
 
 cdef int scored_insert(
@@ -77,6 +100,8 @@ cdef int scored_insert(
         raise
     count_type(scored, key, type, 1)
     scored.version += 1
+    if scored.evacuation.limit:
+        compact(scored, 1)
     return 0
 
 
@@ -90,21 +115,31 @@ cdef int scored_move(Scored* scored, Ref ref, double score) except -1:
         skiplist_remove(&scored.entries, &path, 1)
         set_score(scored, ref, score)
         scored.version += 1
+        if scored.evacuation.limit:
+            evacuate_moved(scored, ref)
     return 0
 
 
-cdef void after_removal(Scored* scored) noexcept:
-    cdef Cursor cursor = Cursor(scored.entries.head, 0)
-    cdef Buffer old
+cdef void evacuate_moved(Scored* scored, Ref ref) noexcept:
+    """An entry that changes its rank may jump over the pass."""
+    cdef Py_ssize_t budget = 1
+    cdef Path path
+    seek(scored, score_of(scored, ref), key_of(scored, ref), &path)
+    evacuate(&scored.members, &scored.evacuation, tags_of(path.leaves[0]) + path.index, 1, &budget)
+    after_removal(scored, 1)
+
+
+cdef void after_removal(Scored* scored, size_t count) noexcept:
     scored.version += 1
     if not scored.members.count:
-        members_release(&scored.members)
-    elif wants_compaction(&scored.members):
-        old = members_compact(&scored.members)
-        while cursor.leaf and old.data:
-            tags_of(cursor.leaf)[cursor.index] = forwarded(&old, tag_at(cursor))
-            step_forward(&cursor)
-        buffer_release(&old)
+        scored_clear(scored)
+        return
+    scored.passed -= min(count, <size_t>scored.passed)  # later entries may have moved down
+    if not scored.evacuation.limit and wants_compaction(&scored.members):
+        evacuation_open(&scored.members, &scored.evacuation)
+    if scored.evacuation.limit:
+        compact(scored, count)
+    members_shrink(&scored.members, count)
 
 
 cdef void scored_remove(Scored* scored, Slot* slot) noexcept:
@@ -113,7 +148,7 @@ cdef void scored_remove(Scored* scored, Slot* slot) noexcept:
     skiplist_remove(&scored.entries, &path, 1)
     count_member(scored, slot.ref, -1)
     members_remove(&scored.members, slot)
-    after_removal(scored)
+    after_removal(scored, 1)
 
 
 cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexcept:
@@ -125,7 +160,7 @@ cdef void scored_remove_range(Scored* scored, size_t start, size_t count) noexce
         members_remove_ref(&scored.members, tag_at(cursor))
         step_forward(&cursor)
     skiplist_remove_range(&scored.entries, start, count)
-    after_removal(scored)
+    after_removal(scored, count)
 
 
 cdef size_t scored_rank(const Scored* scored, Ref ref) noexcept:

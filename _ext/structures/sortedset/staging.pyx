@@ -8,7 +8,6 @@ Threads  Staged members belong to one call. Every loop yields the GIL, though ne
 
 cimport cython
 from libc.math cimport isnan
-from libc.stdint cimport uint64_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memmove
 
@@ -27,17 +26,17 @@ from .members cimport (
     has_room,
     member_hash,
     member_value,
-    members_adopt_slots,
-    members_copy_slots,
     members_find,
     members_insert,
+    members_resize_steps,
+    members_start_resize,
     next_record,
     prefetch_home,
     record_key,
     record_type,
     slots_for,
 )
-from .memory cimport Block, allocate_zeroed, new_block, release
+from .memory cimport Block, new_block
 from .ordering cimport Keyed, copy_in_steps, key_of_double, sort_in_steps
 from .scored cimport (
     count_type,
@@ -53,46 +52,35 @@ from .skiplist cimport Cursor, Path, score_at, seek_rank, skiplist_insert, step_
 
 cdef enum:
     INITIAL_ROOM = 1 << 18  # members to make room for before any has been seen
-    SLOTS_AT_ONCE = 1 << 19
+    STEPS_AT_ONCE = 1 << 10
 
 
-cdef int resize_table(Scored* scored, Lock* lock, size_t slot_count, uint64_t version) except -1:
-    """Move to `slot_count` slots in steps, unless the set changes meanwhile."""
-    cdef Members* table = &scored.members
-    cdef Slot* slots = <Slot*>allocate_zeroed(slot_count * sizeof(Slot))
-    cdef size_t start = 0, stop, old_count = 0
-    try:
-        while True:
-            lock_acquire(lock)
-            if scored.version != version or (start and table.slot_count != old_count):
-                break
-            old_count, stop = table.slot_count, min(start + SLOTS_AT_ONCE, table.slot_count)
-            members_copy_slots(table, start, stop, slots, slot_count)
-            if stop == old_count:
-                members_adopt_slots(table, slots, slot_count)
-                slots = NULL
-                break
-            start = stop
-            lock_release(lock)
-            yield_gil()
+cdef int finish_resize(Members* table, Lock* lock) except -1:
+    """Others may use the table between the steps."""
+    while True:
+        lock_acquire(lock)
+        members_resize_steps(table, STEPS_AT_ONCE)
+        is_over = not table.spare.each
         lock_release(lock)
-    finally:
-        release(slots, slot_count * sizeof(Slot))
-    return 0
+        if is_over:
+            return 0
+        yield_gil()
 
 
-cdef int make_room(Scored* scored, Lock* lock, size_t soon, size_t later) except -1:
+cdef int make_room(Members* table, Lock* lock, size_t soon, size_t later) except -1:
     """Make room for `soon` more members, on the way to room for `later` more."""
     lock_acquire(lock)
-    cdef Members table = scored.members
-    cdef uint64_t version = scored.version
-    lock_release(lock)
     cdef size_t needed = table.count + soon, wanted = table.count + max(soon, later)
-    if has_room(&table, needed):
-        return 0
-    while wanted > max(8 * needed, <size_t>INITIAL_ROOM):  # so that the last step lands on `later`
-        wanted = (wanted + 3) // 4
-    return resize_table(scored, lock, grown_slot_count(&table, wanted), version)
+    try:
+        if has_room(table, needed):
+            return 0
+        while wanted > max(8 * needed, <size_t>INITIAL_ROOM):  # so that the last lands on `later`
+            wanted = (wanted + 3) // 4
+        if not table.is_resizing:
+            members_start_resize(table, grown_slot_count(table, wanted))
+    finally:
+        lock_release(lock)
+    return finish_resize(table, lock)
 
 
 cdef inline size_t projected(size_t new, size_t seen, size_t rows) noexcept:
@@ -215,7 +203,11 @@ cdef class Staged:
 
     cdef inline int expect(self, size_t rows) except -1:
         cdef size_t later = projected(self.scored.members.count, self.rows, self.expected_rows)
-        return make_room(&self.scored, &self.lock, rows, later)
+        return make_room(&self.scored.members, &self.lock, rows, later)
+
+    cdef int resize(self, size_t count) except -1:
+        members_start_resize(&self.scored.members, slots_for(count))
+        return finish_resize(&self.scored.members, &self.lock)
 
     cdef inline int put(self, Span key, ItemType type, uint32_t hash, double score) except -1:
         cdef Slot* slot = members_find(&self.scored.members, key, hash)
@@ -265,7 +257,7 @@ cdef class Staged:
         cdef double score
         if len(headers) % 4 or <size_t>len(scores) != 8 * count:
             raise ValueError("it has not one score for each member")
-        resize_table(&self.scored, &self.lock, slots_for(self.scored.members.count + count), 0)
+        self.resize(self.scored.members.count + count)
         for i in range(count):
             header = load32(<const char*>headers + 4 * i)
             key = Span(key.data + key.size, header >> 2)
@@ -287,7 +279,7 @@ cdef class Staged:
         cdef Path path
         cdef Ref ref
         if scored.members.slot_count > 2 * slots_for(count):
-            resize_table(scored, &self.lock, slots_for(count), scored.version)
+            self.resize(count)
         sort_members(scored, items, items + count)
         seek_rank(&scored.entries, 0, &path)
         for i in range(count):
@@ -316,9 +308,9 @@ cdef class Staged:
         while cursor.leaf:
             if moved:
                 yield_gil()
-            if count > YIELD_INTERVAL:  # a table that grew by itself would do so at one go
+            if count > YIELD_INTERVAL:  # or the table would grow by itself, and more often
                 expected = projected(new, moved, count) if moved else 0
-                make_room(target, lock, YIELD_INTERVAL, expected)
+                make_room(&target.members, lock, YIELD_INTERVAL, expected)
             lock_acquire(lock)
             before = target.members.count
             try:
