@@ -6,8 +6,10 @@ Links    Each carries its span, which gives ranks, and a fence, which lets a sea
          visiting the next leaf. A fence is only a bound, so removals never have to renew one.
 Head     The first leaf starts with room for two entries and one link, so small lists are small.
          It doubles up to full size and gets all its links when it first splits.
-Costs    Seeking, inserting and removing take O(log n) expected steps. Heights come from the
-         process's secret, so no input can make them bad.
+Heights  A new leaf joins the highest level on which it is far from both neighbours. A seek then
+         visits about half as many leaves as with Pugh's coin, and each is a cache miss.
+Costs    Seeking, inserting and removing take O(log n) expected steps. The leaf also rises by
+         chance, from the process's secret, so no input can make the heights bad.
 """
 
 from libc.math cimport INFINITY, nextafter
@@ -179,15 +181,35 @@ cdef int replace_head(Skiplist* entries, Path* path, size_t capacity, size_t hei
     return 0
 
 
+cdef size_t height_at(
+    const Skiplist* entries, const Path* path, size_t rank, bint is_first, bint is_last
+) noexcept:
+    """For a new leaf. At an end of the list more will come, so the distance to it is no matter."""
+    cdef size_t chance = murmur3_finish(secret[2] + entries.size + <size_t>path.leaves[0])
+    cdef size_t level, before, after, height = 1
+    for level in range(1, entries.levels + 1):
+        before, after = rank, entries.length - rank
+        if level < entries.levels:
+            before = rank - path.ranks[level]
+            after = links_of(path.leaves[level])[level].span - before
+        if 16 * (before if is_last else after if is_first else min(before, after)) >= (
+            9 * <size_t>path.leaves[0].capacity << level
+        ):
+            height = level + 1
+    return min(height + trailing_zeros(chance | 1ULL << 62) // 2, <size_t>MAX_LEVELS)
+
+
 cdef int split(Skiplist* entries, Path* path, double score) except -1:
     """Split the full leaf on `path`, and move `path` to the half where `score` goes."""
     cdef Leaf* left = path.leaves[0]
     cdef size_t keep = left.count // 2
     # Scores often arrive in order. Splitting at the very end then leaves full leaves behind.
-    if (path.index == left.count and not links_of(left).next) or not (path.index + path.ranks[0]):
+    cdef bint is_first = not (path.index + path.ranks[0])
+    cdef bint is_last = path.index == left.count and not links_of(left).next
+    if is_first or is_last:
         keep = path.index
-    cdef size_t chance = murmur3_finish(secret[2] + entries.size + <size_t>left)
-    cdef size_t level, height = 1 + trailing_zeros(chance | 1 << (MAX_LEVELS - 1))
+    cdef size_t level, before, rank = path.ranks[0] + keep
+    cdef size_t height = height_at(entries, path, rank, is_first, is_last)
     cdef Leaf* right = new_leaf(entries, left.capacity, height)
     append_entries(right, left, keep)
     left.count, right.previous = keep, left
@@ -196,7 +218,6 @@ cdef int split(Skiplist* entries, Path* path, double score) except -1:
 
     cdef bint goes_right = path.index > keep or not right.count
     cdef double fence = scores_of(right)[0] if right.count else score
-    cdef size_t before, rank = path.ranks[0] + keep
     cdef Link* link
     for level in range(entries.levels, height):
         links_of(entries.head)[level] = Link(NULL, INFINITY, entries.length)
