@@ -161,10 +161,11 @@ cdef class GeoIndexBase:
             shape.lon = hits.lon = longitude_of(score)
             shape.lat = hits.lat = latitude_of(score)
         try:
+            search.records = places.scored.members.records.data
             search_shape(search, &places.scored.entries, shape, sum_of(offset, most))
             offset = min(offset, search.count)
             search.found, search.count = search.found + offset, search.count - offset
-            hits.fill(search, places.scored.members.records.data)
+            hits.fill(search)
         finally:
             search_finish(search)
             lock_release(&places.lock)
@@ -234,12 +235,13 @@ cdef class GeoIndexBase:
         cdef Hits hits = hits_about(bounds)
         lock_acquire(&places.lock)
         try:
+            self.working.records = places.scored.members.records.data
             if selection is None:
                 gather_bounds(&self.working, &places.scored.entries, bounds)
             else:
                 gather_selection(&self.working, &places.scored.entries, selection)
             list_candidates(&self.working)
-            hits.fill(&self.working, places.scored.members.records.data)
+            hits.fill(&self.working)
         finally:
             search_finish(&self.working)
             lock_release(&places.lock)

@@ -26,6 +26,7 @@ ctypedef struct Search:  # working memory, kept from one search to the next; all
     Buffer scores  # of the candidates, as uint64
     Buffer refs
     Buffer work
+    const char* records  # of the members; a candidate's is fetched as soon as it is gathered
     size_t limit   # gathering stops once `scores` has more bytes
     Keyed* found   # the result, in order; each value is a candidate's index
     size_t count

@@ -15,6 +15,7 @@ from libc.math cimport asin, cos, fabs, sin
 from libc.stdint cimport SIZE_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memset
 
+from .compat cimport prefetch
 from .geohash cimport (
     CELLS,
     DEGREE,
@@ -93,6 +94,12 @@ cdef inline bint few_remain(Cursor cursor, double end) noexcept:
     return scores_of(following)[min(index - cursor.leaf.count, following.count - 1)] >= end
 
 
+cdef inline void prefetch_leaf(const Leaf* leaf) noexcept:
+    cdef size_t line
+    for line in range(12 * FULL_LEAF // 64 + 2):
+        prefetch(<void*>(<size_t>leaf + 64 * line))
+
+
 cdef bint scan(Search* search, Cursor* cursor, Corners box, double end) except -1:
     """Keep the entries up to `end` that are in a box. Return False on meeting a crowd outside."""
     cdef uint64_t west = box.low & LONGITUDE_BITS, width = (box.high & LONGITUDE_BITS) - west
@@ -108,6 +115,8 @@ cdef bint scan(Search* search, Cursor* cursor, Corners box, double end) except -
         if missed > 4 * FULL_LEAF:
             return False
         scores, refs, count = scores_of(cursor.leaf), tags_of(cursor.leaf), cursor.leaf.count
+        if links_of(cursor.leaf).fence < end:
+            prefetch_leaf(links_of(cursor.leaf).next)
         kept_scores = <uint64_t*>buffer_room(&search.scores, 8 * count)
         kept_refs = <uint32_t*>buffer_room(&search.refs, 4 * count)
         stop = count if scores[count - 1] < end else scores_below(scores, count, end)
@@ -122,6 +131,8 @@ cdef bint scan(Search* search, Cursor* cursor, Corners box, double end) except -
         for i in range(cursor.index, stop):
             kept_scores[kept], kept_refs[kept] = whole[i], refs[i]
             kept += inside[i]
+        for i in range(kept):
+            prefetch(search.records + 8 * <size_t>kept_refs[i] + 4)
         search.scores.size += 8 * kept
         search.refs.size += 4 * kept
         if stop < count:

@@ -15,13 +15,14 @@ cdef class Hits:
     cdef size_t size
     cdef size_t count
     cdef double lon, lat, unit
+    cdef double cos_lat  # below 0 until a distance is asked for
 
-    cdef int fill(self, const Search* search, const char* records) except -1
+    cdef int fill(self, const Search* search) except -1
     cdef Hits select(self, const Keyed* chosen, size_t count)
     cdef inline uint64_t score(self, size_t index) noexcept
     cdef inline Span key(self, size_t index) noexcept
     cdef object member(self, size_t index)
-    cdef inline double distance(self, size_t index) noexcept
+    cdef inline double distance(self, double lon, double lat) noexcept
     cdef object hit(self, size_t index)
     cdef object column(self, int field)
 

@@ -5,13 +5,15 @@ made only for the hits that are looked at, and later changes to the index do not
 """
 
 cimport cython
+from cpython.list cimport PyList_New, PyList_SET_ITEM
 from cpython.ref cimport Py_INCREF
+from libc.math cimport cos
 from libc.string cimport memcpy
 
 from .arguments cimport WordArray, word_array
 from .compat cimport load32, prefetch
-from .geohash cimport latitude_of, longitude_of, metres_between
-from .items cimport ItemType, item_object
+from .geohash cimport DEGREE, latitude_of, longitude_of, metres_from
+from .member_objects cimport member_object
 from .members cimport Ref, record_key, record_type
 from .memory cimport allocate, reallocate, release
 
@@ -50,7 +52,8 @@ cdef class Hits:
     def __dealloc__(self):
         release(self.entries, self.size)
 
-    cdef int fill(self, const Search* search, const char* records) except -1:
+    cdef int fill(self, const Search* search) except -1:
+        cdef const char* records = search.records
         cdef const uint64_t* scores = <const uint64_t*>search.scores.data
         cdef const Ref* refs = <const Ref*>search.refs.data
         cdef const Keyed* found = search.found
@@ -105,15 +108,17 @@ cdef class Hits:
 
     cdef object member(self, size_t index):
         cdef int type = record_type(<const char*>self.entries[index].record, 0)
-        return item_object(self.key(index), <ItemType>type)
+        return member_object(self.key(index), type)
 
-    cdef inline double distance(self, size_t index) noexcept:
-        cdef double lon = longitude_of(self.score(index)), lat = latitude_of(self.score(index))
-        return metres_between(self.lon, self.lat, lon, lat) / self.unit
+    cdef inline double distance(self, double lon, double lat) noexcept:
+        if self.cos_lat < 0:
+            self.cos_lat = cos(self.lat * DEGREE)
+        return metres_from(self.lon, self.lat, self.cos_lat, lon, lat) / self.unit
 
     cdef object hit(self, size_t index):
-        member, distance = self.member(index), <object>self.distance(index)
-        lon, lat = <object>longitude_of(self.score(index)), <object>latitude_of(self.score(index))
+        cdef double x = longitude_of(self.score(index)), y = latitude_of(self.score(index))
+        member, distance = self.member(index), <object>self.distance(x, y)
+        lon, lat = <object>x, <object>y
         hit = new_hit(hit_type)
         set_field(hit, 0, member)
         set_field(hit, 1, distance)
@@ -147,7 +152,12 @@ cdef class Hits:
     @property
     def members(self):
         cdef size_t index
-        return [self.member(index) for index in range(self.count)]
+        cdef list members = PyList_New(self.count)  # making a member starts no collection
+        for index in range(self.count):
+            member = self.member(index)
+            Py_INCREF(member)
+            PyList_SET_ITEM(members, index, member)
+        return members
 
     cdef object column(self, int field):
         import numpy
@@ -155,11 +165,11 @@ cdef class Hits:
         array = numpy.empty(self.count)
         cdef WordArray words = word_array(array, True)
         cdef size_t i
+        cdef double lon, lat
         for i in range(self.count):
+            lon, lat = longitude_of(self.score(i)), latitude_of(self.score(i))
             (<double*>words.data)[i] = (
-                self.distance(i) if field == 1
-                else longitude_of(self.score(i)) if field == 2
-                else latitude_of(self.score(i))
+                self.distance(lon, lat) if field == 1 else lon if field == 2 else lat
             )
         return array
 
@@ -179,5 +189,5 @@ cdef class Hits:
 cdef Hits new_hits(double lon, double lat, double unit):
     """No hits yet, with the centre that their distances are from."""
     cdef Hits hits = Hits.__new__(Hits)
-    hits.lon, hits.lat, hits.unit = lon, lat, unit
+    hits.lon, hits.lat, hits.unit, hits.cos_lat = lon, lat, unit, -1
     return hits

@@ -1,14 +1,12 @@
 """The sorted set's Python face: arguments in, objects out. scored.pyx does the work.
 
 Threads  `lock` guards the set. Nothing under it may start a garbage collection, whose finalisers
-         could change the set, so results are gathered loose and paired up outside.
+         could change the set, so the collector is paused while results are paired up.
 """
 
-cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.list cimport PyList_New, PyList_SET_ITEM
-from cpython.object cimport PyObject
-from cpython.ref cimport Py_INCREF, Py_XDECREF
+from cpython.list cimport PyList_GET_ITEM, PyList_New, PyList_SET_ITEM
+from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport isnan
 from libc.stdint cimport uint32_t, uint64_t
@@ -18,6 +16,7 @@ from .arguments cimport real, whole
 from .compat cimport Span, prefetch
 from .items cimport Item, ItemType, item_object, read_member
 from .locks cimport lock_acquire, lock_release
+from .member_objects cimport member_object
 from .members cimport (
     Ref,
     Slot,
@@ -28,7 +27,7 @@ from .members cimport (
     record_key,
     record_type,
 )
-from .memory cimport Buffer, allocate, buffer_release, release
+from .memory cimport Buffer, buffer_release
 from .scored cimport (
     score_of,
     scored_check,
@@ -42,11 +41,34 @@ from .scored cimport (
     scored_remove,
     scored_remove_range,
 )
-from .skiplist cimport Cursor, Path, cursor_at_rank, score_at, seek_score, step_forward, tag_at
+from .skiplist cimport (
+    Cursor,
+    Path,
+    cursor_at_rank,
+    links_of,
+    score_at,
+    scores_of,
+    seek_score,
+    step_forward,
+    tag_at,
+    tags_of,
+)
 from .staging cimport Staged
 
 
 cdef extern from "Python.h":
+    """
+    /* From 3.12 on, no allocation starts a collection. */
+    #if PY_VERSION_HEX < 0x030C0000
+    #define pause_collector() PyGC_Disable()
+    #define resume_collector(was_on) ((was_on) ? (void)PyGC_Enable() : (void)0)
+    #else
+    #define pause_collector() 0
+    #define resume_collector(was_on) ((void)(was_on))
+    #endif
+    """
+    bint pause_collector()
+    void resume_collector(bint was_on)
     Py_ssize_t PySlice_AdjustIndices(
         Py_ssize_t length, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t step
     )
@@ -109,82 +131,76 @@ cdef bint put(SortedSetBase target, object member, double score, int conditions=
         lock_release(&target.lock)
 
 
-cdef inline PyObject* owned(value) noexcept:
-    Py_INCREF(value)
-    return <PyObject*>value
-
-
-@cython.final
-@cython.internal
-@cython.freelist(2)
-cdef class LoosePairs:
-    """Members and scores as objects, not yet in anything that the garbage collector tracks."""
-
-    cdef PyObject** objects
-    cdef size_t count
-    cdef size_t capacity
-    cdef PyObject* few[32]
-
-    def __dealloc__(self):
-        cdef size_t i
-        for i in range(self.count):
-            Py_XDECREF(self.objects[i])
-        if self.objects != self.few:
-            release(self.objects, self.capacity * sizeof(PyObject*))
-
-    cdef int reserve(self, size_t pairs) except -1:
-        self.objects = self.few
-        if 2 * pairs > sizeof(self.few) // sizeof(PyObject*):
-            self.objects = <PyObject**>allocate(2 * pairs * sizeof(PyObject*))
-            self.capacity = 2 * pairs
-        return 0
-
-    cdef inline int append_score(self, double score) except -1:
-        """Begin a pair. Its member comes later, once its record has been fetched."""
-        self.objects[self.count], self.objects[self.count + 1] = NULL, owned(score)
-        self.count += 2
-        return 0
-
-    cdef inline int set_member(self, size_t pair, const char* records, Ref ref) except -1:
-        member = item_object(record_key(records, ref), <ItemType>record_type(records, ref))
-        self.objects[2 * pair] = owned(member)
-        return 0
-
-    cdef list pairs(self, bint reverse):
-        cdef size_t i, count = self.count // 2
-        cdef list pairs = PyList_New(count)
-        for i in reversed(range(count)):
-            pair = PyTuple_New(2)
-            self.count -= 2  # the tuple takes over these references
-            PyTuple_SET_ITEM(pair, 0, <object>self.objects[2 * i])
-            PyTuple_SET_ITEM(pair, 1, <object>self.objects[2 * i + 1])
-            PyList_SET_ITEM(pairs, count - 1 - i if reverse else i, <object>owned(pair))
-        return pairs
-
-
-cdef int use_range(
-    Scored* scored, size_t start, size_t count, int actions, LoosePairs found
+cdef inline int add_pairs(
+    list pairs, size_t at, Py_ssize_t step, const char* records, const Ref* refs,
+    const double* scores, size_t count,
 ) except -1:
-    cdef const char* records = scored.members.records.data
-    cdef Ref refs[32]
-    cdef Cursor cursor
-    cdef size_t i, group, done = 0
-    if actions & READ and count:
-        cursor = cursor_at_rank(&scored.entries, start)
-        found.reserve(count)
-        while (group := min(count - done, <size_t>32)):
-            for i in range(group):
-                refs[i] = tag_at(cursor)
-                prefetch(records + 8 * <size_t>refs[i])
-                prefetch(records + 8 * <size_t>refs[i] + 15)
-                found.append_score(score_at(cursor))
-                step_forward(&cursor)
-            for i in range(group):
-                found.set_member(done + i, records, refs[i])
-            done += group
+    """Fill some of a new list. The members come last, once their records have been fetched."""
+    cdef size_t i
+    for i in range(count):
+        prefetch(records + 8 * <size_t>refs[i])
+        prefetch(records + 8 * <size_t>refs[i] + 15)
+    for i in range(count):
+        pair, score = PyTuple_New(2), <object>scores[i]
+        Py_INCREF(score)
+        PyTuple_SET_ITEM(pair, 1, score)
+        Py_INCREF(pair)
+        PyList_SET_ITEM(pairs, at + i * step, pair)
+    for i in range(count):
+        member = member_object(record_key(records, refs[i]), record_type(records, refs[i]))
+        Py_INCREF(member)
+        PyTuple_SET_ITEM(<object>PyList_GET_ITEM(pairs, at + i * step), 0, member)
+    return 0
+
+
+cdef list read_range(const Scored* scored, size_t start, size_t count, bint reverse):
+    cdef Cursor cursor = cursor_at_rank(&scored.entries, start)
+    cdef size_t group, done = 0
+    cdef list pairs
+    cdef bint was_on = pause_collector()
+    try:
+        pairs = PyList_New(count)
+        while done < count:
+            group = min(count - done, cursor.leaf.count - cursor.index, <size_t>32)
+            if cursor.index + count - done > cursor.leaf.count:
+                prefetch(links_of(cursor.leaf).next)
+            add_pairs(
+                pairs,
+                count - 1 - done if reverse else done,
+                -1 if reverse else 1,
+                scored.members.records.data,
+                tags_of(cursor.leaf) + cursor.index,
+                scores_of(cursor.leaf) + cursor.index,
+                group,
+            )
+            done, cursor.index = done + group, cursor.index + group - 1
+            step_forward(&cursor)
+        return pairs
+    finally:
+        resume_collector(was_on)
+
+
+cdef list read_refs(const Scored* scored, const Ref* refs, size_t count):
+    cdef size_t i
+    cdef double score
+    cdef list pairs
+    cdef bint was_on = pause_collector()
+    try:
+        pairs = PyList_New(count)
+        for i in range(count):
+            score = score_of(scored, refs[i])
+            add_pairs(pairs, i, 1, scored.members.records.data, refs + i, &score, 1)
+        return pairs
+    finally:
+        resume_collector(was_on)
+
+
+cdef inline object use_range(Scored* scored, size_t start, size_t count, int actions):
+    """Return the pairs if they are read, and otherwise their number."""
+    found = read_range(scored, start, count, actions & REVERSE) if actions & READ else count
     if actions & REMOVE:
         scored_remove_range(scored, start, count)
-    return 0
+    return found
 
 
 cdef inline void prefetch_next(const char* records, Cursor* cursor) noexcept:
@@ -195,7 +211,6 @@ cdef inline void prefetch_next(const char* records, Cursor* cursor) noexcept:
 
 cdef use_slice(SortedSetBase target, start, stop, int actions):
     cdef Py_ssize_t count, length, first = 0, last = PY_SSIZE_T_MAX
-    cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
     if start is not None:
         first = clamped_index(start, NULL)
     if stop is not None:
@@ -206,10 +221,9 @@ cdef use_slice(SortedSetBase target, start, stop, int actions):
         count = PySlice_AdjustIndices(length, &first, &last, 1)
         if actions & REVERSE:
             first = length - last
-        use_range(&target.scored, first, count, actions, found)
+        return use_range(&target.scored, first, count, actions)
     finally:
         lock_release(&target.lock)
-    return found.pairs(actions & REVERSE) if actions & READ else count
 
 
 cdef class SortedSetBase:
@@ -309,7 +323,6 @@ cdef class SortedSetBase:
     def around(self, member, n, *, bint reverse=False):
         cdef Item item
         cdef size_t rank, start, stop, reach = whole(n, "n", 0, PY_SSIZE_T_MAX)
-        cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
         cdef Slot* slot
         member = read_member(member, &item)
         lock_acquire(&self.lock)
@@ -319,12 +332,10 @@ cdef class SortedSetBase:
                 rank = scored_rank(&self.scored, slot.ref)
                 start = rank - min(rank, reach)
                 stop = min(rank + 1 + reach, <size_t>self.scored.entries.length)
-                use_range(&self.scored, start, stop - start, READ, found)
+                return read_range(&self.scored, start, stop - start, reverse)
         finally:
             lock_release(&self.lock)
-        if not found.count:
-            raise KeyError(item_object(item.span, <ItemType>item.type))
-        return found.pairs(reverse)
+        raise KeyError(item_object(item.span, <ItemType>item.type))
 
     def remove_range(self, start=0, stop=None, *, bint reverse=False):
         return use_slice(self, start, stop, REMOVE | REVERSE * reverse)
@@ -341,7 +352,6 @@ cdef class SortedSetBase:
         cdef double low_score = 0, high_score = 0
         cdef size_t start = 0, stop, most = PY_SSIZE_T_MAX if count is None else count
         cdef Path path
-        cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
         if low is not None and by_member:
             low = read_member(low, &low_item)
         elif low is not None:
@@ -363,28 +373,22 @@ cdef class SortedSetBase:
                 stop = seek_score(&self.scored.entries, high_score, with_high, &path)
             most = min(most, stop - start - offset) if stop > start and stop - start > offset else 0
             start = stop - offset - most if reverse else start + offset
-            use_range(&self.scored, start, most, READ * read | REMOVE * remove, found)
+            return use_range(
+                &self.scored, start, most, READ * read | REMOVE * remove | REVERSE * reverse
+            )
         finally:
             lock_release(&self.lock)
-        return found.pairs(reverse) if read else most
 
     def _scan(self, uint64_t cursor, size_t count, /):
         cdef Buffer refs = Buffer(NULL, 0, 0)
-        cdef LoosePairs found = LoosePairs.__new__(LoosePairs)
-        cdef Ref ref
-        cdef size_t i
         lock_acquire(&self.lock)
         try:
             cursor = members_scan(&self.scored.members, cursor, count, &refs)
-            found.reserve(refs.size // sizeof(Ref))
-            for i in range(refs.size // sizeof(Ref)):
-                ref = (<Ref*>refs.data)[i]
-                found.append_score(score_of(&self.scored, ref))
-                found.set_member(i, self.scored.members.records.data, ref)
+            pairs = read_refs(&self.scored, <Ref*>refs.data, refs.size // sizeof(Ref))
         finally:
             lock_release(&self.lock)
             buffer_release(&refs)
-        return cursor, found.pairs(False)
+        return cursor, pairs
 
     def _merge_staged(self, Staged staged not None, /):
         """Take over the staged members, and return how many were new."""

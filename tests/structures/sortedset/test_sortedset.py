@@ -1,3 +1,4 @@
+import gc
 import math
 import random
 
@@ -147,6 +148,25 @@ def test_full_size_leaves_through_growth_churn_and_shrinking(spread):
         assert zset.range() == in_order(model)
         assert list(reversed(zset)) == [member for member, _ in reversed(in_order(model))]
         assert zset.nbytes < 200 * len(zset)
+
+
+def test_text_of_any_length_comes_back_with_an_accent_at_any_place():
+    plain = ["abcdefghijklmnopqrstu"[:size] for size in range(20)]
+    texts = plain + [text[:at] + "é" + text[at:] for text in plain for at in range(len(text) + 1)]
+    zset = SortedSet(zip(texts, range(len(texts)), strict=True))
+    assert [member for member, _ in zset.range()] == texts
+
+
+@pytest.mark.parametrize("read", [SortedSet.range, lambda zset: zset.scan(0, 9999)[1]])
+def test_a_collection_does_not_run_half_way_through_a_read(read):
+    zset = SortedSet((number, number) for number in range(5000))
+    gc.callbacks.append(lambda *_: len(zset) > 4000 and zset.pop_min())
+    try:
+        pairs = sorted(read(zset))
+    finally:
+        gc.callbacks.pop()
+    assert pairs == [(number, number) for number in range(5000 - len(pairs), 5000)]
+    assert gc.isenabled()
 
 
 @given(st.sets(members), st.none() | members, st.none() | members, ends)
