@@ -26,6 +26,20 @@ from .hashes cimport murmur3_finish
 from .locks cimport yield_when_due
 from .memory cimport Block, buffer_release, buffer_room, new_block
 from .ordering cimport Keyed
+from .processor cimport vector_level
+
+
+cdef extern from "crossings.h" nogil:
+    enum:
+        LANES
+    ctypedef struct Lanes:
+        double x[LANES]
+        double y[LANES]
+        double flips[LANES]
+        double margin[LANES]
+    void cross_edge(
+        int level, Lanes* lanes, size_t count, Point origin, bint is_left, Point a, Point b
+    )
 
 
 cdef enum:  # a listed edge is its index, shifted past these
@@ -37,6 +51,7 @@ cdef enum:
     FEW_ENTRIES = 1024
     FEW_TESTS = 64  # of a point against an edge
     FEW_EDGES = 32
+    EDGES_TOGETHER = 40  # up to here, testing every point against all beats halving
     MANY_EDGES = 1024
     SAMPLES = 16
     SLANTS = 6
@@ -132,6 +147,36 @@ cdef bint covers(Selection selection, const Region* region, Point point) noexcep
                 is_covered = not is_covered
                 covering += 1 if is_covered else -1
     return covering > 0
+
+
+cdef void cover_together(
+    Selection selection, const Region* region, const Candidate* points, size_t count
+) noexcept:
+    """As `covers`, for up to LANES points. It gets those that rounding leaves in doubt."""
+    cdef const uint32_t* items = listed(selection, region)
+    cdef const Edge* edge
+    cdef double covering[LANES]
+    cdef Lanes lanes
+    cdef size_t i, at, padded = (count + 7) // 8 * 8
+    for i in range(padded):
+        at = min(i, count - 1)
+        lanes.x[i], lanes.y[i] = points[at].point.x, points[at].point.y
+        lanes.flips[i], lanes.margin[i], covering[i] = 1, 1, region.covering
+    for at in range(region.count):
+        edge = selection.edges + (items[at] >> FLAG_BITS)
+        cross_edge(
+            vector_level, &lanes, padded, region.point, items[at] & LEFT, edge.start, edge.end
+        )
+        if at + 1 == region.count or (
+            selection.edges[items[at + 1] >> FLAG_BITS].polygon != edge.polygon
+        ):
+            for i in range(padded):
+                covering[i] += (1 - lanes.flips[i]) * (-0.5 if items[at] & COVERED else 0.5)
+                lanes.flips[i] = 1
+    for i in range(count):
+        selection.is_inside[points[i].index] = (
+            covering[i] > 0 if lanes.margin[i] > 0 else covers(selection, region, points[i].point)
+        )
 
 
 cdef inline double along(Point normal, Point point) noexcept:
@@ -261,6 +306,10 @@ cdef int classify(
     if count <= 2 or count * outer.count <= FEW_TESTS:
         for i in range(count):
             selection.is_inside[points[i].index] = covers(selection, outer, points[i].point)
+        return 0
+    if outer.count <= EDGES_TOGETHER:
+        for i in range(0, count, LANES):
+            cover_together(selection, outer, points + i, min(count - i, <size_t>LANES))
         return 0
     for i in range(count):
         enclose(&box, points[i].point)

@@ -75,7 +75,9 @@ GRIDS = [stored_grid(*corner) for corner in [(0.001, 0.0005), (180, TOP), (-180,
     st.sampled_from([1, 40]),
 )
 @example(GRIDS[0], [[[0, 5, 35, 30], [7, 10, 28, 25]], [[14, 15, 21, 20]]], 1)
-def test_any_rings_equal_exact_arithmetic_on_edges_and_corners_too(grid, corners, copies):
+def test_any_rings_equal_exact_arithmetic_on_edges_and_corners_too(
+    vector_path, grid, corners, copies
+):
     polygons = [[[grid[n] for n in [*ring, ring[0]]] for ring in rings] for rings in corners]
     index, _ = indexed(grid * copies, range(len(grid) * copies))
     inside = [models.in_polygons(polygons, *at) for at in grid] * copies
@@ -83,14 +85,15 @@ def test_any_rings_equal_exact_arithmetic_on_edges_and_corners_too(grid, corners
     assert sorted(found) == [n for n, is_inside in enumerate(inside) if is_inside]
 
 
+@pytest.mark.parametrize("copies", [1, 30])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_point_beside_a_slanted_edge_is_on_the_side_that_exact_arithmetic_says(seed):
+def test_a_point_beside_a_slanted_edge_is_on_the_side_that_exact_arithmetic_says(seed, copies):
     rng, verdicts = np.random.default_rng(seed), set()
-    index, [(_, _, (x, y))] = indexed([tuple(rng.uniform(-9, 9, 2))])
+    index, [(_, _, (x, y)), *_] = indexed([tuple(rng.uniform(-9, 9, 2))] * copies, range(copies))
     for dx, dy, back in rng.uniform(0.1, 5, (200, 3)).tolist():
         ring = [[x - back * dx, y - back * dy], [x + dx, y + dy], [x + 50, y - 50]]
         inside = models.in_polygons([[ring := [*ring, ring[0]]]], x, y)
-        assert len(index.within(polygon=polygon(ring))) == inside
+        assert len(index.within(polygon=polygon(ring))) == inside * copies
         verdicts.add(inside)
     assert verdicts == {False, True}
 
