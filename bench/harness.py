@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 ROUNDS = 9
 
@@ -51,34 +51,30 @@ class Row:
     bar: float | None = None
     goal: float | None = None
     rounds: int = ROUNDS
-    paired: bool = False
-    """Whether the median of the rounds' own ratios counts, instead of each side's best round."""
 
     def measure(self) -> dict[str, Any]:
+        """The ratio is the median of the rounds' own, since a best round rewards luck."""
         for _ in range(self.rounds):
             for side in (self.ours, *self.peers):
                 side.take_turn()
-        typical = median if self.paired else min
-        peer = min(self.peers, key=lambda side: typical(side.times))
-        ours, theirs = typical(self.ours.times), typical(peer.times)
-        ratios = map(operator.truediv, peer.times, self.ours.times)
+        peer = min(self.peers, key=lambda side: median(side.times))
+        ours, theirs = median(self.ours.times), median(peer.times)
         return {
             "work": self.work,
             "ours_ns": ours / self.items * 1e9,
             "peer": peer.name,
             "peer_ns": theirs / self.items * 1e9,
-            "ratio": median(ratios) if self.paired else theirs / ours,
+            "ratio": median(map(operator.truediv, peer.times, self.ours.times)),
             "bar": self.bar,
             "goal": self.goal,
         }
 
 
-@dataclass
-class Growth:
-    """`adder(size)` makes a structure for that size, and returns a function to add item i."""
+class Growth(NamedTuple):
+    """A structure's calls to add item i, and to take it out again if that gives memory back."""
 
-    adder: Callable[[int], Callable[[int], object]]
-    millions: tuple[int, ...] = (1, 10)
+    add: Callable[[int], object]
+    remove: Callable[[int], object] | None = None
 
 
 def resident() -> int:

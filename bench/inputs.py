@@ -12,6 +12,10 @@ def scattered(i: int) -> float:
     return i * 0.6180339887498949 % 1
 
 
+def shuffled(i: int, size: int) -> int:
+    return i * 7_368_787 % size  # a prime
+
+
 @functools.cache
 def long_columns() -> tuple[NDArray[np.int64], list[str], NDArray[np.float64]]:
     """Ten million ids, the same as text, and a score from 0 to 1 for each."""

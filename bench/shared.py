@@ -52,9 +52,9 @@ def limiter_rows(path: Path, client: Redis) -> Iterator[Row]:
         shared = partial(anew, path, SharedLimiter, LIMIT, 3600, algorithm=algorithm)
         work = f"Limiter `hit`, {algorithm}"
         remote = side("RedisLimiter", keys, partial(in_redis, algorithm))
-        yield Row(work, len(keys), side("", keys, shared), [remote], 100, 400, 3, paired=True)
+        yield Row(work, len(keys), side("", keys, shared), [remote], 100, 400, 3)
         plain = side("the plain limiter", keys, partial(twin, LIMIT, 3600))
-        yield Row(work, len(keys), side("", keys, shared), [plain], paired=True)
+        yield Row(work, len(keys), side("", keys, shared), [plain])
 
 
 def sketch_rows(path: Path) -> Iterator[Row]:
@@ -70,7 +70,7 @@ def sketch_rows(path: Path) -> Iterator[Row]:
             Side(name, run, lambda one: one == expected, partial(make, *arguments))
             for name, make in [("", partial(anew, path, shared)), ("the plain one", twin)]
         ]
-        return Row(work, items, sides[0], sides[1:], paired=True)
+        return Row(work, items, sides[0], sides[1:])
 
     for work, batch, rate in [
         ("list of URLs", urls, 0.01),

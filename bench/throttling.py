@@ -51,7 +51,7 @@ def storage_rows(path: Path, client: Redis) -> Iterator[Row]:
         ]:
             work = f"{name}, `{url.replace(str(path), '/path')}`"
             peer = side(f"`{peer_url}`", peer_url, strategy, **options)
-            yield Row(work, len(KEYS), side("", url, strategy), [peer], rounds=5, paired=True)
+            yield Row(work, len(KEYS), side("", url, strategy), [peer], rounds=5)
 
 
 def storage(path: Path, client: Redis) -> None:

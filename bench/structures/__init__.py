@@ -1,7 +1,7 @@
 """A module for each family of structures, which the studies find here. It may define:
 
 SPEED    {the name of a study: a function that yields its `Row`s}
-GROWTH   {a class: its `Growth`}
+GROWTH   {a class: a function that makes one for a number of items, and returns its `Growth`}
 pauses   a function that yields (label, a call that works through `inputs.long_columns()`)
 memory   a function that yields the cells of rows of the memory table
 errors   a function that yields the cells of rows of the table of filters' error rates

@@ -111,6 +111,6 @@ def memory() -> Cells:
 PLACE = 2
 SPEED = {"bloom": bloom}
 GROWTH = {
-    BloomFilter: Growth(lambda size: BloomFilter(size).add, (1, 10, 100)),
-    ScalableBloomFilter: Growth(lambda _: ScalableBloomFilter().add, (1, 10, 100)),
+    BloomFilter: lambda size: Growth(BloomFilter(size).add),
+    ScalableBloomFilter: lambda _: Growth(ScalableBloomFilter().add),
 }

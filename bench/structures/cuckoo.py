@@ -42,7 +42,7 @@ def cuckoo() -> Iterator[Row]:
         return count
 
     def row(work: str, own: Side, peer: Side, bar: float | None = 1.5) -> Row:
-        return Row(f"Cuckoo 1% {work}", MILLION, own, [peer], bar, bar and 3, paired=True)
+        return Row(f"Cuckoo 1% {work}", MILLION, own, [peer], bar, bar and 3)
 
     def holds(least: int, most: int, count: Callable[..., int] = found) -> Callable[[Any], bool]:
         return lambda made: least <= count(made, keys[::100]) <= most
@@ -109,4 +109,4 @@ def errors() -> Cells:
 
 PLACE = 2.1
 SPEED = {"cuckoo": cuckoo}
-GROWTH = {CuckooFilter: Growth(lambda _: CuckooFilter(MILLION).add)}
+GROWTH = {CuckooFilter: lambda _: Growth(CuckooFilter(MILLION).add)}

@@ -49,7 +49,7 @@ def expiring() -> Iterator[Row]:
         )
         plain = Side("BloomFilter", run, is_right, lambda: filled(BloomFilter(MILLION, rate)))
         label = "1%" if rate == 0.01 else f"{rate:g}"
-        return Row(f"Expiring {label} {work}", MILLION, ours, [plain], 0.5, 1, paired=True)
+        return Row(f"Expiring {label} {work}", MILLION, ours, [plain], 0.5, 1)
 
     def mostly_new(answers: Any) -> bool:
         return bool(answers.sum() > 0.99 * MILLION)
@@ -70,7 +70,7 @@ def expiring() -> Iterator[Row]:
         lambda: BloomFilter(MILLION),
     )
     work = "Expiring 1% `add_many`, int64, full and ageing"
-    yield Row(work, MILLION, ours, [plain], 0.5, 1, paired=True)
+    yield Row(work, MILLION, ours, [plain], 0.5, 1)
 
 
 def memory() -> Cells:
@@ -85,11 +85,11 @@ def errors() -> Cells:
         yield "Expiring", f"{rate:g}", *(f"{ratio:.2f}" for ratio in ratios)
 
 
-def ageing_adder(size: int) -> Callable[[int], object]:
+def growth(size: int) -> Growth:
     """Its clock runs a ttl a second, so that a run passes through several generations."""
-    return ExpiringFilter(size, ttl=1, clock=time.monotonic).add
+    return Growth(ExpiringFilter(size, ttl=1, clock=time.monotonic).add)
 
 
 PLACE = 2.2
 SPEED = {"expiring": expiring}
-GROWTH = {ExpiringFilter: Growth(ageing_adder, (1, 10, 100))}
+GROWTH = {ExpiringFilter: growth}

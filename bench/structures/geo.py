@@ -1,15 +1,16 @@
 """The rows of geohashes and the geo index."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench.harness import Growth, Pauses, Row, Side
-from bench.inputs import cities, long_columns, scattered
+from bench.inputs import cities, long_columns, scattered, shuffled
 from probds import GeoIndex, geohash
 
 EARTH_KM = 6372.797560856
@@ -17,13 +18,18 @@ EARTH_KM = 6372.797560856
 Points = tuple[NDArray[np.float64], NDArray[np.float64]]
 
 
+class Place(NamedTuple):
+    member: str
+    distance: float
+    lon: float
+    lat: float
+
+
 def geohashes() -> Iterator[Row]:
     import geohashr
 
     _, lon, lat = cities()
-    # Few enough pairs to stay in the cache, or fetching them would cost as much as encoding.
-    points = list(zip(lon[-5000:].tolist(), lat[-5000:].tolist(), strict=True))
-    points = (points * (len(lon) // len(points) + 1))[-len(lon) :]
+    points = list(zip(lon.tolist(), lat.tolist(), strict=True))
 
     def ours(_: None) -> int:
         encode = geohash.encode
@@ -71,37 +77,45 @@ def geo() -> Iterator[Row]:
         1,
         3.3,
     )
-    index, tree = GeoIndex(), cKDTree(vectors)
+    index, tree, members = GeoIndex(), cKDTree(vectors), np.array(names, object)
     index.add_many(names, lon=lon, lat=lat)
     chosen = np.random.default_rng(0).integers(0, len(names), 5000)
     centres = list(zip(lon[chosen].tolist(), lat[chosen].tolist(), strict=True))
     centre_vectors = list(unit_vectors(lon[chosen], lat[chosen]))
 
-    def ours(km: float, _: None) -> list[int]:
-        return [len(index.search(lon=x, lat=y, radius=km, unit="km")) for x, y in centres]
-
-    def ours_listed(km: float, _: None) -> list[int]:
+    def our_members(km: float, _: None) -> list[int]:
         return [len(index.search(lon=x, lat=y, radius=km, unit="km").members) for x, y in centres]
 
-    def ours_as_objects(km: float, _: None) -> list[int]:
+    def our_hits(km: float, _: None) -> list[int]:
         return [len(list(index.search(lon=x, lat=y, radius=km, unit="km"))) for x, y in centres]
 
-    def theirs(km: float, _: None) -> list[int]:
+    def their_ids(km: float, _: None) -> list[int]:
         chord = 2 * math.sin(km / EARTH_KM / 2)
         return [len(tree.query_ball_point(centre, chord)) for centre in centre_vectors]
 
-    for km, search, how, bar, goal in [
-        (1, ours, "", 4, 10),
-        (10, ours, "", 3, 8),
-        (100, ours, "", 1.2, 4),
-        (100, ours_listed, ", then `.members`", None, None),
-        (100, ours_as_objects, ", then every `Hit`", None, None),
+    def their_hits(km: float, _: None) -> list[int]:
+        """Columns by numpy, and then the quickest way to named tuples. They are left unsorted."""
+        chord, counts = 2 * math.sin(km / EARTH_KM / 2), []
+        for centre in centre_vectors:
+            found = np.array(tree.query_ball_point(centre, chord), np.intp)
+            gaps = vectors[found] - centre
+            distances = 2 * EARTH_KM * np.arcsin(np.sqrt(np.einsum("ij,ij->i", gaps, gaps)) / 2)
+            columns = members[found], distances, lon[found], lat[found]
+            rows = zip(*(column.tolist() for column in columns), strict=True)
+            counts.append(len(list(map(tuple.__new__, itertools.repeat(Place), rows))))
+        return counts
+
+    for km, how, ours, theirs, bar, goal in [
+        (1, "`.members`", our_members, their_ids, 4, 10),
+        (10, "`.members`", our_members, their_ids, 3, 8),
+        (100, "`.members`", our_members, their_ids, 1.2, 3),
+        (100, "every `Hit`", our_hits, their_hits, 1.2, 3),
     ]:
-        counts = theirs(km, None)
+        counts = their_ids(km, None)
         yield Row(
-            f"Radius {km} km ({np.mean(counts):.0f} hits){how}",
+            f"Radius {km} km ({np.mean(counts):.0f} hits), then {how}",
             len(centres),
-            Side("probds", functools.partial(search, km), counts.__eq__),
+            Side("probds", functools.partial(ours, km), counts.__eq__),
             [Side("scipy cKDTree", functools.partial(theirs, km), counts.__eq__)],
             bar,
             goal,
@@ -159,7 +173,6 @@ def joins() -> Iterator[Row]:
             [Side(f"scipy `{peer}`", theirs, is_right, functools.partial(tuple, points))],
             bar,
             goal,
-            paired=True,
         )
 
 
@@ -202,7 +215,6 @@ def polygons() -> Iterator[Row]:
             [Side("shapely STRtree", theirs, counts.__eq__)],
             bar,
             goal,
-            paired=True,
         )
 
 
@@ -213,11 +225,14 @@ def pauses() -> Pauses:
     yield "Geo `nearest_many`", lambda: places.nearest_many(lon=lon, lat=lat)
 
 
-def adder(_: int) -> Callable[[int], object]:
+def growth(size: int) -> Growth:
     index = GeoIndex()
-    return lambda i: index.add(i, lon=360 * scattered(i) - 180, lat=i * 2**0.5 % 170 - 85)
+    return Growth(
+        lambda i: index.add(i, lon=360 * scattered(i) - 180, lat=i * 2**0.5 % 170 - 85),
+        lambda i: index.sorted_set.discard(shuffled(i, size)),
+    )
 
 
 PLACE = 5
 SPEED = {"geohash": geohashes, "geo": geo, "joins": joins, "polygons": polygons}
-GROWTH = {GeoIndex: Growth(adder)}
+GROWTH = {GeoIndex: growth}

@@ -111,4 +111,4 @@ def memory() -> Cells:
 
 PLACE = 1
 SPEED = {"hll": hyperloglog}
-GROWTH = {HyperLogLog: Growth(lambda _: HyperLogLog().add, (1, 10, 100))}
+GROWTH = {HyperLogLog: lambda _: Growth(HyperLogLog().add)}

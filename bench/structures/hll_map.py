@@ -67,7 +67,7 @@ def counting(work: str, frame: Any, bar: float | None = None, goal: float | None
     exact = exactly(None)
     ours = Side("probds", lambda _: pl.DataFrame(filled(frame).to_arrow()), near(exact, 0.02))
     peer = Side("polars, exact", exactly, lambda result: len(result) == len(exact))
-    return Row(work, ROWS, ours, [peer], bar, goal, 7, paired=True)
+    return Row(work, ROWS, ours, [peer], bar, goal, 7)
 
 
 def rolling_up(directory: Path) -> Row:
@@ -109,7 +109,6 @@ def rolling_up(directory: Path) -> Row:
         [Side("datasketches", theirs, is_right)],
         3,
         10,
-        paired=True,
     )
 
 
@@ -125,7 +124,7 @@ def per_key() -> Iterator[Row]:
         "DuckDB, approximate", lambda _: connection.sql(query).pl(), lambda r: len(r) == PAGES
     )
     ours = Side("probds", integers.ours.run, integers.ours.is_right)
-    yield Row(integers.work, ROWS, ours, [peer], 0.9, 1.5, 7, paired=True)
+    yield Row(integers.work, ROWS, ours, [peer], 0.9, 1.5, 7)
     yield counting("Per text page and date, 7 days", as_text(a_week()), 1.5, 3)
     yield counting("The same, 30 days in order", as_text(rows * 30 // ROWS), 1.5, 3)
     with tempfile.TemporaryDirectory() as directory:
@@ -165,11 +164,11 @@ def memory() -> Cells:
         )
 
 
-def adder(_: int) -> Callable[[int], None]:
+def growth(_: int) -> Growth:
     add = HyperLogLogMap().add
-    return lambda i: add(i // 10, i)
+    return Growth(lambda i: add(i // 10, i))
 
 
 PLACE = 1.5
 SPEED = {"per-key": per_key}
-GROWTH = {HyperLogLogMap: Growth(adder)}
+GROWTH = {HyperLogLogMap: growth}

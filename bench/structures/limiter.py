@@ -1,6 +1,8 @@
 """The limiters' rows."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain, repeat
 from typing import Any
 
 from bench.harness import Growth, Row, Side, each
@@ -40,9 +42,13 @@ def limiter() -> Iterator[Row]:
     )
 
 
+def growth(kind: type[SlidingWindowLimiter | GCRALimiter], size: int) -> Growth:
+    """Each hit has a new key. A day later, one key's hits sweep them all away."""
+    readings = chain(repeat(0.0, size), repeat(86_400.0))
+    allow = kind(10, 3600, clock=readings.__next__).allow
+    return Growth(allow, lambda _: allow("the last"))
+
+
 PLACE = 6
 SPEED = {"limiter": limiter}
-GROWTH = {
-    SlidingWindowLimiter: Growth(lambda _: SlidingWindowLimiter(10, 3600).allow),
-    GCRALimiter: Growth(lambda _: GCRALimiter(10, 3600).allow),
-}
+GROWTH = {kind: partial(growth, kind) for kind in (SlidingWindowLimiter, GCRALimiter)}

@@ -1,12 +1,12 @@
 """The sorted set's rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from bench.harness import Cells, Growth, Pauses, Row, Side, in_new_process, resident
-from bench.inputs import MILLION, long_columns, scattered
+from bench.inputs import MILLION, long_columns, scattered, shuffled
 from probds import SortedSet
 
 Pairs = list[tuple[str, float]]
@@ -71,7 +71,7 @@ def sorted_set() -> Iterator[Row]:
         sample,
         Side("probds", lambda _: sum(zset.range(i, i + 10)[9][1] for i in starts), is_total),
         Side(peer_name, lambda _: sum(order[i : i + 10][9][0] for i in starts), is_total),
-        1.5,
+        1.8,
         3,
     )
 
@@ -126,11 +126,11 @@ def memory() -> Cells:
     yield "Sorted set, per 12-byte member", f"{ours:.0f} B", compared, "100 B", "50 B"
 
 
-def adder(_: int) -> Callable[[int], object]:
+def growth(size: int) -> Growth:
     zset = SortedSet()
-    return lambda i: zset.add(i, scattered(i))
+    return Growth(lambda i: zset.add(i, scattered(i)), lambda i: zset.discard(shuffled(i, size)))
 
 
 PLACE = 4
 SPEED = {"zset": sorted_set}
-GROWTH = {SortedSet: Growth(adder)}
+GROWTH = {SortedSet: growth}

@@ -42,4 +42,4 @@ def pauses() -> Pauses:
 
 PLACE = 3
 SPEED = {"topk": topk}
-GROWTH = {TopK: Growth(lambda _: TopK(100).add)}
+GROWTH = {TopK: lambda _: Growth(TopK(100).add)}
