@@ -1,7 +1,8 @@
 """The manual's examples run, and its links lead somewhere.
 
 A page's blocks share one namespace and one directory. `python` blocks are run, `pycon` blocks are
-doctests, and `py` blocks are fragments. The `console` blocks of command-line.md go to a shell.
+doctests, and `py` blocks are fragments. The `console` blocks of the jobs and of command-line.md go
+to a shell; the others need a server, or a terminal.
 """
 
 import doctest
@@ -20,7 +21,8 @@ import probds
 from tests.servers import RealServer
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+WITH_SHELL = [ROOT / "docs/command-line.md", *sorted(ROOT.glob("docs/jobs/*.md"))]
 NOT_MODULES = (".__main__", "._loader")  # a program, and the library that Redis loads
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
@@ -42,33 +44,36 @@ def redis_url(tmp_path_factory):
         yield f"redis://127.0.0.1:{server.port}"
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python", "pycon")], ids=lambda page: page.name
-)
-def test_python_examples(page, request, tmp_path, monkeypatch):
+def run_in_shell(transcript):
+    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
+    assert len(steps) == transcript.count("\n$ ") + 1
+    for command, expected in steps:
+        script = f'probds() {{ "$0" -m probds "$@"; }}; {command}'
+        printed = subprocess.check_output(["sh", "-c", script, sys.executable])
+        assert printed.decode() == expected, command
+
+
+def examples(page):
+    has_shell = page in WITH_SHELL and os.name == "posix"
+    return blocks(page, "python", "pycon", *["console"] * has_shell)
+
+
+@pytest.mark.parametrize("page", [*filter(examples, PAGES)], ids=lambda page: page.name)
+def test_examples(page, request, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "example", module := types.ModuleType("example"))
-    examples, scope = blocks(page, "python", "pycon"), vars(module)
-    if any("REDIS_URL" in code for _, code in examples):
-        scope["REDIS_URL"] = request.getfixturevalue("redis_url")
-    for language, code in examples:
-        if language == "python":
+    scope = vars(module)
+    for language, code in examples(page):
+        if "REDIS_URL" in code:  # only now, so that the blocks before it run without a server
+            scope["REDIS_URL"] = request.getfixturevalue("redis_url")
+        if language == "console":
+            run_in_shell(code)
+        elif language == "python":
             exec(compile(code, page.name, "exec"), scope)
         else:
             test = doctest.DocTestParser().get_doctest(code, {}, page.name, page.name, 0)
             test.globs = scope
             check(test)
-
-
-@pytest.mark.skipif(os.name != "posix", reason="the examples are for a POSIX shell")
-def test_shell_examples(tmp_path):
-    transcript = "".join(code for _, code in blocks(ROOT / "docs/command-line.md", "console"))
-    steps = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.MULTILINE)
-    assert len(steps) == transcript.count("\n$ ") + 1
-    for command, expected in steps:
-        script = f'probds() {{ "$0" -m probds "$@"; }}; {command}'
-        printed = subprocess.check_output(["sh", "-c", script, sys.executable], cwd=tmp_path)
-        assert printed.decode() == expected, command
 
 
 def docstrings(owner, module):
@@ -131,4 +136,5 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    paths = [page.relative_to(ROOT).as_posix() for page in PAGES[1:]]
+    assert [path for path in paths if f"({path})" not in readme] == []
