@@ -160,7 +160,7 @@ class Line:
 
 
 LINES: dict[Hashable, Line] = {}
-_open: dict[Hashable, dict[Prospect, object]] = {}
+_open: dict[Hashable, dict[PossibleRefund, object]] = {}
 _lock = threading.RLock()  # a signal's handler may wait too
 
 
@@ -194,7 +194,7 @@ def wake_first(name: Hashable) -> None:
             first.wake()
 
 
-class Prospect:
+class PossibleRefund:
     """A reservation, as the chance of a refund that it gives those who wait while it is open."""
 
     def __init__(self, name: Hashable, owner: object) -> None:
@@ -206,9 +206,9 @@ class Prospect:
 
     def close(self) -> None:
         with _lock:
-            if (prospects := _open.get(self._name)) and self in prospects:
-                del prospects[self]
-                if not prospects:
+            if (refunds := _open.get(self._name)) and self in refunds:
+                del refunds[self]
+                if not refunds:
                     del _open[self._name]
                 wake_first(self._name)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from probds._coroutines import finished
-from probds._limiting.line import LINES, Prospect, Waiter, wake_first
+from probds._limiting.line import LINES, PossibleRefund, Waiter, wake_first
 from probds._limiting.reservation import LARGEST_COST, Reservation
 from probds._limiting.turn import Deadline, Turn
 from probds._native.arguments import whole
@@ -37,13 +37,13 @@ def turn_for(
     key: Item,
     cost: int,
     timeout: Seconds | None,
-    prospect: Prospect | None = None,
+    refund: PossibleRefund | None = None,
 ) -> Turn | Decision:
     """Return the final Decision, or else the wait that leads to it."""
     deadline = Deadline(timeout, limiter._clock)
     if deadline.is_now or not LINES or limiter._line(key) not in LINES:
         if deadline.ends_with(decision := hit(key, cost)):
-            is_hopeless = deadline.is_now or not (prospect and prospect.has_others())
+            is_hopeless = deadline.is_now or not (refund and refund.has_others())
             if decision or is_hopeless:
                 return decision
     elif whole(cost, "cost", 1, LARGEST_COST) > min(burst for *_, burst in limiter._rates):
@@ -55,8 +55,8 @@ def turn_for(
     async def peek(cost: int) -> Decision:
         return limiter.peek(key, cost)
 
-    polls = prospect is not None and limiter._is_shared
-    return Turn(limiter._line(key), cost, attempt, peek, deadline, prospect, polls=polls)
+    polls = refund is not None and limiter._is_shared
+    return Turn(limiter._line(key), cost, attempt, peek, deadline, refund, polls=polls)
 
 
 def waited(turn: Turn | Decision, sleep: Callable[[float], object] | None) -> Decision:
@@ -73,7 +73,7 @@ class LocalReservation(Reservation):
         return decision
 
     def _turn(self) -> Turn | Decision:
-        request = self._key, self._cost, self._timeout, self._prospect
+        request = self._key, self._cost, self._timeout, self._refund
         return turn_for(self._limiter, self._hit, *request)
 
     def _line(self) -> Hashable:

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Awaitable, Callable, Generator, Hashable
 from typing import TYPE_CHECKING, Any
 
-from probds._limiting.line import Prospect
+from probds._limiting.line import PossibleRefund
 from probds._limiting.turn import seconds_allowed
 from probds._native.arguments import whole
 from probds._native.items import item_bytes
@@ -92,13 +92,13 @@ class Reservation:
         if self._is_async is not None:
             raise RuntimeError("a reservation is entered once; call `reserve` for another")
         self._is_async = is_async
-        self._prospect = Prospect(self._line(), _task() if is_async else threading.get_ident())
+        self._refund = PossibleRefund(self._line(), _task() if is_async else threading.get_ident())
 
     def _held(self, decision: Decision) -> Self:
         if not decision:
             raise RateLimitExceeded(decision)
         self.decision = decision
-        self._prospect.open()
+        self._refund.open()
         self._unsettled.append(None)
         return self
 
@@ -107,7 +107,7 @@ class Reservation:
         return self._held(self._wait())
 
     def __exit__(self, *exception: object) -> None:
-        self._prospect.close()
+        self._refund.close()
 
     async def __aenter__(self) -> Self:
         self._begin(is_async=True)
@@ -117,7 +117,7 @@ class Reservation:
         try:
             await self._settling
         finally:
-            self._prospect.close()
+            self._refund.close()
 
 
 def _task() -> object:

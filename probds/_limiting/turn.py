@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Hashable
 
 from probds._limiting import line as lines
-from probds._limiting.line import AsyncWaiter, Line, Prospect, Waiter
+from probds._limiting.line import AsyncWaiter, Line, PossibleRefund, Waiter
 from probds.rates import Decision, Seconds, seconds
 
 _LEAST_RETRY = 0.001
@@ -41,7 +41,7 @@ def seconds_allowed(timeout: Seconds | None) -> float:
 
 
 class Turn:
-    """A reservation has a `prospect`, and `polls` if another process may make a refund."""
+    """A reservation has a possible `refund`, and `polls` if another process may make one."""
 
     def __init__(
         self,
@@ -50,12 +50,12 @@ class Turn:
         attempt: Callable[[], Awaitable[Decision]],
         peek: Callable[[int], Awaitable[Decision]],
         deadline: Deadline,
-        prospect: Prospect | None,
+        refund: PossibleRefund | None,
         *,
         polls: bool,
     ) -> None:
         self._name, self._cost, self._attempt, self._peek = name, cost, attempt, peek
-        self._deadline, self._prospect, self._polls = deadline, prospect, polls
+        self._deadline, self._refund, self._polls = deadline, refund, polls
         # By the system's clock too, since a user's may stand still.
         self._hopes_until = time.monotonic() + deadline.time_left()
 
@@ -68,8 +68,8 @@ class Turn:
             while (pause := self._pause_after(decision := await self._try(line))) is not None:
                 line.was_held_up = True
                 await waiter.pause(pause, polls=self._polls)
-            if decision and self._prospect:
-                self._prospect.open()  # before the next in line looks for one
+            if decision and self._refund:
+                self._refund.open()  # before the next in line looks for one
             return decision
         finally:
             lines.leave(self._name, waiter)
@@ -97,10 +97,10 @@ class Turn:
         """Return None if `decision` is final."""
         if not self._deadline.ends_with(decision):
             return decision.retry_after
-        if decision or decision.retry_after == math.inf or not self._prospect:
+        if decision or decision.retry_after == math.inf or not self._refund:
             return None
         left = min(self._deadline.time_left(), self._hopes_until - time.monotonic())
-        return left if left > 0 and self._prospect.has_others() else None
+        return left if left > 0 and self._refund.has_others() else None
 
     async def _queue(self, line: Line, waiter: Waiter) -> Decision | None:
         """Wait behind the others. Return a refusal if the turn cannot come in time."""

@@ -4,7 +4,7 @@ import re
 
 import click
 
-from probds.cli.files.titles import NoColumnError, Titles, normalized
+from probds.cli.files.headings import Headings, NoColumnError, normalized
 
 _FLAGS = "name them with --lon-column and --lat-column"
 _WORDS = {"lon": ("longitude", "long", "lng", "lon"), "lat": ("latitude", "lat")}
@@ -49,35 +49,35 @@ def degrees(text: str, axis: str) -> float:
     return -value if side in "SW-" else value
 
 
-def name_stem(lon_title: str) -> str:
+def name_stem(lon_heading: str) -> str:
     """Return "stop_" for "stop_lon", since such a table also has stop_id and stop_name."""
-    return re.split("(?i)lon|lng", lon_title)[0]
+    return re.split("(?i)lon|lng", lon_heading)[0]
 
 
-def _stems(titles: Titles, axis: str) -> list[tuple[int, tuple[str, str]]]:
+def _stems(headings: Headings, axis: str) -> list[tuple[int, tuple[str, str]]]:
     """Return the columns with a word for this axis, and what stands before and after it."""
     word = re.compile("|".join(_WORDS[axis]))
     return [
         (position, (name[: found.start()], name[found.end() :]))
-        for position, name in enumerate(normalized(title[:100]) for title in titles.names)
+        for position, name in enumerate(normalized(heading[:100]) for heading in headings.names)
         for found in word.finditer(name)
     ]
 
 
-def _pairs(titles: Titles) -> list[tuple[int, int]]:
+def _pairs(headings: Headings) -> list[tuple[int, int]]:
     """Return the columns whose names differ only by lon and lat, as stop_lon and stop_lat do."""
-    lats = {stem: position for position, stem in _stems(titles, "lat")}
-    return [(lon, lats[stem]) for lon, stem in _stems(titles, "lon") if stem in lats]
+    lats = {stem: position for position, stem in _stems(headings, "lat")}
+    return [(lon, lats[stem]) for lon, stem in _stems(headings, "lon") if stem in lats]
 
 
-def _whole(titles: Titles, lon: int, lat: int) -> tuple[int, int]:
+def _whole(headings: Headings, lon: int, lat: int) -> tuple[int, int]:
     """Refuse a pair whose minutes or hemispheres stand in columns of their own."""
-    name = normalized(titles.names[lat])
+    name = normalized(headings.names[lat])
     stem = re.sub("deg(?:rees)?$", "", name)
     parts = _SIDES + (("min", "minutes") if stem != name else ())
-    if (part := titles.find(*(stem + part for part in parts))) is not None:
+    if (part := headings.find(*(stem + part for part in parts))) is not None:
         raise click.ClickException(
-            f"{titles.names[lat]} seems to go on in the column {titles.names[part]}; write "
+            f"{headings.names[lat]} seems to go on in the column {headings.names[part]}; write "
             "degrees, minutes, seconds and hemisphere in one cell or, if the two columns are "
             f"whole, {_FLAGS}"
         )
@@ -85,31 +85,31 @@ def _whole(titles: Titles, lon: int, lat: int) -> tuple[int, int]:
 
 
 def coordinate_columns(
-    titles: Titles, lon_name: str | None, lat_name: str | None
+    headings: Headings, lon_name: str | None, lat_name: str | None
 ) -> tuple[int, int]:
-    lon = None if lon_name is None else titles.require(lon_name)
-    lat = None if lat_name is None else titles.require(lat_name)
+    lon = None if lon_name is None else headings.require(lon_name)
+    lat = None if lat_name is None else headings.require(lat_name)
     if lon is not None and lat is not None:
         if lon == lat:
             raise click.UsageError("--lon-column and --lat-column name the same column")
         return lon, lat
-    pairs = [pair for pair in _pairs(titles) if lon in (None, pair[0]) and lat in (None, pair[1])]
+    pairs = [pair for pair in _pairs(headings) if lon in (None, pair[0]) and lat in (None, pair[1])]
     if (lon is not None or lat is not None) and len(pairs) == 1:
         return pairs[0]
-    lon = titles.find(*_USUAL["lon"]) if lon is None else lon
-    lat = titles.find(*_USUAL["lat"]) if lat is None else lat
+    lon = headings.find(*_USUAL["lon"]) if lon is None else lon
+    lat = headings.find(*_USUAL["lat"]) if lat is None else lat
     if lon is not None and lat is not None:
-        return _whole(titles, lon, lat)
-    lon = titles.find(_LETTERS["lon"]) if lon is None else lon
-    lat = titles.find(_LETTERS["lat"]) if lat is None else lat
+        return _whole(headings, lon, lat)
+    lon = headings.find(_LETTERS["lon"]) if lon is None else lon
+    lat = headings.find(_LETTERS["lat"]) if lat is None else lat
     if lon is not None and lat is not None:
         pairs.append((lon, lat))
     if len(pairs) > 1:
-        named = "; ".join(f"{titles.names[x]} and {titles.names[y]}" for x, y in pairs[:4])
+        named = "; ".join(f"{headings.names[x]} and {headings.names[y]}" for x, y in pairs[:4])
         raise click.ClickException(
             f"several pairs of columns could be the position ({named}); {_FLAGS}"
         )
     if not pairs:
         lacking = ["longitude column"] * (lon is None) + ["latitude column"] * (lat is None)
         raise NoColumnError(" and no ".join(lacking), _FLAGS)
-    return _whole(titles, *pairs[0])
+    return _whole(headings, *pairs[0])

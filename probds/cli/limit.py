@@ -111,4 +111,4 @@ def limit(
     )
     if most:
         header = ["refused", "requests", "client"]
-        print_table(header, [[str(row[title]) for title in header] for row in most], numbers=2)
+        print_table(header, [[str(row[heading]) for heading in header] for row in most], numbers=2)

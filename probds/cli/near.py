@@ -12,10 +12,10 @@ from probds import GeoIndex, geohash
 from probds._native.geohash import metres_in
 from probds.cli.coordinates import coordinate_columns, decimal, degrees, name_stem
 from probds.cli.files.blocks import Need
+from probds.cli.files.headings import Choose, Headings
 from probds.cli.files.options import ENCODING, FILE, FORMAT, Reading
 from probds.cli.files.sources import opened
 from probds.cli.files.tables import TableReader
-from probds.cli.files.titles import Choose, Titles
 from probds.cli.output import Skipped, note, print_table
 
 
@@ -36,7 +36,7 @@ def _length(_: click.Context, __: click.Parameter, text: str) -> _Length:
 class _Places(NamedTuple):
     positions: GeoIndex
     """A member is an index into `labels`, so that ids may repeat."""
-    titles: list[str]
+    headings: list[str]
     labels: list[list[bytes]]
     unread: int
 
@@ -61,13 +61,15 @@ def _read_places(path: str, reading: Reading, choose: Choose) -> _Places:
                 else:
                     labels.append(label or [b"%d" % (rows + bisect(left_out, line))])
             rows += len(left_out)
-    lon_title, lat_title, *titles = table.titles
-    skipped.report(used=len(labels), advice=f" (the columns taken are {lon_title} and {lat_title})")
+    lon_heading, lat_heading, *headings = table.headings
+    skipped.report(
+        used=len(labels), advice=f" (the columns taken are {lon_heading} and {lat_heading})"
+    )
     if not labels:
         raise click.ClickException(f"{source.name} has no rows")
     positions = GeoIndex()
     positions.sorted_set.add_many(range(len(scores)), scores)
-    return _Places(positions, titles or ["row"], labels, skipped.count)
+    return _Places(positions, headings or ["row"], labels, skipped.count)
 
 
 @click.command()
@@ -102,16 +104,16 @@ def near(
     skipped. Distances are in the radius's unit, and in JSON in metres.
     """
 
-    def choose(titles: Titles) -> list[int]:
-        x, y = coordinate_columns(titles, lon_column, lat_column)
-        stem = name_stem(titles.names[x])
+    def choose(headings: Headings) -> list[int]:
+        x, y = coordinate_columns(headings, lon_column, lat_column)
+        stem = name_stem(headings.names[x])
         shown = (
-            titles.find("id", f"{stem}id") if id_column is None else titles.require(id_column),
-            titles.find("name", f"{stem}name"),
+            headings.find("id", f"{stem}id") if id_column is None else headings.require(id_column),
+            headings.find("name", f"{stem}name"),
         )
         return [x, y, *dict.fromkeys(column for column in shown if column is not None)]
 
-    positions, titles, labels, unread = _read_places(path, Reading(format, encoding), choose)
+    positions, headings, labels, unread = _read_places(path, Reading(format, encoding), choose)
     metres = metres_in(radius.unit)
     hits = positions.search(lon=lon, lat=lat, radius=radius.amount * metres)
     found = [
@@ -125,7 +127,7 @@ def near(
     elif found:
         digits = 3 if metres > 1 else 1
         rows = [(f"{distance / metres:.{digits}f}", *label) for distance, label in found]
-        print_table([radius.unit, *titles], rows, numbers=1)
+        print_table([radius.unit, *headings], rows, numbers=1)
     if not found:
         doubt = f"; {unread:,} more could not be read" if unread else ""
         note(f"none of {len(labels):,} places is within {radius.amount:g} {radius.unit}{doubt}")

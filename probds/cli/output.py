@@ -31,9 +31,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, numbers
     from rich.text import Text
 
     table = Table(box=None, pad_edge=False)
-    for position, title in enumerate(header):
+    for position, heading in enumerate(header):
         table.add_column(
-            Text(printable(title)),
+            Text(printable(heading)),
             justify="right" if position < numbers else "left",
             overflow="fold",
         )

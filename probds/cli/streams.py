@@ -140,8 +140,8 @@ def top(
         for parts, times in ranked:
             click.echo(json.dumps({"value": parts if len(parts) > 1 else parts[0], "count": times}))
     else:
-        titles = [*columns, *(f"field {field}" for field in fields)]
-        header = ["count", *(titles if len(titles) > 1 else ["value"])]
+        headings = [*columns, *(f"field {field}" for field in fields)]
+        header = ["count", *(headings if len(headings) > 1 else ["value"])]
         print_table(header, [(str(n), *parts) for parts, n in ranked], numbers=1)
     if sketch.max_error:
         note(f"each count may be up to {sketch.max_error:,} too low")

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from typing import Any, cast
 
 from probds._coroutines import finished
-from probds._limiting.line import Prospect, Waiter, wake_first
+from probds._limiting.line import PossibleRefund, Waiter, wake_first
 from probds._limiting.reservation import Reservation
 from probds._limiting.turn import Deadline, Turn
 from probds._types import Item
@@ -31,7 +31,7 @@ async def awaited(limiter: LimitCalls[Any], work: Work[T]) -> T:
 
 
 class Wait:
-    """One caller's wait; a reservation's has a `prospect`. `tickets` are of the hit that passed."""
+    """One caller's wait; only a reservation's has a `refund`. `tickets` are of its hit."""
 
     def __init__(
         self,
@@ -39,10 +39,10 @@ class Wait:
         key: Item,
         cost: int,
         timeout: Seconds | None,
-        prospect: Prospect | None = None,
+        refund: PossibleRefund | None = None,
     ) -> None:
         self._limiter, self._key = limiter, key
-        self._prospect, self._reserves = prospect, prospect is not None
+        self._refund, self._reserves = refund, refund is not None
         self._deadline, self._cost = Deadline(timeout, time.monotonic), cost
         self._queues = not self._deadline.is_now
         self._queues &= limiter._checked(cost, charge=False) <= limiter._most_cost
@@ -62,7 +62,7 @@ class Wait:
 
     def _turn(self, attempt: Work[Decision], peek: Callable[[int], Awaitable[Decision]]) -> Turn:
         request = line_of(self._limiter, self._key), self._cost, attempt, peek, self._deadline
-        return Turn(*request, self._prospect, polls=self._reserves)
+        return Turn(*request, self._refund, polls=self._reserves)
 
     async def _peek(self, cost: int) -> Decision:
         return await self._limiter._decide(self._key, cost, False)
@@ -104,7 +104,7 @@ class RedisReservation(Reservation):
         self._limiter = limiter
 
     def _start(self) -> Wait:
-        self._waiting = Wait(self._limiter, self._key, self._cost, self._timeout, self._prospect)
+        self._waiting = Wait(self._limiter, self._key, self._cost, self._timeout, self._refund)
         return self._waiting
 
     def _line(self) -> Hashable:

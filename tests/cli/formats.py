@@ -64,7 +64,7 @@ FORMATS = {
 def read(path, *names, need=Need.NUMBERS, **reading):
     """Return these columns' rows as text, their numbers, the records, and the skipped lines."""
     rows, numbers, records, skipped = [], [], b"", []
-    reader = TableReader(lambda titles: list(map(titles.require, names)), need)
+    reader = TableReader(lambda headings: list(map(headings.require, names)), need)
     with opened(str(path), Reading(**reading)) as source:
         for block in reader.read(source, Skipped(source.name)).blocks:
             rows += zip(

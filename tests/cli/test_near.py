@@ -2,7 +2,7 @@ import click
 import pytest
 
 from probds.cli.coordinates import coordinate_columns, degrees
-from probds.cli.files.titles import NoColumnError, Titles
+from probds.cli.files.headings import Headings, NoColumnError
 from tests.cli.conftest import output, refusal, run
 from tests.cli.formats import FORMATS, as_json
 
@@ -39,7 +39,7 @@ def test_columns_can_be_named_and_nested(saved):
     ],
 )
 def test_the_pair_is_chosen(header, given, pair):
-    assert coordinate_columns(Titles(header.split(",")), *given) == pair
+    assert coordinate_columns(Headings(header.split(",")), *given) == pair
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_the_pair_is_chosen(header, given, pair):
 )
 def test_an_unclear_pair_is_not_guessed(header):
     with pytest.raises((click.ClickException, NoColumnError), match="--lon-column"):
-        coordinate_columns(Titles(header.split(",")), None, None)
+        coordinate_columns(Headings(header.split(",")), None, None)
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ class Block(NamedTuple):
 
 
 class Table(NamedTuple):
-    titles: list[str]
+    headings: list[str]
     """Of the chosen columns, as the file spells them."""
     blocks: Iterator[Block]
     layout: str

@@ -16,16 +16,16 @@ from probds.cli.files.blocks import Block, Need, Table
 from probds.cli.files.extra import without_numpy
 from probds.cli.files.footers import Footer
 from probds.cli.files.headers import FIELDS, NO_SEPARATOR, Header, are_rows, find_header
+from probds.cli.files.headings import Choose
 from probds.cli.files.sources import MAX_LINE, Source
 from probds.cli.files.text import Text
-from probds.cli.files.titles import Choose
 
 _MAX_CELL = 16 << 20
 
 
 def _records(text: Text, header: Header, lines: list[str]) -> Iterator[tuple[int, int, list[str]]]:
     """Yield the records that start in `lines`: the range of their lines, and the cells."""
-    first_line, stop, start, width = text.line - len(lines), len(lines), 0, len(header.titles)
+    first_line, stop, start, width = text.line - len(lines), len(lines), 0, len(header.headings)
     is_tsv = header.separator == "\t"
 
     def further() -> Iterator[str]:
@@ -73,14 +73,14 @@ def _records(text: Text, header: Header, lines: list[str]) -> Iterator[tuple[int
 
 
 def _check_comment(line: str, header: Header, where: str) -> None:
-    if (declared := FIELDS.fullmatch(line)) and declared[1].split() != header.titles:
+    if (declared := FIELDS.fullmatch(line)) and declared[1].split() != header.headings:
         raise click.ClickException(f"{where}: the log's fields change here; split it in two")
 
 
 def _plain_block(text: Text, header: Header, need: Need) -> Block:
     """Read some lines, and the rest of a record that they leave open."""
     lines: list[str] = []
-    first_line, width, title = text.line, len(header.titles), header.titles[-1]
+    first_line, width, heading = text.line, len(header.headings), header.headings[-1]
     text.extend(lines)
     columns: list[tuple[list[str], int]] = [([], position) for position in header.positions]
     numbers, records, skipped = [], [], []
@@ -94,9 +94,9 @@ def _plain_block(text: Text, header: Header, need: Need) -> Block:
                 skipped.append((first_line + start, reason))
                 continue
             cells = cells[:width] + [""] * (width - len(cells))
-        if (last := cells[-1].strip()) == title or not last:
+        if (last := cells[-1].strip()) == heading or not last:
             stripped = [cell.strip() for cell in cells]
-            if not any(stripped) or (width > 1 and stripped == header.titles):
+            if not any(stripped) or (width > 1 and stripped == header.headings):
                 continue
         for column, position in columns:
             column.append(cells[position])
@@ -134,7 +134,7 @@ def _fast_tasks(text: Text, header: Header, need: Need) -> Iterator[Callable[[],
 def _blocks(
     source: Source, text: Text, header: Header, need: Need, is_long: Callable[[], bool]
 ) -> Iterator[Block]:
-    has_no_tabs = header.separator == "\t" and len(header.titles) == 1  # to show stray quotes by
+    has_no_tabs = header.separator == "\t" and len(header.headings) == 1  # to show stray quotes by
     may_hurry = header.has_quotes and not has_no_tabs and need is not Need.NUMBERS
     while (piece := text.peek()) and not (may_hurry and is_long()):
         yield _plain_block(text, header, need)
@@ -165,8 +165,8 @@ def read_delimited(
         footer.report(header)
 
     return Table(
-        [header.titles[position] for position in header.positions],
+        [header.headings[position] for position in header.positions],
         blocks(),
-        f"the header {header.separator.join(header.titles)!r}",
+        f"the header {header.separator.join(header.headings)!r}",
         header.text.encode(),
     )

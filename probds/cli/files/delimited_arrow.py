@@ -11,7 +11,7 @@ from probds.cli.files.headers import Header
 
 def arrow_block(piece: bytes, lines: int, header: Header, need: Need) -> Block | None:
     """Read records with regular quoting. Return None if any of them takes a closer look."""
-    names = list(map(str, range(len(header.titles))))
+    names = list(map(str, range(len(header.headings))))
     chosen = dict.fromkeys((names[position] for position in header.positions), pa.string())
     try:
         if not piece.isascii() and "\ufeff" in piece.decode():
@@ -25,8 +25,10 @@ def arrow_block(piece: bytes, lines: int, header: Header, need: Need) -> Block |
     except (UnicodeDecodeError, pa.ArrowInvalid):  # the second, for a row of another width
         return None
     columns = [column_cells(table.column(names[position])) for position in header.positions]
-    titles = (header.titles[position].encode() for position in header.positions)
-    if len(names) > 1 and all(title in cells for title, cells in zip(titles, columns, strict=True)):
+    headings = (header.headings[position].encode() for position in header.positions)
+    if len(names) > 1 and all(
+        heading in cells for heading, cells in zip(headings, columns, strict=True)
+    ):
         return None  # perhaps the header again
     if need.is_cells_alone:
         return Block(columns)

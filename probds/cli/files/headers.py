@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import click
 
+from probds.cli.files.headings import Choose, Headings, NoColumnError, listed, normalized
 from probds.cli.files.text import Text
-from probds.cli.files.titles import Choose, NoColumnError, Titles, listed, normalized
 from probds.cli.output import note
 
 NO_SEPARATOR = "\x1f"  # with one column, a comma is part of the value
@@ -24,7 +24,7 @@ _Match = tuple[str, Sequence[int]]
 
 
 class Header(NamedTuple):
-    titles: list[str]
+    headings: list[str]
     positions: Sequence[int]
     """Of the chosen columns."""
     separator: str
@@ -143,7 +143,7 @@ class _Search:
             is_unsplit = len(cells) == 1 < len(by_width[0][1])  # "user,id" is no "user_id"
             with suppress(NoColumnError):
                 return separator, self._choose(
-                    Titles(cells, str.casefold if is_unsplit else normalized)
+                    Headings(cells, str.casefold if is_unsplit else normalized)
                 )
         return None
 
@@ -174,13 +174,13 @@ class _Search:
         comments = takewhile(lambda line: line[0] == "#" or line.isspace(), self._lines_from(0))
         for end, comment in enumerate(islice(comments, _LINES_ABOVE), 1):
             if declared := FIELDS.fullmatch(comment):
-                titles = declared[1].split()
+                headings = declared[1].split()
                 rows = (line for line in self._lines_from(end) if line[0] != "#" and line.strip())
                 separator = "\t" if "\t" in next(rows, "") else " "
                 with suppress(NoColumnError):
-                    positions = self._choose(Titles(titles))
+                    positions = self._choose(Headings(headings))
                     return self._taken(
-                        Header(titles, positions, separator, comment, False, True), end
+                        Header(headings, positions, separator, comment, False, True), end
                     )
         return None
 
@@ -198,13 +198,13 @@ class _Search:
                 below = self._below_title(line, line.ends[found[0]])
                 index, line, found = below or (index, line, found)
             separator, positions = found
-            titles, end = line.splits[separator], line.ends[separator]
-            if len(titles) == 1 and _lone_words(above):
+            headings, end = line.splits[separator], line.ends[separator]
+            if len(headings) == 1 and _lone_words(above):
                 note(f"{self._text.name}: took line {index + 1} for the header, below a title")
-            if len(titles) == 1 < len(self._separators):
+            if len(headings) == 1 < len(self._separators):
                 separator = NO_SEPARATOR
             text = "".join(self._lines[index:end])
-            return self._taken(Header(titles, positions, separator, text, self._has_quotes), end)
+            return self._taken(Header(headings, positions, separator, text, self._has_quotes), end)
         raise self._missing(above, "")
 
     def _missing(self, lines: list[_Line], remark: str) -> click.ClickException:
@@ -215,7 +215,7 @@ class _Search:
         if any(line.text.startswith('{"') for line in lines):
             seen += "; for JSON Lines, pass --format jsonl"
         try:
-            self._choose(Titles(likeliest))
+            self._choose(Headings(likeliest))
         except NoColumnError as error:
             return error.explained(self._text.name, seen)
         return click.ClickException(f"{self._text.name} has no clear header; {seen}")

@@ -9,9 +9,9 @@ from typing import Any
 import click
 
 from probds.cli.files.blocks import Block, Need, Table
+from probds.cli.files.headings import Choose, Headings, NoColumnError, listed
 from probds.cli.files.json_keys import KeyReader, parsed
 from probds.cli.files.sources import Source, not_utf8
-from probds.cli.files.titles import Choose, NoColumnError, Titles, listed
 
 _SAMPLED_LINES = 100
 _SAMPLED_DEPTH = 8
@@ -22,7 +22,7 @@ _DOCUMENT = (
 )
 
 
-class _Keys(Titles):
+class _Keys(Headings):
     """Those of the first lines. Any other may yet come."""
 
     def require(self, name: str) -> int:
@@ -112,12 +112,12 @@ def read_json_lines(source: Source, pieces: Iterator[bytes], choose: Choose, nee
     if source.format is None and re.match(_DOCUMENT, first):
         raise _document(source.name)
     keys = _sampled_keys(first)
-    titles = _Keys(keys, str.casefold)
+    headings = _Keys(keys, str.casefold)
     try:
-        positions = choose(titles)
+        positions = choose(headings)
     except NoColumnError as error:
         raise error.explained(source.name, f"its first lines have {listed(keys)}") from None
-    names = [titles.names[position] for position in positions]
+    names = [headings.names[position] for position in positions]
     if source.format is None and _may_hold_columns(first, names):
         if not (second := next(pieces, b"")):
             raise _document(source.name)

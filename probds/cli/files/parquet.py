@@ -14,10 +14,10 @@ from pyarrow import parquet
 from probds._native.cells import Cells, column_cells, value_cells
 from probds._native.threads import thread_limit
 from probds.cli.files.blocks import Block, Need, Table
+from probds.cli.files.headings import Choose, Headings, NoColumnError, listed
 from probds.cli.files.sources import Source
 from probds.cli.files.spelling import spell, within_json
 from probds.cli.files.threads import read_ahead
-from probds.cli.files.titles import Choose, NoColumnError, Titles, listed
 
 _BATCH = 1 << 14
 _BATCH_OF_RECORDS = 1 << 12
@@ -135,11 +135,11 @@ def read_parquet(source: Source, choose: Choose, need: Need) -> Table:
     with _explained(source.name):
         file = _open(stream := pa.PythonFile(source.file, "r"))
         paths = list(_paths(file.schema_arrow))
-    titles = Titles(map(".".join, paths))
+    headings = Headings(map(".".join, paths))
     try:
-        positions = choose(titles)
+        positions = choose(headings)
     except NoColumnError as error:
-        raise error.explained(source.name, f"it is Parquet with {listed(titles.names)}") from None
+        raise error.explained(source.name, f"it is Parquet with {listed(headings.names)}") from None
     chosen, groups = [paths[position] for position in positions], range(file.num_row_groups)
     turns = thread_limit() if need is Need.ANY_ORDER else 1
     shares = [
@@ -147,4 +147,4 @@ def read_parquet(source: Source, choose: Choose, need: Need) -> Table:
         for turn in range(turns)
     ]
     blocks = filter(None, chain.from_iterable(zip_longest(*shares)))
-    return Table([titles.names[position] for position in positions], blocks, "JSON objects")
+    return Table([headings.names[position] for position in positions], blocks, "JSON objects")

@@ -9,9 +9,9 @@ import click
 
 from probds.cli.files.blocks import Block, Need, Table
 from probds.cli.files.extra import needing_extra, without_numpy
+from probds.cli.files.headings import Choose
 from probds.cli.files.options import Reading
 from probds.cli.files.sources import Source, each_opened
-from probds.cli.files.titles import Choose
 from probds.cli.output import Skipped, note
 
 _SAMPLED_LINES = 200
@@ -98,7 +98,7 @@ def read_tables(
     files: Sequence[str], reading: Reading, columns: Sequence[str], need: Need
 ) -> Iterator[tuple[str, Table]]:
     """Yield each file's name, and these columns of it. Lines that are left out are reported."""
-    reader = TableReader(lambda titles: list(map(titles.require, columns)), need)
+    reader = TableReader(lambda headings: list(map(headings.require, columns)), need)
     for source in each_opened(files, reading):
         if len(files) > 1 and not source.peek(len):  # as the log of a quiet day is
             note(f"{source.name} is empty")

@@ -3,35 +3,35 @@
 from collections.abc import Sequence
 
 from probds.cli.files.blocks import Need
+from probds.cli.files.headings import Headings, NoColumnError, normalized
 from probds.cli.files.sources import Source
 from probds.cli.files.tables import TableReader
-from probds.cli.files.titles import NoColumnError, Titles, normalized
 from probds.cli.logs.addresses import named_client
 from probds.cli.logs.requests import Requests
 from probds.cli.logs.times import not_a_time, recent_moment
 
 
-def _position(titles: Titles, name: str) -> int:
-    if name.isdecimal() and titles.find(name) is None:
-        if not 1 <= int(name) <= len(titles.names):
+def _position(headings: Headings, name: str) -> int:
+    if name.isdecimal() and headings.find(name) is None:
+        if not 1 <= int(name) <= len(headings.names):
             raise NoColumnError(f"column {name}")
         return int(name) - 1
-    return titles.require(name)
+    return headings.require(name)
 
 
 def read_named_columns(source: Source, client: str, time: Sequence[str]) -> Requests:
-    def choose(titles: Titles) -> list[int]:
+    def choose(headings: Headings) -> list[int]:
         """The client, the time as it was named, and then any columns called date and time."""
-        positions = [_position(titles, name) for name in (client, *time)]
-        if len(time) == 1 and normalized(titles.names[positions[1]]) in ("date", "time"):
+        positions = [_position(headings, name) for name in (client, *time)]
+        if len(time) == 1 and normalized(headings.names[positions[1]]) in ("date", "time"):
             positions += [
-                found for half in ("date", "time") if (found := titles.find(half)) is not None
+                found for half in ("date", "time") if (found := headings.find(half)) is not None
             ]
         return positions
 
     requests = Requests(source)
     table = TableReader(choose, Need.NUMBERS).read(source, requests.skipped)
-    requests.taken = f"column {table.titles[0]!r}"
+    requests.taken = f"column {table.headings[0]!r}"
     for block in table.blocks:
         columns = (cells.tolist() for cells in block.columns)
         for number, name, *parts in zip(block.numbers, *columns, strict=True):

@@ -22,7 +22,7 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(names)[:200]
 
 
-class Titles:
+class Headings:
     """The names of a file's columns. Those that `fold` makes equal match."""
 
     def __init__(self, names: Iterable[str], fold: Callable[[str], str] = normalized) -> None:
@@ -47,5 +47,5 @@ class Titles:
         return position
 
 
-Choose: TypeAlias = Callable[[Titles], Sequence[int]]
+Choose: TypeAlias = Callable[[Headings], Sequence[int]]
 """Gives the positions of the columns that a command reads, or raises NoColumnError."""
