@@ -367,7 +367,8 @@ cdef class TopKBase:
         merged.counters = self.counters
         self.acquire(self.now())
         try:
-            members_reserve(&merged.table, 2 * self.counters if self.floor else 0)  # as `purge` did
+            if self.floor:  # as `purge` did, unless stored data claims counters that it lacks
+                members_reserve(&merged.table, min(2 * self.counters, 16 * self.table.count))
             for sketch in sketches:
                 merged.add_counters(<TopKBase>sketch)
             self.table, merged.table = merged.table, self.table

@@ -168,3 +168,14 @@ def test_counts_fade_the_same_however_often_they_are_passed_on(monkeypatch, way,
         clock.sleep(step)
         sketch = pass_on(sketch)
     assert sketch.top() == [("a", round(10**6 * 0.5**3.3))]
+
+
+def test_saved_data_that_claims_many_counters_takes_no_memory_for_them():
+    sketch = TopK(1, counters=2)
+    sketch.update(range(100))
+    settings, *rest = sketch._dump()
+    k, _, *others = topk._SETTINGS.unpack(settings)
+    loaded = TopK._restore([topk._SETTINGS.pack(k, 1 << 24, *others), *rest])
+    loaded.merge(loaded.copy())
+    assert loaded.max_error > 0
+    assert loaded.nbytes < 10_000
