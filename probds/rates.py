@@ -61,6 +61,8 @@ class RateLimitExceeded(Exception):
 
 
 def seconds(value: Seconds, name: str) -> float:
+    if isinstance(value, str):
+        raise TypeError(f"{name} must be a number of seconds or a timedelta, not {value!r:.40}")
     return in_seconds(value.total_seconds() if hasattr(value, "total_seconds") else value, name)
 
 
