@@ -32,7 +32,6 @@ __all__ = [
     "Pairs",
     "Reply",
     "Status",
-    "as_word",
     "format_double",
     "plain",
     "quote",

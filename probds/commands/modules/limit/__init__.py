@@ -4,7 +4,7 @@ No algorithm takes the time to be earlier than what its key records, so a clock 
 admits nothing extra.
 """
 
-from probds.commands.modules.limit import bucket, reservations, weighted, window
+from probds.commands.modules.limit import bucket, reservations, weighted, window  # noqa: F401
 from probds.commands.modules.limit.common import module
 
-__all__ = ["bucket", "module", "reservations", "weighted", "window"]
+__all__ = ["module"]

@@ -1,6 +1,6 @@
 """The embedded server's own commands: authentication, clients, its state, saving and stopping."""
 
-from probds.hosts.server.admin import auth, backup, clients, info, saving
+from probds.hosts.server.admin import auth, backup, clients, info, saving  # noqa: F401
 from probds.hosts.server.admin.common import module
 
-__all__ = ["auth", "backup", "clients", "info", "module", "saving"]
+__all__ = ["module"]
