@@ -17,6 +17,10 @@ from probds.remote._keys import unique_sibling
 _LIFETIME_MS = 600_000  # past any client's retries; it matters only if the caller dies
 
 
+def _key_of(command: Argv) -> bytes:
+    return cast(bytes, command[3 if command[0] == "EVAL" else 1])
+
+
 class ResendDetector:
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -24,10 +28,10 @@ class ResendDetector:
         self.was_resent = False
 
     async def try_pipeline(self, *commands: Argv) -> list[Any]:
-        """Like `Link.try_pipeline`, for commands whose first argument is their key."""
+        """Like `Link.try_pipeline`, for EVAL and commands whose first argument is their key."""
         rows_by_node: dict[str | None, list[int]] = defaultdict(list)
         for row, command in enumerate(commands):
-            rows_by_node[node_of(self._link, cast(bytes, command[1]))].append(row)
+            rows_by_node[node_of(self._link, _key_of(command))].append(row)
         # A pipeline for each node, since one for all is sent again whole if any pool is full.
         sent = (self._send([commands[row] for row in rows]) for rows in rows_by_node.values())
         parts = await self._link.runtime.gather(sent)
@@ -38,7 +42,7 @@ class ResendDetector:
         return replies
 
     async def _send(self, commands: Sequence[Argv]) -> list[Any]:
-        self._keys.append(key := unique_sibling(cast(bytes, commands[0][1]), b"receipt"))
+        self._keys.append(key := unique_sibling(_key_of(commands[0]), b"receipt"))
         is_first, *replies = await self._link.try_pipeline(
             ("SET", key, b"", "NX", "PX", _LIFETIME_MS), *commands
         )
