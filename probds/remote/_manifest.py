@@ -51,12 +51,17 @@ class ManifestStore:
         self._link, self._name = link, name
         self.latest = Manifest()  # as last read
         self.has_existed = False
+        self._parsed: tuple[bytes | None, Manifest] = None, self.latest
 
     async def read(self) -> Manifest:
         return self.remember(await self._link.call("GET", self._name))
 
     def remember(self, data: bytes | None) -> Manifest:
-        self.latest = manifest = Manifest.parse(data, self._name)
+        parsed_data, manifest = self._parsed
+        if data != parsed_data:  # nearly every call reads it, and it seldom changes
+            manifest = Manifest.parse(data, self._name)
+            self._parsed = data, manifest
+        self.latest = manifest
         self.has_existed |= manifest.current is not None
         return manifest
 

@@ -1,8 +1,8 @@
-"""One generation of a remote filter: the keys that hold it, and the commands that use them.
+"""One generation of a remote filter: its size, and the keys that hold it.
 
 Keys   "<name>:<generation id>:<shard>". An item's shard is mmh3.hash128(item) % shards.
 bf     A shard is the server's own filter, made by BF.RESERVE.
-bits   For servers without BF.*, a shard is a string used through BITFIELD. Probe i, from 0, is bit
+bits   For servers without BF.*, a shard is a string of bits. Probe i, from 0, is bit
        1 + mmh3.hash128(item, 1000 + i) % bits. Bit 0 is set when the shard is made, so one that
        was evicted, and then made again by a write, is not taken for an empty one.
 """
@@ -11,21 +11,16 @@ from __future__ import annotations
 
 import math
 import secrets
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import mmh3
-
-from probds.remote._client.link import Argv, Encodable, Link
-from probds.remote._errors import REPLY_ERRORS, unwrap
+from probds.remote._client.link import Encodable, Link
+from probds.remote._errors import REPLY_ERRORS
 
 _SHARD_BYTES = 4_150_000  # with its margin, under 4 MiB: jemalloc would round more up to 5
 _LARGEST_SHARD_BYTES = 512 << 20  # Redis's limit for a string
 MAX_SHARDS = 65536
 _MIN_SHARDS = 16  # a smaller filter is still split this far, to reach every node of a cluster
 _MIN_ITEMS = 1000  # of a shard; below that, uneven loads waste memory
-_FIRST_SEED = 1000  # MurmurHash3 mixes short items badly when the seed equals their length
 
 
 class Generation(NamedTuple):
@@ -98,63 +93,3 @@ def _fullest(capacity: int, shards: int) -> int:
     """Items in a shard that is three standard deviations over its share."""
     share = capacity / shards
     return math.ceil(share + 3 * math.sqrt(share))
-
-
-class Query:
-    """The commands that look items up in a generation, or add them, and what the replies say."""
-
-    def __init__(
-        self, generation: Generation, name: bytes, items: Sequence[bytes | None], adding: bool
-    ) -> None:
-        self._build, self._adding, self._length = generation, adding, len(items)
-        self._rows: dict[int, list[int]] = defaultdict(list)
-        groups: dict[int, list[bytes]] = defaultdict(list)
-        for row, item in enumerate(items):
-            if item is not None:
-                shard = mmh3.hash128(item) % generation.shards
-                self._rows[shard].append(row)
-                groups[shard].append(item)
-        encode = self._bf_commands if generation.storage == "bf" else self._bit_commands
-        self.commands = [
-            command
-            for shard, group in groups.items()
-            for command in encode(generation.key(name, shard), group)
-        ]
-
-    def _bf_commands(self, key: bytes, items: list[bytes]) -> list[Argv]:
-        if self._adding:
-            return [("BF.INSERT", key, "NOCREATE", "ITEMS", *items)]
-        return [("BF.MEXISTS", key, *items), ("EXISTS", key)]
-
-    def _bit_commands(self, key: bytes, items: list[bytes]) -> list[Argv]:
-        bits, hash128 = self._build.bits, mmh3.hash128
-        seeds = range(_FIRST_SEED, _FIRST_SEED + self._build.probes)
-        offsets = [b"%d" % (1 + hash128(item, seed) % bits) for item in items for seed in seeds]
-        field = [b"SET", b"u1", b"", b"1"] if self._adding else [b"GET", b"u1", b""]
-        fields = field * len(offsets)
-        fields[2 :: len(field)] = offsets
-        return [("BITFIELD" if self._adding else "BITFIELD_RO", key, "GET", "u1", 0, *fields)]
-
-    def found(self, replies: Sequence[Any]) -> list[bool] | None:
-        """Whether each item was there already, or None if a shard is gone."""
-        for reply in replies:
-            if isinstance(reply, Exception):
-                if "not found" in str(reply):
-                    return None
-                raise reply
-        if self._build.storage == "bits":
-            if not all(reply[0] for reply in replies):
-                return None
-            k = self._build.probes
-            groups = [[all(r[i : i + k]) for i in range(1, len(r), k)] for r in replies]
-        elif self._adding:  # a filter that cannot grow says so inside the array
-            groups = [[not unwrap(added) for added in reply] for reply in replies]
-        elif all(replies[1::2]):
-            groups = [list(map(bool, reply)) for reply in replies[::2]]
-        else:
-            return None
-        found = [self._adding] * self._length  # a null is neither new nor present
-        for rows, answers in zip(self._rows.values(), groups, strict=True):
-            for row, answer in zip(rows, answers, strict=True):
-                found[row] = answer
-        return found

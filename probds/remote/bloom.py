@@ -18,23 +18,23 @@ from typing import TYPE_CHECKING, Any
 
 from probds._native.arguments import number, whole
 from probds._native.items import item_bytes
-from probds._native.pieces import pieces
 from probds._types import Batch, Item
 from probds.remote import _errors
+from probds.remote._chunks import async_history_chunks, chunks, history_chunks
 from probds.remote._client.link import Link
 from probds.remote._client.resends import ResendDetector
 from probds.remote._concurrency.driven import ClientT, Driven, driven
 from probds.remote._concurrency.runtime import Coro, as_async
 from probds.remote._keys import prefix_bytes
 from probds.remote._manifest import Manifest, ManifestStore
-from probds.remote._shards import MAX_SHARDS, Generation, Query
+from probds.remote._query import Query, Refusals
+from probds.remote._shards import MAX_SHARDS, Generation
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
 
-_CHUNK_ITEMS = 1024  # items in a round trip: a few milliseconds of the server's time
 _HEADROOM = 1.1
 
 
@@ -71,6 +71,7 @@ class RedisBloomFilter(Driven[ClientT]):
         self._shards = None if shards is None else whole(shards, "shards", 1, MAX_SHARDS)
         self._first = self._plan(capacity, error_rate)
         self._store = ManifestStore(self._link, self._name)
+        self._refusals: Refusals = set()
 
     @driven
     async def add(self, item: Item, /) -> bool:
@@ -92,15 +93,15 @@ class RedisBloomFilter(Driven[ClientT]):
 
     @driven
     async def update(self, batch: Batch, /) -> None:
-        """Add the items. Every 1,024 cost one round trip, or two in a cluster."""
-        for chunk in pieces(batch, _CHUNK_ITEMS):
+        """Add the items. Every 1,024 cost at most one round trip, or two in a cluster."""
+        for chunk in chunks(batch):
             await self._query(chunk, adding=True)
 
     @driven
     async def add_many(self, batch: Batch, /) -> NDArray[np.bool_]:
         """Add the items in order, and return what `add` would have for each.
 
-        Every 1,024 items cost a round trip for each node, and one more.
+        Every 1,024 items cost at most a round trip for each node, and one more.
         """
         return ~await _answers(batch, self._add)
 
@@ -108,7 +109,7 @@ class RedisBloomFilter(Driven[ClientT]):
     async def contains_many(self, batch: Batch, /) -> NDArray[np.bool_]:
         """Return `item in self` for each item. A null is absent.
 
-        Every 1,024 items cost one round trip, and in a cluster up to two.
+        Every 1,024 items cost at most one round trip, or two in a cluster.
         """
         return await _answers(batch, lambda chunk: self._query(chunk, adding=False))
 
@@ -134,7 +135,7 @@ class RedisBloomFilter(Driven[ClientT]):
         raises, nothing changes. Without `capacity`, the filter keeps its size or grows to a tenth
         over its count. A later rebuild takes over from an unfinished one.
 
-        It costs a round trip for every 1,024 items, up to two for each shard, and a few more.
+        It costs up to a round trip for every 1,024 items, two for each shard, and a few more.
         """
         store, source = self._store, self._chunks_of(history)
         old = (await store.read()).current or self._first
@@ -147,8 +148,12 @@ class RedisBloomFilter(Driven[ClientT]):
             new = await plan.allocate(self._link, self._name)
             await store.drop_unused(await store.update(lambda m: m._replace(next=new), seen), seen)
             async for chunk in source:
-                query = Query(new, self._name, chunk, adding=True)
-                if query.found(await self._link.try_pipeline(*query.commands)) is None:
+                query = Query(
+                    new, self._name, chunk, self._refusals, adding=True, wants_answers=False
+                )
+                while not query.is_done:
+                    query.take(await self._link.try_pipeline(*query.next_commands()))
+                if query.found is None:
                     return False
             final = await store.update(lambda m: Manifest(new) if m.next == new else m, seen)
             return final.current == new
@@ -183,8 +188,8 @@ class RedisBloomFilter(Driven[ClientT]):
     ) -> AsyncIterator[Sequence[bytes | None]]:
         if isinstance(history, AsyncIterable):
             self._require(blocking=False, instead="a history that is not async")
-            return _async_chunks(history)
-        return as_async(pieces(history, _CHUNK_ITEMS))
+            return async_history_chunks(history)
+        return as_async(history_chunks(history))
 
     async def _add(self, items: Sequence[bytes | None]) -> list[bool]:
         """Whether each item was there before this call."""
@@ -204,17 +209,25 @@ class RedisBloomFilter(Driven[ClientT]):
         must_exist: bool = False,
         detector: ResendDetector | None = None,
     ) -> list[bool]:
-        """Whether each item was there."""
+        """Whether each item was there. An add says so only with a `detector`."""
         manifest = self._store.latest if any(self._store.latest) else await self._store.read()
         if not (any(manifest) or must_exist or self._store.has_existed):
             if not adding:
                 return [False] * len(items)
             manifest = await self._store.create(self._first.with_new_id())
         answers: dict[Generation, list[bool] | None] = {}
+        wants_answers = not adding or detector is not None
         while True:
             wanted = manifest if adding else manifest[:1]
             queries = {
-                generation: Query(generation, self._name, items, adding)
+                generation: Query(
+                    generation,
+                    self._name,
+                    items,
+                    self._refusals,
+                    adding=adding,
+                    wants_answers=wants_answers,
+                )
                 for generation in wanted
                 if generation and generation not in answers
             }
@@ -245,18 +258,21 @@ class RedisBloomFilter(Driven[ClientT]):
         detector: ResendDetector | None,
     ) -> Manifest | None:
         """Fill in `answers`, and return the manifest as it was after them, if that matters."""
-        commands = [command for query in queries.values() for command in query.commands]
         ask_manifest = "GET", self._name
+        # A cluster's nodes answer in any order, so there the manifest comes later.
+        ending = () if detector or self._link.is_cluster else (ask_manifest,)
+        send = (detector or self._link).try_pipeline
+        while True:
+            commands = [command for query in queries.values() for command in query.next_commands()]
+            replies = await send(*commands, *ending)
+            for query in queries.values():
+                query.take(replies)
+            if all(query.is_done for query in queries.values()):
+                break
         if detector:
-            replies = await detector.try_pipeline(*commands)
-            replies += await self._link.try_pipeline(ask_manifest, *detector.removals())
-        elif self._link.is_cluster:  # its nodes answer in any order, so the manifest comes later
-            replies = await self._link.try_pipeline(*commands)
-        else:
-            replies = await self._link.try_pipeline(*commands, ask_manifest)
+            replies = await self._link.try_pipeline(ask_manifest, *detector.removals())
         for generation, query in queries.items():
-            answers[generation] = query.found(replies[: len(query.commands)])
-            del replies[: len(query.commands)]
+            answers[generation] = query.found
         if replies and not isinstance(replies[0], Exception):
             return self._store.remember(replies[0])
         if not adding and queries and all(all(answers[asked] or [False]) for asked in queries):
@@ -287,16 +303,6 @@ async def _answers(
     import numpy as np
 
     found = bytearray()
-    for chunk in pieces(batch, _CHUNK_ITEMS):
+    for chunk in chunks(batch):
         found.extend(await query(chunk))
     return np.frombuffer(found, dtype=np.bool_)
-
-
-async def _async_chunks(items: AsyncIterable[Item]) -> AsyncIterator[list[bytes]]:
-    chunk = []
-    async for item in items:
-        chunk.append(item_bytes(item))
-        if len(chunk) == _CHUNK_ITEMS:
-            yield chunk
-            chunk = []
-    yield chunk
