@@ -20,7 +20,7 @@ from bench.harness import Row, Side, each, figure, print_header, print_row
 from probds import HyperLogLog, remote
 from tests.servers import RealServer
 
-IDS = 10_000_000
+IDS = 2_000_000
 IDS_PER_PFADD = 1000  # its best case
 PFADDS_PER_PIPELINE = 100
 HITS = 500
@@ -55,7 +55,7 @@ def publish_rows(client: Redis) -> Iterator[Row]:
     for source, batch in (("a numpy array", array), ("a list", ids)):
         ours = side("push", lambda _, batch=batch: push(batch))
         peers = [side(f"PFADD of {IDS_PER_PFADD:,}, pipelined", pfadd)]
-        yield Row(f"Publish 10M ids from {source}", IDS, ours, peers, bar=50, rounds=2)
+        yield Row(f"Publish 2M ids from {source}", IDS, ours, peers, bar=50, rounds=5)
 
 
 def limit_rows(client: Redis) -> Iterator[Row]:
@@ -77,30 +77,42 @@ def limit_rows(client: Redis) -> Iterator[Row]:
         hit = strategy(storage).hit
         return side(f"limits, {name}", lambda key: hit(rate, key))
 
-    exact = peer("moving window", limits.strategies.MovingWindowRateLimiter)
-    constant = peer("sliding counter", limits.strategies.SlidingWindowCounterRateLimiter)
+    exact = "moving window", limits.strategies.MovingWindowRateLimiter
+    constant = "sliding counter", limits.strategies.SlidingWindowCounterRateLimiter
     for work, options, rival, bar in [
         ("Sliding window hit", {}, exact, 0.9),
         ("GCRA hit", {"algorithm": "gcra"}, constant, 0.9),
         ("Sliding window hit, with `timeout`", {"timeout": 1}, exact, None),
     ]:
         ours = side("RedisLimiter", remote.RedisLimiter(client, LIMIT, 3600, **options).allow)
-        yield Row(work, HITS, ours, [rival], bar=bar, rounds=40)
+        yield Row(work, HITS, ours, [peer(*rival)], bar=bar, rounds=31)
 
 
 def filter_rows(client: Redis) -> Iterator[Row]:
+    """A batch that is large beside its filter travels as whole strings, and others as offsets."""
     urls = [f"https://example.org/articles/{n}/a-title-of-usual-length" for n in range(URLS)]
-
-    def empty_filter() -> remote.RedisBloomFilter[Redis]:
-        client.flushall()
-        return remote.RedisBloomFilter(client, "seen", URLS)
+    thousands = [urls[at : at + 1000] for at in range(0, URLS, 1000)]
 
     def sadd(_: None) -> None:
-        each(lambda at: client.sadd("exact", *urls[at : at + 1000]), range(0, URLS, 1000))
+        each(lambda batch: client.sadd("exact", *batch), thousands)
 
-    ours = Side("update", lambda f: f.update(urls), lambda f: urls[-1] in f, empty_filter)
-    peer = Side("SADD of 1,000", sadd, lambda _: client.scard("exact") == URLS, client.flushall)
-    yield Row("Shared filter `update`, on bit strings", URLS, ours, [peer], rounds=3)
+    def row(work: str, capacity: int, batches: list[list[str]]) -> Row:
+        def empty_filter() -> remote.RedisBloomFilter[Redis]:
+            client.flushall()
+            seen = remote.RedisBloomFilter(client, "seen", capacity)
+            seen.rebuild([])
+            return seen
+
+        def update(seen: remote.RedisBloomFilter[Redis]) -> None:
+            each(seen.update, batches)
+
+        ours = Side("update", update, lambda seen: seen.contains_many(urls).all(), empty_filter)
+        peer = Side("SADD of 1,000", sadd, lambda _: client.scard("exact") == URLS, client.flushall)
+        return Row(work, URLS, ours, [peer], bar=0.4, goal=1)
+
+    yield row("Shared filter `update`, on bit strings", URLS, [urls])
+    yield row("The same, into a filter for 10M", 10**7, [urls])
+    yield row("The same, 1,000 a call", 10**7, thousands)
 
 
 STUDIES = {"publish": publish_rows, "filter": filter_rows, "limit": limit_rows}
@@ -109,7 +121,7 @@ STUDIES = {"publish": publish_rows, "filter": filter_rows, "limit": limit_rows}
 def main(names: Sequence[str]) -> None:
     if unknown := set(names) - set(STUDIES):
         sys.exit(f"no study {unknown.pop()!r}; there are {', '.join(STUDIES)}")
-    print_header("Work", "probds, ns", "Peer", "Peer, ns", "Ratio", "Bar")
+    print_header("Work", "probds, ns", "Peer", "Peer, ns", "Ratio", "Bar", "Goal")
     with (
         tempfile.TemporaryDirectory() as directory,
         RealServer("redis", Path(directory)) as server,
@@ -119,7 +131,8 @@ def main(names: Sequence[str]) -> None:
             for row in STUDIES[name](client):
                 result = row.measure()
                 ours, peer, ratio = (figure(result[k]) for k in ("ours_ns", "peer_ns", "ratio"))
-                print_row(row.work, ours, result["peer"], peer, ratio, figure(row.bar))
+                targets = figure(row.bar), figure(row.goal)
+                print_row(row.work, ours, result["peer"], peer, ratio, *targets)
 
 
 if __name__ == "__main__":
