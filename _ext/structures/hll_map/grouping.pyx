@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 from .buckets cimport BUCKETS, PAGE, buckets_clear, next_page, pool_room
 from .chunks cimport Chunk, chunk_with
 from .column cimport Spans, work_at
-from .compat cimport prefetch_to_write
+from .compat cimport Span, prefetch_to_write
 from .group cimport Group, group_add, group_merge_sketch, scratch_close, scratch_open, tokens_of
 from .groups cimport group_at
 from .key_lookup cimport insert_missed, look_up_rows
@@ -107,25 +107,26 @@ cdef size_t close_shares(Window* window) noexcept nogil:
     return grown
 
 
-cdef bint read_sketch(Share* share, size_t row, Sketch* sketch) noexcept nogil:
-    """Read a row's sketch into the scratch. Return False if it is null or bad."""
-    cdef Rows rows = rows_from(share.window, row, row + 1)
-    cdef Spans strings
-    read_rows(rows.values, rows.start, 1, NULL, &strings)
-    if not strings.items[0].data:
-        return False
-    if not read_string(strings.items[0], share.scratch.precision, sketch, share.scratch.body):
+cdef bint read_sketch(Share* share, size_t row, Span string, Sketch* sketch) noexcept nogil:
+    """Read a row's sketch into the scratch, and return whether it is good."""
+    if not read_string(string, share.scratch.precision, sketch, share.scratch.body):
         share.outcome, share.bad_row = BAD_SKETCH, row
     return share.outcome == DONE
 
 
 cdef void check_rows(void* argument) noexcept nogil:
     cdef Share* share = <Share*>argument
-    cdef size_t row = share.start
+    cdef size_t i, row = share.start
     cdef Sketch sketch
-    while row < share.stop and share.outcome == DONE:
-        read_sketch(share, row, &sketch)
-        row += 1
+    cdef Spans strings
+    cdef Rows rows
+    while row < share.stop:
+        rows = rows_from(share.window, row, share.stop)
+        read_rows(rows.values, rows.start, rows.count, NULL, &strings)
+        for i in range(rows.count):
+            if strings.items[i].data and not read_sketch(share, row + i, strings.items[i], &sketch):
+                return
+        row += rows.count
 
 
 cdef Outcome check_sketches(Window* window, int precision) noexcept nogil:
@@ -136,13 +137,26 @@ cdef Outcome check_sketches(Window* window, int precision) noexcept nogil:
 
 
 cdef void merge_sketches(Share* share, const uint64_t* pairs, size_t count) noexcept nogil:
+    """Up to AHEAD of them, whose rows, strings, groups and lists are each fetched together."""
+    cdef Groups* groups = share.window.groups
+    cdef size_t i, first = share.window.start - 1
+    cdef Span strings[AHEAD]
     cdef Sketch sketch
-    cdef size_t i
+    cdef Spans read  # a checked sketch is never spelt into its room
+    cdef Rows rows
     for i in range(count):
-        if not read_sketch(share, share.window.start + (pairs[i] >> 32) - 1, &sketch):
+        prefetch_to_write(&group_at(groups, <Ref>pairs[i]).capacity)
+        rows = rows_from(share.window, first + (pairs[i] >> 32), SIZE_MAX)
+        read_rows(rows.values, rows.start, 1, NULL, &read)
+        strings[i] = read.items[0]
+    for i in range(count):
+        prefetch_to_write(place_of(group_at(groups, <Ref>pairs[i]), 0, 0))
+    for i in range(count):
+        if not strings[i].data:
+            continue
+        if not read_sketch(share, first + (pairs[i] >> 32), strings[i], &sketch):
             return
-        group = group_at(share.window.groups, <Ref>pairs[i])
-        if not group_merge_sketch(group, &sketch, &share.scratch):
+        if not group_merge_sketch(group_at(groups, <Ref>pairs[i]), &sketch, &share.scratch):
             share.outcome = NO_MEMORY
             return
 
@@ -205,7 +219,10 @@ cdef void add_pairs(Share* share, uint64_t* pairs, size_t count) noexcept nogil:
     if not count or share.outcome != DONE:
         return
     if share.window.has_sketches:
-        merge_sketches(share, pairs, count)
+        while count and share.outcome == DONE:
+            i = min(count, <size_t>AHEAD)
+            merge_sketches(share, pairs, i)
+            pairs, count = pairs + i, count - i
         return
     for i in range(2 * AHEAD):
         pairs[count + i] = pairs[0]
