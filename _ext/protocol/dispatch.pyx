@@ -6,8 +6,10 @@ all that is not on the way of an ordinary request. Each names what its subclass 
 """
 
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from .collector cimport PyObject_GC_IsTracked, PyObject_GC_UnTrack
 from .key_table cimport Entry, KeyTable
 from .resp_buffer cimport size_in_resp
 
@@ -26,6 +28,13 @@ KEY_OVERHEAD = PER_KEY
 cdef object ERROR = CommandError
 
 
+cdef inline int hide_from_collector(kind, value) except -1:
+    """Or a full collection would visit every key's value, and stop the server meanwhile."""
+    if type(value) is not bytes and PyObject_GC_IsTracked(value) and type(value) in kind._acyclic:
+        PyObject_GC_UnTrack(<PyObject*>value)
+    return 0
+
+
 cdef class CommandBase:
     cdef public bint writes, grows, takes_session, is_standard
     cdef public object call
@@ -34,7 +43,7 @@ cdef class CommandBase:
 cdef class KeyspaceBase:
     """Needs `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and `_find_room`."""
 
-    cdef public int64_t now, changes, used_memory, peak_memory, max_memory, scratch
+    cdef public int64_t now, changes, used_memory, peak_memory, max_memory, scratch, flushed_memory
     cdef public int64_t hits, misses, keys_changed, reservations
     cdef public uint32_t epoch
     cdef public bint is_writing
@@ -135,7 +144,8 @@ cdef class KeyspaceBase:
     @cython.final
     cdef inline bint fits(self, double size) noexcept:  # a double, since any size may be asked for
         cdef int64_t held_back = max(0, self.scratch - self.max_memory // 5)
-        return size <= <double>self.max_memory - self.used_memory - held_back
+        cdef int64_t taken = self.used_memory + self.flushed_memory
+        return size <= <double>self.max_memory - taken - held_back
 
     def find(self, key, /):
         return self.live(key)
@@ -154,6 +164,7 @@ cdef class KeyspaceBase:
         if self.on_store is not None:
             self.on_store(key, entry, kind, value)
         cdef int64_t size = self.measure(kind, value)
+        hide_from_collector(kind, value)
         if entry is None:
             entry = self.create(key)
         elif entry.expiry is not None and not keep_expiry:
@@ -173,6 +184,7 @@ cdef class KeyspaceBase:
         cdef Entry entry = self.existing(key)
         if self.on_store is not None:
             self.on_store(key, entry, entry.kind, value)
+        hide_from_collector(entry.kind, value)
         self.resize(key, entry, self.measure(entry.kind, value))
         entry.value = value
 

@@ -1,12 +1,20 @@
 cimport cython
-from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from .deadlines cimport Deadlines
+from .key_slots cimport Slots
+
+
+cdef enum:
+    SHARD_BITS = 10
+    SHARDS = 1 << SHARD_BITS
 
 
 @cython.final
 @cython.no_gc  # a collection must not have to visit every key
 cdef class Entry:
-    cdef readonly object key
-    cdef public object kind, value, expiry
+    cdef readonly object key, expiry
+    cdef public object kind, value
     cdef readonly int64_t size
     cdef readonly uint32_t slot
     cdef public uint32_t epoch
@@ -16,17 +24,21 @@ ctypedef struct Bucket:
     uint32_t hash
     uint32_t place  # its slot and one, or 0 if the bucket is empty
 
+ctypedef struct Shard:
+    Bucket* buckets
+    uint32_t bucket_count
+    uint32_t count
+
 
 @cython.final
 cdef class KeyTable:
-    cdef Bucket* buckets
-    cdef uintptr_t* slots
-    cdef size_t bucket_count, slot_room, count, first_free
-    cdef readonly size_t slot_count
+    cdef Slots slots
+    cdef Deadlines deadlines
+    cdef size_t count
     cdef uint64_t version
+    cdef Shard shards[SHARDS]
 
     cpdef Entry get(self, key)
     cdef Entry insert(self, key)
-    cdef int remove(self, Entry entry) except -1
-    cdef int grow_slots(self, size_t room) except -1
-    cdef void move_to(self, Bucket* buckets, size_t bucket_count) noexcept
+    cpdef int remove(self, Entry entry) except -1
+    cdef int require(self, Entry entry) except -1

@@ -1,9 +1,11 @@
-"""A keyspace's index, in 20 to 35 bytes a key. Where keys come and go, a dict takes up to 170.
+"""A keyspace's index, in 23 to 34 bytes a key. Where keys come and go, a dict takes up to 170.
 
-Slots    A key keeps one slot for as long as it exists, so a slot's number serves as a cursor. A
-         slot holds a reference to an Entry, or else twice the next free slot's place, and one.
-Buckets  Linear probing on Python's keyed hash, at most three quarters full. The hash's top bits
-         pick the home, so growing reads and writes in order. Removal leaves no mark behind.
+It finds a key by its name, by its slot (key_slots.pxd) and by its deadline (deadlines.pxd).
+
+Shards   The top bits of Python's keyed hash pick one of 1,024 tables. Each grows and shrinks by
+         itself, so a call moves about a thousandth of the keys at most.
+Buckets  Linear probing, at most three quarters full. The hash's next bits pick the home, so
+         growing reads and writes in order. Removal leaves no mark behind.
 Threads  Its owner does the locking.
 """
 
@@ -11,18 +13,31 @@ cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.string cimport memcmp, memset
+from libc.math cimport isnan
+from libc.string cimport memcmp
 
-from .memory cimport allocate_zeroed, reallocate, release, try_allocate
+from .deadlines cimport Deadline, deadline_at, drop_deadline, release_deadlines, set_deadline
+from .key_slots cimport (
+    PAGE_LENGTH,
+    free_slot,
+    give_back,
+    next_in_use,
+    release_slots,
+    reserve_slot,
+    slot_in_use,
+    take_slot,
+)
+from .memory cimport allocate_zeroed, release, try_allocate_zeroed
 
 
 cdef enum:
-    FEWEST_BUCKETS = 16
+    FEWEST_BUCKETS = 8
     MOST_KEYS = 1 << 30
 
 
-cdef inline uint32_t hash_of(key) except? 0:
-    return (<uint64_t>hash(key) * 0x9E3779B97F4A7C15ULL) >> 32
+cdef inline uint64_t hash_of(key) except? 0:
+    """Return the shard's number, above the 32 bits that a bucket keeps."""
+    return (<uint64_t>hash(key) * 0x9E3779B97F4A7C15ULL) >> (32 - SHARD_BITS)
 
 
 cdef inline size_t home_of(uint32_t hash, size_t bucket_count) noexcept:
@@ -36,8 +51,52 @@ cdef inline void place(Bucket* buckets, size_t bucket_count, Bucket bucket) noex
     buckets[at] = bucket
 
 
-cdef inline bint is_free(uintptr_t slot) noexcept:
-    return slot & 1
+cdef void move_to(Shard* shard, void* buckets, size_t bucket_count) noexcept:
+    cdef size_t i, size = shard.bucket_count * sizeof(Bucket)
+    for i in range(shard.bucket_count):
+        if shard.buckets[i].place:
+            place(<Bucket*>buckets, bucket_count, shard.buckets[i])
+    give_back(shard.buckets, size, size)
+    shard.buckets, shard.bucket_count = <Bucket*>buckets, <uint32_t>bucket_count
+
+
+cdef inline int make_room(Shard* shard, size_t count) except -1:
+    cdef size_t buckets = max(<size_t>shard.bucket_count, <size_t>FEWEST_BUCKETS)
+    while 4 * count > 3 * buckets:
+        buckets *= 2
+    if buckets > shard.bucket_count:
+        move_to(shard, allocate_zeroed(buckets * sizeof(Bucket)), buckets)
+    return 0
+
+
+cdef inline void shrink(Shard* shard) noexcept:
+    cdef size_t fewer = shard.bucket_count // 4
+    cdef void* smaller
+    if not shard.count:
+        move_to(shard, NULL, 0)
+    elif 4 * <size_t>shard.count < fewer and fewer >= FEWEST_BUCKETS:
+        if (smaller := try_allocate_zeroed(fewer * sizeof(Bucket))) != NULL:
+            move_to(shard, smaller, fewer)
+
+
+cdef inline bint take_out(Shard* shard, uint32_t hash, size_t slot) noexcept:
+    """Return False if it is not there, as for a key whose hash has changed."""
+    cdef Bucket* buckets = shard.buckets
+    cdef size_t home, mask = shard.bucket_count - 1
+    cdef size_t at, hole = home_of(hash, shard.bucket_count)
+    while shard.count and buckets[hole].place not in (0, slot + 1):
+        hole = (hole + 1) & mask
+    if not shard.count or not buckets[hole].place:
+        return False
+    at = (hole + 1) & mask
+    while buckets[at].place:  # pull back each whose way from its home passes the hole
+        home = home_of(buckets[at].hash, shard.bucket_count)
+        if (at - home) & mask >= (at - hole) & mask:
+            buckets[hole], hole = buckets[at], at
+        at = (at + 1) & mask
+    buckets[hole] = Bucket(0, 0)
+    shard.count -= 1
+    return True
 
 
 cdef inline bint same_bytes(one, other) noexcept:
@@ -45,6 +104,10 @@ cdef inline bint same_bytes(one, other) noexcept:
     return size == PyBytes_GET_SIZE(other) and not memcmp(
         PyBytes_AS_STRING(one), PyBytes_AS_STRING(other), size
     )
+
+
+cdef inline Entry entry_at(const Slots* slots, size_t slot):
+    return <Entry><PyObject*>slot_in_use(slots, slot)
 
 
 @cython.final
@@ -56,24 +119,34 @@ cdef class Entry:
 @cython.final
 cdef class KeyTable:
     def __dealloc__(self):
-        cdef size_t i
-        for i in range(self.slot_count):
-            if not is_free(self.slots[i]):
-                Py_DECREF(<object><PyObject*>self.slots[i])
-        release(self.slots, self.slot_room * sizeof(uintptr_t))
-        release(self.buckets, self.bucket_count * sizeof(Bucket))
+        cdef size_t i, slot = 0
+        while (slot := next_in_use(&self.slots, slot, self.slots.end)) < self.slots.end:
+            Py_DECREF(<object><PyObject*>slot_in_use(&self.slots, slot))
+            slot += 1
+        release_slots(&self.slots)
+        release_deadlines(&self.deadlines)
+        for i in range(SHARDS):
+            release(self.shards[i].buckets, self.shards[i].bucket_count * sizeof(Bucket))
 
     def __len__(self):
         return self.count
 
+    @property
+    def slot_count(self):
+        return self.slots.end
+
+    @property
+    def expiring(self):
+        return self.deadlines.count
+
     cpdef Entry get(self, key):
-        cdef uint32_t hash = hash_of(key)
-        cdef uint64_t version = self.version
-        cdef size_t at = home_of(hash, self.bucket_count)
+        cdef uint64_t hash = hash_of(key), version = self.version
+        cdef const Shard* shard = self.shards + (hash >> 32)
+        cdef size_t at = home_of(<uint32_t>hash, shard.bucket_count)
         cdef Entry entry
-        while self.count and self.buckets[at].place:
-            if self.buckets[at].hash == hash:
-                entry = <Entry><PyObject*>self.slots[self.buckets[at].place - 1]
+        while shard.count and shard.buckets[at].place:
+            if shard.buckets[at].hash == <uint32_t>hash:
+                entry = entry_at(&self.slots, shard.buckets[at].place - 1)
                 if type(key) is bytes and type(entry.key) is bytes:
                     if same_bytes(key, entry.key):
                         return entry
@@ -81,104 +154,96 @@ cdef class KeyTable:
                     return entry
                 elif version != self.version:
                     raise RuntimeError("the keys changed while two were compared")
-            at = (at + 1) & (self.bucket_count - 1)
+            at = (at + 1) & (shard.bucket_count - 1)
         return None
 
     cdef Entry insert(self, key):
         """Add a key that is absent. Without memory, nothing changes."""
-        cdef uint32_t hash = hash_of(key)
+        cdef uint64_t hash = hash_of(key)
+        cdef Shard* shard = self.shards + (hash >> 32)
         cdef Entry entry = Entry.__new__(Entry)
-        cdef size_t room = max(2 * self.bucket_count, <size_t>FEWEST_BUCKETS)
         if self.count >= MOST_KEYS:
             raise MemoryError(f"a keyspace holds at most {<size_t>MOST_KEYS:,} keys")
-        if 4 * (self.count + 1) > 3 * self.bucket_count:
-            self.move_to(<Bucket*>allocate_zeroed(room * sizeof(Bucket)), room)
-        if self.first_free:
-            entry.slot = self.first_free - 1
-            self.first_free = self.slots[entry.slot] >> 1
-        else:
-            if self.slot_count == self.slot_room:
-                self.grow_slots(self.slot_room + self.slot_room // 2 + FEWEST_BUCKETS)
-            entry.slot = self.slot_count
-            self.slot_count += 1
-        entry.key = key
+        make_room(shard, <size_t>shard.count + 1)
+        reserve_slot(&self.slots)
         Py_INCREF(entry)
-        self.slots[entry.slot] = <uintptr_t><PyObject*>entry
-        place(self.buckets, self.bucket_count, Bucket(hash, entry.slot + 1))
+        entry.key, entry.slot = key, <uint32_t>take_slot(&self.slots, <PyObject*>entry)
+        place(shard.buckets, shard.bucket_count, Bucket(<uint32_t>hash, entry.slot + 1))
+        shard.count += 1
         self.count, self.version = self.count + 1, self.version + 1
         return entry
 
-    cdef int remove(self, Entry entry) except -1:
-        cdef uint32_t hash = hash_of(entry.key)
-        cdef size_t home, mask = self.bucket_count - 1
-        cdef size_t at, hole = home_of(hash, self.bucket_count)
-        while self.count and self.buckets[hole].place not in (0, entry.slot + 1):
-            hole = (hole + 1) & mask
+    cdef int require(self, Entry entry) except -1:
+        if entry is None:
+            raise TypeError("None is not an entry")
+        cdef size_t slot = entry.slot
         if (
-            not self.count
-            or not self.buckets[hole].place
-            or self.slots[entry.slot] != <uintptr_t><PyObject*>entry
+            slot >= self.slots.end
+            or next_in_use(&self.slots, slot, slot + 1) != slot
+            or slot_in_use(&self.slots, slot) != <PyObject*>entry
         ):
             raise KeyError(entry.key)
-        at = (hole + 1) & mask
-        while self.buckets[at].place:  # pull back each whose way from its home passes the hole
-            home = home_of(self.buckets[at].hash, self.bucket_count)
-            if (at - home) & mask >= (at - hole) & mask:
-                self.buckets[hole], hole = self.buckets[at], at
-            at = (at + 1) & mask
-        self.buckets[hole] = Bucket(0, 0)
-        self.slots[entry.slot], self.first_free = self.first_free << 1 | 1, entry.slot + 1
+        return 0
+
+    cpdef int remove(self, Entry entry) except -1:
+        cdef uint64_t hash = 0 if entry is None else hash_of(entry.key)
+        cdef Shard* shard = self.shards + (hash >> 32)
+        self.require(entry)
+        if not take_out(shard, <uint32_t>hash, entry.slot):
+            raise KeyError(entry.key)
+        shrink(shard)
+        drop_deadline(&self.deadlines, &self.slots, entry.slot)
+        free_slot(&self.slots, entry.slot)
         self.count, self.version = self.count - 1, self.version + 1
         if not self.count:
-            release(self.slots, self.slot_room * sizeof(uintptr_t))
-            self.slots = NULL
-            self.slot_room = self.slot_count = self.first_free = 0
-        cdef size_t fewer = self.bucket_count // 4
-        cdef void* smaller
-        if 4 * self.count < fewer and fewer >= FEWEST_BUCKETS:
-            if (smaller := try_allocate(fewer * sizeof(Bucket))) != NULL:
-                self.move_to(<Bucket*>memset(smaller, 0, fewer * sizeof(Bucket)), fewer)
+            release_slots(&self.slots)
+            release_deadlines(&self.deadlines)
         Py_DECREF(entry)
         return 0
 
+    def set_expiry(self, Entry entry, at, /):
+        cdef double time = 0 if at is None else at
+        self.require(entry)
+        if isnan(time):
+            raise ValueError("a key cannot expire at NaN")
+        if at is None:
+            drop_deadline(&self.deadlines, &self.slots, entry.slot)
+        else:
+            set_deadline(&self.deadlines, &self.slots, Deadline(time, entry.slot))
+        entry.expiry = at
+
+    def first_due(self, double now, /):
+        if self.deadlines.count and deadline_at(&self.deadlines, 0).at < now:
+            return entry_at(&self.slots, deadline_at(&self.deadlines, 0).slot)
+        return None
+
+    def deadline(self, size_t rank, /):
+        if rank >= self.deadlines.count:
+            raise IndexError("there are not that many deadlines")
+        return deadline_at(&self.deadlines, rank).at
+
     def reserve(self, size_t count, /):
-        cdef size_t buckets = FEWEST_BUCKETS
-        count = min(count, <size_t>MOST_KEYS)
-        while 4 * count > 3 * buckets:
-            buckets *= 2
-        if buckets > self.bucket_count:
-            self.move_to(<Bucket*>allocate_zeroed(buckets * sizeof(Bucket)), buckets)
-        if count > self.slot_room:
-            self.grow_slots(count)
-
-    cdef int grow_slots(self, size_t room) except -1:
-        self.slots = <uintptr_t*>reallocate(
-            self.slots, self.slot_room * sizeof(uintptr_t), room * sizeof(uintptr_t)
-        )
-        self.slot_room = room
-        return 0
-
-    cdef void move_to(self, Bucket* buckets, size_t bucket_count) noexcept:
-        cdef size_t i
-        for i in range(self.bucket_count):
-            if self.buckets[i].place:
-                place(buckets, bucket_count, self.buckets[i])
-        release(self.buckets, self.bucket_count * sizeof(Bucket))
-        self.buckets, self.bucket_count = buckets, bucket_count
+        cdef size_t i, each = min(count, <size_t>MOST_KEYS) // SHARDS
+        for i in range(SHARDS if each else 0):
+            make_room(self.shards + i, each)
 
     def entries(self, size_t start, size_t stop, size_t most, /):
         found = []
-        while start < min(stop, self.slot_count) and <size_t>len(found) < most:
-            if not is_free(self.slots[start]):
-                found.append(<object><PyObject*>self.slots[start])
-            start += 1
+        stop = min(stop, self.slots.end)
+        while start < stop and <size_t>len(found) < most:
+            if (start := next_in_use(&self.slots, start, stop)) < stop:
+                found.append(entry_at(&self.slots, start))
+                start += 1
         return start, found
 
     def nth(self, size_t rank, /):
-        cdef size_t i
-        for i in range(self.slot_count):
-            if not is_free(self.slots[i]):
-                if not rank:
-                    return <object><PyObject*>self.slots[i]
-                rank -= 1
-        raise IndexError("there are not that many keys")
+        cdef size_t _, slot, page = 0
+        if rank >= self.count:
+            raise IndexError("there are not that many keys")
+        while rank >= self.slots.heads[page].used:
+            rank -= self.slots.heads[page].used
+            page += 1
+        slot = next_in_use(&self.slots, page * PAGE_LENGTH, self.slots.end)
+        for _ in range(rank):
+            slot = next_in_use(&self.slots, slot + 1, self.slots.end)
+        return entry_at(&self.slots, slot)

@@ -23,6 +23,8 @@ class KeyspaceBase:
     now: int
     changes: int
     used_memory: int
+    flushed_memory: int
+    """What keys counted for that FLUSHALL removed, and that are yet to be freed."""
     peak_memory: int
     max_memory: int
     scratch: int

@@ -37,6 +37,9 @@ class ValueType(Generic[Value]):
     load_stream: Callable[[BufferedReader], Value] | None = None
     _overhead: int = field(default=320, repr=False)  # object headers, which `size` leaves out
     _scratch: float = field(default=0, repr=False)  # the share of `size` that reorganising takes
+    _acyclic: tuple[type, ...] = field(
+        default=(), repr=False
+    )  # classes that the collector can skip
 
     def __post_init__(self) -> None:
         if self.dump_pieces is not None and self.load_stream is None:
@@ -71,9 +74,17 @@ def _string_copy(value: String) -> bytes:
 
 
 STRING: ValueType[String] = ValueType(
-    "string", _string_bytes, bytes, _string_size, _string_copy, _overhead=64
+    "string",
+    _string_bytes,
+    bytes,
+    _string_size,
+    _string_copy,
+    _overhead=64,
+    _acyclic=(HyperLogLog,),
 )
-ZSET: ValueType[SortedSet] = replace(ValueType.of("zset", SortedSet), _overhead=224, _scratch=0.5)
+ZSET: ValueType[SortedSet] = replace(
+    ValueType.of("zset", SortedSet), _overhead=224, _scratch=0.5, _acyclic=(SortedSet,)
+)
 
 make_zset: Callable[[Iterable[tuple[bytes, float]]], object] = SortedSet
 """Builds a `ZSET` value from members and scores, for a host that keeps them in its own form."""

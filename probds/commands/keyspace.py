@@ -3,6 +3,7 @@
 SCAN      A key keeps one slot of the table for as long as it exists, and a cursor is a slot's
           number. So a key that is there for a whole scan is returned exactly once.
 Expiry    A key goes when it is next touched, or when `sweep` reaches it in deadline order.
+Flush     In a server, the keys are gone at once, and `tidy` frees them a few at a time.
 Snapshot  Copy on write. A snapshot begins a new epoch, and moves each key into it as it is saved.
           A key of an older epoch goes to the snapshot before a command can change it.
 Memory    `used_memory` counts all that a key keeps in the process, index and headers included.
@@ -12,8 +13,9 @@ from __future__ import annotations
 
 import random
 import sys
-from collections.abc import Callable
-from typing import Protocol, cast
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from probds._native.calls import direct_calls
 from probds._native.dispatch import KEY_OVERHEAD, KeyspaceBase
@@ -21,14 +23,15 @@ from probds._native.key_table import Entry, KeyTable
 from probds.commands import errors
 from probds.commands.context import STRING, Context
 from probds.commands.replies import CommandError
-from probds.sortedset import SortedSet
 
-EXPIRY_OVERHEAD = 128
-"""Bytes that an expiry costs beyond two copies of the key: a number, and a sorted set's entry."""
+EXPIRY_OVERHEAD = 48
+"""Bytes that an expiry costs: a number, and its place among the deadlines."""
 
 EMPTY_SLOTS_PER_KEY = 10
 """Empty slots that one SCAN may pass for each key that it was asked for."""
-SWEPT_AT_ONCE = 256
+KEYS_PER_STEP = 32
+"""Few, since each of the last keys to go may hand a megabyte of Python's heap to the system."""
+BYTES_PER_STEP = 2**20
 RANDOM_TRIES = 64
 
 
@@ -52,11 +55,16 @@ class Watch:
 
 def memory_of(key: bytes, entry: Entry) -> int:
     """Return the bytes that a key counts for."""
-    return KEY_OVERHEAD + len(key) + entry.size + (entry.expiry is not None) * expiry_size(key)
+    return KEY_OVERHEAD + len(key) + entry.size + (entry.expiry is not None) * EXPIRY_OVERHEAD
 
 
-def expiry_size(key: bytes) -> int:
-    return EXPIRY_OVERHEAD + 2 * len(key)
+def emptying(table: KeyTable) -> Iterator[int]:
+    """Remove a table's keys one at a time, and yield what each counted for."""
+    cursor = 0
+    while table:
+        cursor, (entry,) = table.entries(cursor, table.slot_count, 1)
+        table.remove(entry)
+        yield memory_of(entry.key, entry)
 
 
 @direct_calls
@@ -70,7 +78,10 @@ class Keyspace(KeyspaceBase, Context):
         self.expired = self.expiries_set = 0
         self.on_shortage: Callable[[], object] | None = None
         """Called before memory is refused. It may raise `max_memory`."""
-        self._string, self._deadlines = STRING, SortedSet()
+        self.frees_in_steps = False
+        """Whether `clear` may leave its keys to `tidy`, which the owner then has to call."""
+        self._string = STRING
+        self._flushed: deque[Iterator[int]] = deque()
 
     def __len__(self) -> int:
         return len(self._table)
@@ -90,15 +101,10 @@ class Keyspace(KeyspaceBase, Context):
         self.is_writing = True
         if (entry := self.find(key)) is None:
             return
-        if at is not None:
-            self._deadlines[key] = float(at)
-            if entry.expiry is None:
-                self.used_memory += expiry_size(key)
-                self.expiries_set += 1
-        elif entry.expiry is not None:
-            self._deadlines.discard(key)
-            self.used_memory -= expiry_size(key)
-        entry.expiry = at
+        added = (at is not None) - (entry.expiry is not None)
+        self._table.set_expiry(entry, at)
+        self.used_memory += added * EXPIRY_OVERHEAD
+        self.expiries_set += added > 0
         self._touch(key)
 
     def replicate(self, *request: bytes) -> None:
@@ -107,7 +113,7 @@ class Keyspace(KeyspaceBase, Context):
     @property
     def expiring(self) -> int:
         """How many keys have an expiry."""
-        return len(self._deadlines)
+        return self._table.expiring
 
     def reserve_for_upkeep(self, size: int) -> None:
         """Like `reserve`, with a twentieth more: EXPIRE and RENAME help to mend a full server."""
@@ -122,15 +128,17 @@ class Keyspace(KeyspaceBase, Context):
         return self._table.get(key)
 
     def clear(self) -> None:
-        """Remove all keys, in O(N)."""
+        """Remove all keys: in O(1) with `frees_in_steps`, and otherwise in O(N)."""
         if self.snapshot is not None:
             self.snapshot.finish()
         for key in filter(self._table.get, self._watches):
             self._mark_watches_dirty(key)
         self.changes += 1
         self.keys_changed += 1  # however many had expired unnoticed
-        self._table, self.large = KeyTable(), {}
-        self._deadlines = SortedSet()
+        table, self._table, self.large = self._table, KeyTable(), {}
+        if self.frees_in_steps and table:
+            self._flushed.append(emptying(table))
+            self.flushed_memory += self.used_memory
         self.used_memory = self.scratch = 0
 
     def random_key(self) -> bytes | None:
@@ -141,7 +149,7 @@ class Keyspace(KeyspaceBase, Context):
             entry = next(tried, None) or table.nth(random.randrange(len(table)))
             if entry.expiry is None or entry.expiry >= self.now:
                 return entry.key
-            self.sweep(SWEPT_AT_ONCE)
+            self.sweep(8 * KEYS_PER_STEP)
         return None
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[tuple[bytes, Entry]]]:
@@ -154,17 +162,37 @@ class Keyspace(KeyspaceBase, Context):
 
     def sweep(self, most: int = sys.maxsize) -> int:
         """Drop up to `most` keys that have expired, and return how many went."""
-        due = min(most, self._deadlines.count_by_score(None, float(self.now), inclusive=False))
-        for done in range(0, due, SWEPT_AT_ONCE):
-            for key, _ in self._deadlines.range(0, min(SWEPT_AT_ONCE, due - done)):
-                self._drop_expired(cast(Entry, self._table.get(cast(bytes, key))))
-        return due
+        gone = 0
+        while gone < most and (entry := self._table.first_due(self.now)) is not None:
+            self._drop_expired(entry)
+            gone += 1
+        return gone
+
+    def tidy(self) -> bool:
+        """Free a few keys that have expired or were flushed, and say whether there may be more."""
+        freed = 0
+        for _ in range(KEYS_PER_STEP):
+            if (entry := self._table.first_due(self.now)) is not None:
+                self._drop_expired(entry)
+                freed += entry.size
+            elif not self._flushed:
+                return False
+            elif size := next(self._flushed[0], 0):
+                self.flushed_memory -= size
+                freed += size
+            else:
+                self._flushed.popleft()
+                if not self._flushed:  # one that failed for lack of memory went uncounted
+                    self.flushed_memory = 0
+            if freed >= BYTES_PER_STEP:
+                break
+        return True
 
     def average_ttl(self) -> int:
         """Estimate the milliseconds that expiring keys have left, from some evenly spaced ones."""
         step = self.expiring // 16 + 1
         ranks = range(step // 2, self.expiring, step)
-        left = [max(self._deadlines.range(rank, rank + 1)[0][1] - self.now, 0) for rank in ranks]
+        left = [max(self._table.deadline(rank) - self.now, 0) for rank in ranks]
         return int(sum(left) / len(left)) if left else 0
 
     def watch(self, key: bytes, watch: Watch) -> None:
@@ -195,7 +223,7 @@ class Keyspace(KeyspaceBase, Context):
     def _find_room(self, size: int) -> None:
         if self.reservations in self.to_refuse:
             raise CommandError(errors.OUT_OF_MEMORY)
-        while not self.has_room(size) and self.sweep(SWEPT_AT_ONCE):
+        while not self.has_room(size) and self.tidy():
             pass
         if self.scratch > self.max_memory // 5:  # the value that needed it may have gone since
             needs = (entry.size * entry.kind._scratch for entry in self.large.values())
@@ -208,8 +236,7 @@ class Keyspace(KeyspaceBase, Context):
     def _remove(self, entry: Entry) -> None:
         self._unlink(entry)
         if entry.expiry is not None:
-            self._deadlines.discard(entry.key)
-            self.used_memory -= expiry_size(entry.key)
+            self.used_memory -= EXPIRY_OVERHEAD
         if self._watches:
             self._mark_watches_dirty(entry.key)
 

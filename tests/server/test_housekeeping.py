@@ -53,6 +53,15 @@ def test_expired_keys_go_as_fast_as_they_come(monkeypatch, clients, has_time_to_
         assert figures(db)["used_memory_peak"] < 400 * total // 4
 
 
+def test_flushed_keys_are_freed_between_requests():
+    with Server() as server, client(server) as db:
+        keyspace = server._state.engine.keyspace
+        db.mset(dict.fromkeys(range(5000), "v"))
+        held = keyspace._table
+        assert db.pipeline().flushall().dbsize().execute() == [b"OK", 0]
+        until(lambda: not held and not keyspace.flushed_memory)
+
+
 @loads
 def test_the_journal_stays_within_three_times_its_threshold(tmp_path, monkeypatch, clients):
     sizes, turns = [], itertools.count()

@@ -19,6 +19,7 @@ from libc.stdint cimport int32_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy, memset
 
 from .batch cimport CHUNK, LARGE_MEMORY, Batch, open_batch, pace
+from .collector cimport untracked_list
 from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, chunk_end, column_digests
 from .compat cimport Span
 from .hashes cimport HashKind
@@ -126,7 +127,7 @@ cdef class BloomFilterBase:
     cdef Buffer journal[2]
 
     def __cinit__(self):
-        self.buffers = []
+        self.buffers = untracked_list()
 
     def __dealloc__(self):
         release(self.chain.layers, self.chain.length * sizeof(Layer))

@@ -14,6 +14,7 @@ from cpython.pystate cimport PyThreadState
 from libc.string cimport memcmp, memcpy, memset
 
 from .batch cimport CHUNK, LARGE_MEMORY, Batch, open_batch, pace
+from .collector cimport untracked_list
 from .column cimport BLOCK, chunk_end, column_digests
 from .cuckoo_chain cimport (
     FIND,
@@ -93,7 +94,7 @@ cdef Shape shape_at(size_t place, uint64_t base, unsigned width, bint ages) noex
 @cython.no_gc  # the tables point into `blocks`, so the collector must never empty that list
 cdef class FilterTables:
     def __cinit__(self):
-        self.blocks, self.hash_kind = [], HASH_MURMUR3
+        self.blocks, self.hash_kind = untracked_list(), HASH_MURMUR3
 
     def __dealloc__(self):
         while self.length:

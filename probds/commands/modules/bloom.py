@@ -71,6 +71,7 @@ BLOOM = replace(
     dump_pieces=BloomFilter._pieces,
     load_stream=lambda stream: restore_filter(*read_next(stream)),
     _overhead=512,
+    _acyclic=(BloomFilter, ScalableBloomFilter),
 )
 
 module = Module("bloom", "Bloom filters, with RedisBloom's bits.", types=[BLOOM])

@@ -37,6 +37,7 @@ def checked(cuckoo: CuckooFilter) -> CuckooFilter:
 
 CUCKOO = replace(
     ValueType.of("MBbloomCF", CuckooFilter),
+    _acyclic=(CuckooFilter,),
     load=lambda data: checked(CuckooFilter.from_bytes(data)),
     dump_pieces=CuckooFilter._pieces,
     load_stream=lambda stream: checked(CuckooFilter._from_pieces(stream)),

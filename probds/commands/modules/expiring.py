@@ -41,7 +41,7 @@ class KeptFilter(ExpiringFilter):
         return None, wall_time - age, behind_since
 
 
-EXPIRING = replace(ValueType.of("expiring", KeptFilter), _overhead=768)
+EXPIRING = replace(ValueType.of("expiring", KeptFilter), _overhead=768, _acyclic=(KeptFilter,))
 
 module = Module("expiring", "Filters whose items expire.", types=[EXPIRING])
 

@@ -5,7 +5,7 @@ from probds._native.key_table import Entry
 from probds.commands import errors, saving
 from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.grammar import Choice, Flag, Int, Key, Many, Maybe, Option, Text
-from probds.commands.keyspace import Keyspace, expiry_size, memory_of
+from probds.commands.keyspace import EXPIRY_OVERHEAD, Keyspace, memory_of
 from probds.commands.replies import OK, CommandError, Reply, Status
 from probds.commands.scanning import CURSOR, PATTERN, SCAN_OPTIONS, Matcher
 
@@ -39,7 +39,7 @@ def expire_or_delete(db: Keyspace, key: bytes, at: int) -> None:
 def set_expiry(db: Keyspace, entry: Entry, at: int) -> None:
     """For a command that is not refused up front when memory is full."""
     if entry.expiry is None and at > db.now:
-        db.reserve_for_upkeep(expiry_size(entry.key))
+        db.reserve_for_upkeep(EXPIRY_OVERHEAD)
     expire_or_delete(db, entry.key, at)
 
 

@@ -32,6 +32,7 @@ def checked(sketch: TopK) -> TopK:
 
 TOP = replace(
     ValueType.of("topk", TopK),
+    _acyclic=(TopK,),
     load=lambda data: checked(TopK.from_bytes(data)),
     dump_pieces=TopK._pieces,
     load_stream=lambda stream: checked(TopK._from_pieces(stream)),

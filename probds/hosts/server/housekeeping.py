@@ -1,4 +1,4 @@
-"""The work between requests: expiry, compaction, backups and the memory limit.
+"""The work between requests: expiry, flushed keys, compaction, backups and the memory limit.
 
 It runs on a timer, and also between two clients' batches, since under load one turn of the loop
 can last for seconds. While it has work, it gets as much time as the clients do.
@@ -10,7 +10,6 @@ import asyncio
 from time import perf_counter
 from typing import Any
 
-from probds.commands.keyspace import SWEPT_AT_ONCE
 from probds.hosts.server.memory import ResidentLimit
 from probds.hosts.server.state import ServerState
 
@@ -25,6 +24,7 @@ class Housekeeping:
     def __init__(self, state: ServerState[Any], resident_limit: ResidentLimit | None) -> None:
         self._state = state
         self._keyspace = state.engine.keyspace
+        self._keyspace.frees_in_steps = True
         self._resident_limit = resident_limit
         self._timer: asyncio.TimerHandle | None = None
         self._delay = IDLE_INTERVAL
@@ -84,7 +84,7 @@ class Housekeeping:
         return BUSY_INTERVAL if directory and directory.is_compacting else IDLE_INTERVAL
 
     def _step(self) -> bool:
-        keyspace, directory = self._keyspace, self._state.directory
-        has_more = bool(keyspace.expiring) and keyspace.sweep(SWEPT_AT_ONCE) == SWEPT_AT_ONCE
+        directory = self._state.directory
+        has_more = self._keyspace.tidy()
         has_more |= directory is not None and directory.step()
         return self._state.backups.step() or has_more

@@ -100,6 +100,6 @@ class ResidentLimit:
 
     def _excess(self) -> int:
         """Return how far the process would pass its ceiling if the keys grew to the limit."""
-        to_come = self._limit - self._keyspace.used_memory
+        to_come = self._limit - self._keyspace.used_memory - self._keyspace.flushed_memory
         excess = (resident_memory() or 0) + to_come - self._ceiling
         return max(excess - self._buffers(), 0) if excess > 0 else 0
