@@ -4,7 +4,7 @@
     python -m bench.module soak [--server redis] [--commands 10000000]
 
 Both sides of a ratio run on one server, driven by redis-benchmark 32 deep, in alternate rounds,
-and the best round of each counts. The median of the rounds' own ratios shows if that was luck.
+and a row has the median of its rounds' own ratios.
 PROBDS_REDIS, PROBDS_REDIS7 and PROBDS_VALKEY name the servers; redis-benchmark is beside the first.
 """
 
@@ -12,20 +12,22 @@ import argparse
 import itertools
 import random
 import socket
-import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import hiredis
 
-from bench.harness import print_header, print_row
-from bench.server import requests_per_second
+from bench.harness import figure, print_header, print_row
+from bench.server import paired_rates, requests_per_second
 from tests.redis.harness import FLAVOURS, Client, module_server, wait_for_child
 
 DEPTH = 32
+ITEM = " __rand_int__"
+FEW, MANY = 100_000, 10**9
+"""Distinct items to draw from."""
 
 # The usual sorted-set limiter, which does less than RL.HIT: it answers only yes or no.
 LUA_LIMITER = """
@@ -41,27 +43,28 @@ return 1
 
 
 def speed(db: Client, seconds: float) -> None:
-    """A shared host has fast spells, and it takes many rounds for both sides to meet one."""
-    add, pfadd = "BF.ADD seen __rand_int__", "PFADD visitors __rand_int__"
     hit, script = "limit:__rand_int__ 100 60000", db.script_load(LUA_LIMITER)
-    print_header("Command", "probds, per second", "Rival", "Its rate", "Ratio", "Median", "Bar")
-    for work, ours, rival, theirs, count, items, bar in [
-        ("BF.ADD, 1 item in 20 new", add, "PFADD", pfadd, 2_000_000, 100_000, 0.6),
-        ("BF.ADD, every item new", add, "PFADD", pfadd, 300_000, 10**9, 0.6),
-        ("BF.EXISTS, no such key", "BF.EXISTS none a", "PFADD", pfadd, 500_000, 100_000, ""),
-        ("RL.HIT", f"RL.HIT {hit}", "Lua", f"EVALSHA {script} 1 {hit}", 100_000, 100_000, 1.5),
-    ]:
-        turns: list[list[float]] = []
-        deadline = time.monotonic() + seconds
-        while not turns or time.monotonic() < deadline:
-            turns.append(
-                [requests_per_second(db.server, one, DEPTH, count, items) for one in (ours, theirs)]
-            )
-        our_rate, rate = map(max, zip(*turns, strict=True))
-        ratios = our_rate / rate, statistics.median(first / second for first, second in turns)
-        print_row(
-            work, f"{our_rate:,.0f}", rival, f"{rate:,.0f}", *map("{:.2f}".format, ratios), bar
+    one = f"BF.ADD seen{ITEM}", f"PFADD visitors{ITEM}"
+    ten = f"BF.MADD seen{ITEM * 10}", f"PFADD visitors{ITEM * 10}"
+    absent = "BF.EXISTS none a", one[1]
+    limit = f"RL.HIT {hit}", f"EVALSHA {script} 1 {hit}"
+    rows = [
+        ("BF.ADD, 1 item in 20 new", "PFADD", one, 2_000_000, FEW, 0.6, None),
+        ("BF.ADD, every item new", "PFADD", one, 300_000, MANY, 0.6, None),
+        ("BF.MADD of 10, 1 item in 20 new", "PFADD of 10", ten, 200_000, FEW, 0.4, 0.6),
+        ("BF.MADD of 10, every item new", "PFADD of 10", ten, 100_000, MANY, 0.4, 0.6),
+        ("BF.EXISTS, no such key", "PFADD", absent, 500_000, FEW, None, None),
+        ("RL.HIT", "Lua", limit, 100_000, FEW, 1.5, None),
+    ]
+    print_header("Command", "probds, per second", "Rival", "Its rate", "Ratio", "Bar", "Goal")
+    for work, rival, requests, count, items, bar, goal in rows:
+        ours, theirs = (
+            partial(requests_per_second, db.server, request, DEPTH, count, items)
+            for request in requests
         )
+        rates = paired_rates(ours, theirs, seconds / len(rows))
+        speeds = figure(rates.ours), rival, figure(rates.theirs), f"{rates.ratio:.2f}"
+        print_row(work, *speeds, figure(bar), figure(goal))
 
 
 def mixed_requests(count: int) -> Iterator[tuple[object, ...]]:
@@ -131,7 +134,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["speed", "soak"], nargs="?", default="speed")
     parser.add_argument("--server", choices=FLAVOURS, default="redis")
-    parser.add_argument("--seconds", type=float, default=90, help="of rounds for each row")
+    parser.add_argument("--seconds", type=float, default=90, help="of rounds, over all the rows")
     parser.add_argument("--commands", type=int, default=10_000_000, help="of the soak")
     options = parser.parse_args()
     modules = ("bloom", "limit", "histogram_module")

@@ -41,7 +41,9 @@ def fill(server: ServerProcess, request: str, limit: int) -> None:
         count = 10**4
     program = Path(executable("redis")).with_name("redis-benchmark")
     options = f"-h 127.0.0.1 -p {server.port} -c 4 -P 50 -n {count} -r 2000000000 {request}"
-    subprocess.run([program, *options.split()], capture_output=True)
+    ended = subprocess.run([program, *options.split()], capture_output=True, text=True)
+    if ended.returncode and "OOM" not in ended.stderr:
+        raise AssertionError(f"the server was not filled: {ended.stderr}")
 
 
 def longest_wait(server: ServerProcess, request: str, done: threading.Event) -> float:
@@ -71,6 +73,9 @@ def row(request: str, limit: int) -> list[str]:
         started = time.perf_counter()
         with ServerProcess(*options) as server:
             seconds, regrowth = time.perf_counter() - started, server.memory() - idle
+            with client(server) as db:
+                if db.dbsize() != keys:
+                    raise AssertionError(f"{db.dbsize():,} of {keys:,} keys came back")
     ratios = f"{growth / limit:.2f}", f"{regrowth / growth:.2f}"
     return [f"{keys:,}", *ratios, f"{seconds:.1f}", *milliseconds]
 

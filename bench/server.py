@@ -1,9 +1,10 @@
 """The embedded server against a real Redis, both driven by redis-benchmark.
 
-    python -m bench.server [--seconds 0.5] [--rounds 3]
+    python -m bench.server [--seconds 60]
 
-Both servers run on this machine, one at a time for each round, and the best round of each counts.
-With the journal on, Redis has its append-only file on; both sync once a second.
+Both servers run on this machine. In a round each gets the same requests, one after the other, and
+a row has the median of its rounds' own ratios. With the journal on, Redis has its append-only file
+on; both sync once a second.
 PROBDS_REDIS names redis-server, and redis-benchmark is looked for beside it.
 """
 
@@ -11,16 +12,16 @@ import argparse
 import csv
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import Any, NamedTuple
 
-from bench.harness import print_header, print_row
+from bench.harness import figure, print_header, print_row
 from tests.server.harness import ServerProcess, client
 from tests.servers import RealServer, executable
-
-BARS = {1: 0.7, 32: 0.3}
-"""For PFADD, by pipeline depth: our requests a second over Redis's."""
 
 PFADD = "PFADD visitors __rand_int__"
 ZADD = "ZADD board __rand_int__ member:__rand_int__"
@@ -28,10 +29,23 @@ SET = "SET key:__rand_int__ value"
 IN_MEMORY = (PFADD, SET, ZADD)
 JOURNALED = (PFADD, SET)  # a full sketch seldom changes, so only SET keeps the journal busy
 
+REQUESTS = {1: 20_000, 32: 300_000}
+"""In a round, by pipeline depth."""
+TARGETS = {(PFADD, 1): (0.7, None), (PFADD, 32): (0.45, 0.7)}
+"""The bar and the goal for our requests a second over Redis's."""
+FEWEST_ROUNDS = 3
+
+
+class Medians(NamedTuple):
+    ours: float
+    theirs: float
+    ratio: float
+
 
 def requests_per_second(
     server: Any, request: str, depth: int, count: int, items: int = 100_000
 ) -> float:
+    """Start from no keys. An error reply ends redis-benchmark, and so the study."""
     with client(server) as db:
         db.flushall()
     program = Path(executable("redis")).with_name("redis-benchmark")
@@ -40,44 +54,45 @@ def requests_per_second(
     return float(next(csv.DictReader(report.splitlines()))["rps"])
 
 
-def best_rates(
-    servers: list[Any], request: str, depth: int, seconds: float, rounds: int
-) -> Iterator[float]:
-    rates = [requests_per_second(server, request, depth, 2000 * depth) for server in servers]
-    counts = [int(rate * seconds) for rate in rates]
-    measured = [
-        [
-            requests_per_second(one, request, depth, n)
-            for one, n in zip(servers, counts, strict=True)
-        ]
-        for _ in range(rounds)
-    ]
-    return map(max, zip(*measured, strict=True))
+def paired_rates(ours: Callable[[], float], theirs: Callable[[], float], seconds: float) -> Medians:
+    """Take rounds for about this long. The sides take turns to go first."""
+    rounds: list[tuple[float, float]] = []
+    started = time.monotonic()
+    while len(rounds) < FEWEST_ROUNDS or (
+        (time.monotonic() - started) * (1 + 0.5 / len(rounds)) < seconds
+    ):
+        rounds.append((theirs(), ours())[::-1] if len(rounds) % 2 else (ours(), theirs()))
+    our_rates, their_rates = zip(*rounds, strict=True)
+    return Medians(median(our_rates), median(their_rates), median(a / b for a, b in rounds))
 
 
-def rows(seconds: float, rounds: int) -> Iterator[tuple[str, bool, int, float, float]]:
-    for journal, requests in ((False, IN_MEMORY), (True, JOURNALED)):
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            RealServer("redis", Path(scratch), "--appendonly", "yes" if journal else "no") as real,
-            ServerProcess(*(("--dir", Path(scratch, "probds")) if journal else ())) as ours,
-        ):
-            for request in requests:
-                for depth in BARS:
-                    their_rate, our_rate = best_rates([real, ours], request, depth, seconds, rounds)
-                    yield request, journal, depth, their_rate, our_rate
+def print_rows(requests: tuple[str, ...], seconds_each: float, *, journal: bool) -> None:
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        RealServer("redis", Path(scratch), "--appendonly", "yes" if journal else "no") as real,
+        ServerProcess(*(("--dir", Path(scratch, "probds")) if journal else ())) as embedded,
+    ):
+        for request in requests:
+            for depth, count in REQUESTS.items():
+                ours, theirs = (
+                    partial(requests_per_second, server, request, depth, count)
+                    for server in (embedded, real)
+                )
+                rates = paired_rates(ours, theirs, seconds_each)
+                work = request.split()[0], "on" if journal else "off", depth
+                speeds = figure(rates.theirs), figure(rates.ours), f"{rates.ratio:.2f}"
+                print_row(*work, *speeds, *map(figure, TARGETS.get((request, depth), (None, None))))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=float, default=0.5, help="of each round")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    print_header("Command", "Journal", "Pipeline", "Redis, per second", "probds", "Ratio", "Bar")
-    for request, journal, depth, real, ours in rows(options.seconds, options.rounds):
-        rates = f"{real:,.0f}", f"{ours:,.0f}", f"{ours / real:.2f}"
-        bar = BARS[depth] if request == PFADD else ""
-        print_row(request.split()[0], "on" if journal else "off", depth, *rates, bar)
+    parser.add_argument("--seconds", type=float, default=60, help="of rounds, over all the rows")
+    seconds_each = parser.parse_args().seconds / (len(IN_MEMORY + JOURNALED) * len(REQUESTS))
+    print_header(
+        "Command", "Journal", "Pipeline", "Redis, per second", "probds", "Ratio", "Bar", "Goal"
+    )
+    print_rows(IN_MEMORY, seconds_each, journal=False)
+    print_rows(JOURNALED, seconds_each, journal=True)
 
 
 if __name__ == "__main__":
