@@ -1,5 +1,5 @@
 from cpython.object cimport PyObject
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
 from .compat cimport Span
 from .hashes cimport DECIMAL_ROOM
@@ -63,6 +63,9 @@ cdef enum StepResult:
 
 cdef class ItemStep:
     cdef StepResult take(self, value, Span item) noexcept
+    cdef StepResult take_all(
+        self, value, const Span* items, size_t count, uint8_t* answers
+    ) noexcept
 
 
 cdef bint read_plain(PyObject* source, Span* span, TypeCode* type, char* room) except -1

@@ -30,7 +30,7 @@ from cpython.datetime cimport (
 )
 from cpython.number cimport PyIndex_Check, PyNumber_Index
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8, PyUnicode_FromObject
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
 from .compat cimport load64
@@ -68,6 +68,12 @@ cdef class ItemStep:
     """The usual case of an operation on one item. It cannot fail, and `value` may be anything."""
 
     cdef StepResult take(self, value, Span item) noexcept:
+        return UNDECIDED
+
+    cdef StepResult take_all(
+        self, value, const Span* items, size_t count, uint8_t* answers
+    ) noexcept:
+        """Decide all the items or none. A byte of `answers` is each one's; CHANGED is for any."""
         return UNDECIDED
 
 

@@ -11,6 +11,9 @@ cdef extern from "Python.h":
     object PyObject_VectorcallDict(object function, PyObject** args, size_t count, PyObject* named)
 
 
+cdef enum:
+    MOST_RAW_WORDS = 8
+
 cdef object REFUSED = object()
 
 
@@ -88,6 +91,7 @@ cdef class Binding:
 
     cdef object handler, general
     cdef Py_ssize_t skip, fewest, most
+    cdef Py_ssize_t raw_words  # the length of a request that has nothing to convert, or -1
     cdef tuple head, repeated
     cdef frozenset switches
     cdef Converter optional
@@ -103,8 +107,26 @@ cdef class Binding:
         self.fewest = max(fewest, self.skip + len(head))
         self.head, self.switches, self.repeated = head, switches, repeated
         self.optional, self.options = optional, options
+        self.raw_words = self.skip + len(head)
+        if (
+            switches is not None or repeated or optional is not None
+            or not self.fewest <= self.raw_words <= min(most, <Py_ssize_t>MOST_RAW_WORDS)
+            or any([type(converter) is not Converter for converter in head])
+        ):
+            self.raw_words = -1
+
+    cdef object call_raw(self, context, tuple words):
+        cdef PyObject* values[MOST_RAW_WORDS + 1]
+        cdef Py_ssize_t at, count = len(words) - self.skip
+        values[0] = <PyObject*>context
+        for at in range(count):
+            word = <bytes?>words[self.skip + at]  # which the tuple keeps alive
+            values[at + 1] = <PyObject*>word
+        return PyObject_VectorcallDict(self.handler, values, count + 1, NULL)
 
     def call(self, context, list request not None, /):
+        if len(request) == self.raw_words:
+            return self.call_raw(context, tuple(request))
         cdef list values = [context]
         cdef dict named = None
         cdef Py_ssize_t at = self.positional(request, values)

@@ -10,8 +10,10 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .collector cimport PyObject_GC_IsTracked, PyObject_GC_UnTrack
+from .item_handler cimport ONE_ITEM, ItemHandler, takes_words
 from .key_table cimport Entry, KeyTable
 from .resp_buffer cimport size_in_resp
+from .resp_writer cimport ReplyWriter
 
 from time import perf_counter
 
@@ -38,6 +40,7 @@ cdef inline int hide_from_collector(kind, value) except -1:
 cdef class CommandBase:
     cdef public bint writes, grows, takes_session, is_standard
     cdef public object call
+    cdef public ItemHandler _item_handler
 
 
 cdef class KeyspaceBase:
@@ -146,6 +149,19 @@ cdef class KeyspaceBase:
         cdef int64_t held_back = max(0, self.scratch - self.max_memory // 5)
         cdef int64_t taken = self.used_memory + self.flushed_memory
         return size <= <double>self.max_memory - taken - held_back
+
+    @cython.final
+    cdef object answer_by_step(self, ItemHandler handler, list request):
+        """Do what calling the handler does. A step leaves the value's size as it was."""
+        cdef bint has_changed = False
+        key = request[1]
+        cdef Entry entry = self.live(key)
+        if entry is not None and entry.kind is handler.kind:
+            if (reply := handler.answer(entry.value, request, 2, &has_changed)) is not None:
+                if has_changed:
+                    self.touch(key)
+                return reply
+        return handler.otherwise(self, key, request[2] if handler.form == ONE_ITEM else request[2:])
 
     def find(self, key, /):
         return self.live(key)
@@ -273,14 +289,14 @@ cdef class SessionBase:
     def dispatch(self, list request not None, /):
         return self.answer(request)
 
-    def serve(self, requests, add_reply, double most_seconds, /):
+    def serve(self, requests, ReplyWriter replies not None, double most_seconds, /):
         cdef EngineBase engine = self.engine
         cdef int64_t count = 0, changes = self.keyspace.changes, checked_at = -1
         cdef double seconds, started = perf_counter()
         try:
             for request in requests:
                 count += 1
-                if <Py_ssize_t>add_reply(self.answer(<list?>request)) > self.batch_size:
+                if replies.add(self.answer(<list?>request)) > self.batch_size:
                     return True
                 # The command has read a clock already, though perhaps one that stands still.
                 if count > 1 and (self.keyspace.now != checked_at or count % 64 == 0):
@@ -354,10 +370,12 @@ cdef class SessionBase:
                     engine.observe_key(key)
             if takes_session:
                 reply = command.call(self, request)
-            elif command.is_standard and not engine.guards_standard_commands:
-                reply = command.call(keyspace, request)
-            else:
+            elif not command.is_standard or engine.guards_standard_commands:
                 reply = engine.guard.call(command, request)
+            elif takes_words(command._item_handler, len(request)):
+                reply = keyspace.answer_by_step(command._item_handler, request)
+            else:
+                reply = command.call(keyspace, request)
         except Exception as error:
             reply = self._failure_reply(command, error)
             engine.error_replies += 1

@@ -18,6 +18,7 @@ import re
 cdef enum:
     LONGEST_LINE = 65536
     WORD_OBJECT = 64
+    FEW_WORDS = 16  # a request of no more gets its whole list at once
 
 
 class ProtocolError(Exception):
@@ -63,7 +64,7 @@ cdef class RequestReader:
     cdef Py_ssize_t start  # the first byte not yet consumed
     cdef Py_ssize_t searched  # bytes of an inline request known to hold no line end
     cdef list words  # the array being read, or None
-    cdef Py_ssize_t missing, weight
+    cdef Py_ssize_t arrived, missing, weight
 
     def __init__(self, Py_ssize_t max_bytes, Py_ssize_t max_words):
         self.max_bytes, self.max_words = max_bytes, max_words
@@ -111,7 +112,8 @@ cdef class RequestReader:
                 self.check_count(count)
                 self.start = after
                 if count > 0:
-                    self.words, self.missing, self.weight = [], count, 0
+                    self.words = [None] * (count if count <= FEW_WORDS else 0)
+                    self.arrived, self.missing, self.weight = 0, count, 0
         if self.start == self.buffer.size:
             self.start = 0
             empty(&self.buffer)
@@ -169,10 +171,14 @@ cdef class RequestReader:
                 return False
             if data[body + size] != b"\r" or data[body + size + 1] != b"\n":
                 raise ProtocolError("bulk string is longer than its stated length")
-            self.words.append(PyBytes_FromStringAndSize(data + body, size))
+            word = PyBytes_FromStringAndSize(data + body, size)
+            if self.arrived < len(self.words):
+                self.words[self.arrived] = word
+            else:
+                self.words.append(word)
             self.start = body + size + 2
             self.weight += size
-            self.missing -= 1
+            self.arrived, self.missing = self.arrived + 1, self.missing - 1
         return True
 
     cdef list read_inline(self):

@@ -7,7 +7,7 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
 from .numbers cimport format_double
-from .resp_buffer cimport Bytes, append, empty, room
+from .resp_buffer cimport append, empty, room
 
 from probds._native import resp
 
@@ -19,6 +19,7 @@ cdef enum:
 cdef object DECLINED = resp.Declined
 cdef object STATUS = resp.Status, ERROR = resp.CommandError, NULL_ARRAY = resp.NullArray
 cdef object PAIRS = resp.Pairs, FIELDS = resp.Fields
+cdef str OK = "OK"
 
 
 cdef bytes encode_text(text):
@@ -31,10 +32,6 @@ cdef bytes encode_text(text):
 @cython.final
 cdef class ReplyWriter:
     """Collects encoded replies until `take` hands them over."""
-
-    cdef public int protocol
-    cdef Bytes buffer
-    cdef Py_ssize_t max_bytes, reply_start
 
     def __init__(self, Py_ssize_t max_bytes, int protocol=2):
         self.max_bytes, self.protocol = max_bytes, protocol
@@ -87,6 +84,8 @@ cdef class ReplyWriter:
                 return append(&self.buffer, b"#t\r\n" if reply else b"#f\r\n", 4)
             return self.header(b":", reply is True)
         if kind is STATUS:
+            if reply == OK:
+                return append(&self.buffer, b"+OK\r\n", 5)
             return self.line(b"+", reply)
         if isinstance(reply, float):
             if self.protocol == 3:
@@ -126,7 +125,7 @@ cdef class ReplyWriter:
             self.check_room(0)
         return 0
 
-    cdef inline int check_room(self, Py_ssize_t extra) except -1:
+    cdef int check_room(self, Py_ssize_t extra) except -1:
         if extra > self.max_bytes - (self.buffer.size - self.reply_start):
             raise ValueError(f"it is larger than the limit of {self.max_bytes} bytes")
         return 0

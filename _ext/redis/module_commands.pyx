@@ -11,14 +11,15 @@ where `key` is one that it changed, so that a cluster knows the slot, and `id` i
 cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING
 from cpython.list cimport PyList_New, PyList_SET_ITEM
-from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.mem cimport PyMem_Calloc, PyMem_Free, PyMem_Malloc
 from cpython.object cimport PyObject
 from cpython.ref cimport Py_INCREF, Py_XDECREF
+from libc.stdint cimport uint8_t
 from libc.stdlib cimport strtoll
 from libc.string cimport memchr, memset
 
 from .compat cimport Span
-from .item_handler cimport ItemHandler
+from .item_handler cimport ANSWERS_ANY, ONE_ITEM, ItemHandler, takes_words
 from .items cimport CHANGED, NO, UNDECIDED, StepResult
 from .module_api cimport (
     FIND_BY_RANGE,
@@ -102,9 +103,10 @@ cdef class Served:
         self.writes, self.movable_keys = description.may_write, command.movable_keys
         if description.is_plain and command.arity <= MOST_PLAIN_WORDS:
             self.plain_words = command.arity
-        if self.plain_words == 3 and type(command.handler) is ItemHandler:
-            self.item_handler = command.handler
-            self.handler = self.item_handler.otherwise
+        cdef ItemHandler handler = command._item_handler
+        # PFADD's sketch is a string of the server's own, on which no step can be taken.
+        if handler is not None and handler.form != ANSWERS_ANY:
+            self.item_handler, self.handler = handler, handler.otherwise
 
     cdef inline bint answer_by_step(self, Ctx* ctx, Str** argv) noexcept:
         """Take the step of the ItemHandler, and reply if it decides."""
@@ -123,6 +125,32 @@ cdef class Served:
             api.ReplyWithBool(ctx, result != NO)
         return result != UNDECIDED
 
+    cdef bint answer_all_by_step(self, Ctx* ctx, Str** argv, int count) noexcept:
+        """Likewise for a list of items. It has also replied if there was no memory to try."""
+        cdef Span* items = <Span*>PyMem_Malloc(count * (sizeof(Span) + 1))
+        if not items:
+            api.ReplyWithError(ctx, "OOM there is no memory for the request's items")
+            return True
+        cdef uint8_t* answers = <uint8_t*>(items + count)
+        cdef Handle* handle = open_key(ctx, argv[1], self.writes)
+        cdef Cell* cell = cell_at(handle)
+        cdef StepResult result = UNDECIDED
+        cdef int at
+        if cell and cell.kind == <PyObject*>self.item_handler.kind:
+            for at in range(count):
+                items[at].data = api.StringPtrLen(argv[2 + at], &items[at].size)
+            result = self.item_handler.step.take_all(<object>cell.value, items, count, answers)
+        api.CloseKey(handle)
+        if result == CHANGED:
+            api.ReplicateVerbatim(ctx)
+            announce_change(ctx, argv[1], self.event)
+        if result != UNDECIDED:
+            api.ReplyWithArray(ctx, count)
+            for at in range(count):
+                api.ReplyWithBool(ctx, answers[at])
+        PyMem_Free(items)
+        return result != UNDECIDED
+
     cdef object run(self, ServerContext context, Str** argv, int argc):
         cdef PyObject* values[MOST_PLAIN_WORDS]
         cdef int at, count = 1
@@ -130,6 +158,8 @@ cdef class Served:
             request = read_request(argv, argc)
             if argc > 1:
                 context.expect(request[1], argv[1])
+            if takes_words(self.item_handler, argc) and not context.knows_time:
+                return self.handler(context, request[1], request[2:])
             return self.call(context, request)
         values[0] = <PyObject*>context
         try:
@@ -318,8 +348,11 @@ cdef int on_command(Ctx* ctx, Str** argv, int argc, int number) noexcept nogil:
 
 cdef int serve(Ctx* ctx, Str** argv, int argc, int number) noexcept:
     cdef Served served = <Served>by_number[number]
-    if served.item_handler is not None and argc == served.plain_words:
-        if served.answer_by_step(ctx, argv):
+    if takes_words(served.item_handler, argc):
+        if served.item_handler.form == ONE_ITEM:
+            if served.answer_by_step(ctx, argv):
+                return SERVER_OK
+        elif served.answer_all_by_step(ctx, argv, argc - 2):
             return SERVER_OK
     return serve_in_python(ctx, served, argv, argc)
 

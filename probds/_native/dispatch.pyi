@@ -3,7 +3,9 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
+from probds._native.item_handler import ItemHandler
 from probds._native.key_table import Entry, KeyTable
+from probds._native.resp_writer import ReplyWriter
 
 LARGE_SIZE: int
 """A value of this many bytes is saved in pieces, between other clients' commands."""
@@ -17,6 +19,8 @@ class CommandBase:
     takes_session: bool
     is_standard: bool
     call: Callable[[Any, list[bytes]], object]
+    _item_handler: ItemHandler[Any, Any] | None
+    """The handler, if a host may hand its step the words of a request as they are."""
 
 @disjoint_base
 class KeyspaceBase:
@@ -102,11 +106,7 @@ class SessionBase:
     def dispatch(self, request: list[bytes], /) -> object:
         """Run or queue one request. Errors are returned, never raised."""
     def serve(
-        self,
-        requests: Iterable[list[bytes]],
-        add_reply: Callable[[object], int],
-        most_seconds: float,
-        /,
+        self, requests: Iterable[list[bytes]], replies: ReplyWriter, most_seconds: float, /
     ) -> bool:
         """Dispatch requests, and say whether time or `batch_size` bytes of replies cut it short."""
     def admit(self, grows: bool, size: int, /) -> None:

@@ -1,5 +1,8 @@
+from typing import final
+
 from typing_extensions import Self, disjoint_base
 
+from probds._native.items import ItemStep
 from probds._types import Batch, Item
 
 @disjoint_base
@@ -69,3 +72,6 @@ class HyperLogLogBase:
     def _import(
         cls, precision: int, is_sparse: bool, reserved: bytes, cached: int, data: bytes
     ) -> Self: ...
+
+@final
+class AddStep(ItemStep): ...

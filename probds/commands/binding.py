@@ -26,6 +26,15 @@ def is_raw(argument: Argument) -> bool:
     return type(argument) is Key or (type(argument) is Text and argument.parse is None)
 
 
+def is_key_and_items(grammar: Grammar, *, many: bool) -> bool:
+    """Say whether a handler gets just a key, and one word or a list of all the others."""
+    if len(grammar.args) != 2 or grammar.keywords or many != (type(grammar.args[1]) is Many):
+        return False
+    key, last = grammar.args
+    items = last.parts() if many else (last,)
+    return type(key) is Key and [type(item) for item in items] == [Text] and is_raw(items[0])
+
+
 def converter(word: Word) -> Converter:
     if is_raw(word):
         return Converter()

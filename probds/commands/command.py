@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any, TypeVar
 
 from probds._native.dispatch import CommandBase
+from probds._native.item_handler import ItemHandler
 from probds.commands import errors
-from probds.commands.binding import Call, bind
+from probds.commands.binding import Call, bind, is_key_and_items
 from probds.commands.context import ValueType
 from probds.commands.grammar import (
     Argument,
@@ -136,6 +137,10 @@ class Command(CommandBase):
         )
         if Trait.ECHOES in flags:
             self.call = partial(echoing, self.call)
+        elif isinstance(handler, ItemHandler) and len(self.words) == 1:
+            is_unbounded = fewest is None and most is None
+            if is_unbounded and is_key_and_items(grammar, many=handler.takes_list):
+                self._item_handler = handler
 
     def __repr__(self) -> str:
         return f"<Command {self.syntax}>"

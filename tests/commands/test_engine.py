@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzz.keys import dump
+from probds import HyperLogLog
 from probds.commands import CommandError, Engine
 from probds.hosts.server import Server
 from tests.server.harness import Clock, client
@@ -35,6 +36,24 @@ def test_arguments_are_sent_as_a_client_would(db):
             db.execute("GET", bad)
     with pytest.raises(CommandError, match=r"^WRONGTYPE"):
         db.execute("GET", "z")
+
+
+@pytest.mark.parametrize("checking", [False, True])
+def test_pfadd_reports_just_the_changes_of_a_plain_sketch(checking):
+    """Its step takes over from Python as the sketch turns dense. A checker calls the handler."""
+    db, plain, draw = Engine(checking=checking), HyperLogLog(), random.Random(0)
+    assert [db.execute("PFADD", "k") for _ in range(2)] == [1, 0]
+    db.execute("EXPIRE", "k", 1000)
+    for turn in range(1500):
+        items = draw.choices(range(5 * turn + 1), k=draw.choice([1, 1, 30]))
+        changes, is_changed = db.keyspace.changes, any(list(map(plain.add, items)))
+        assert repr(db.execute("PFADD", "k", *items)) == repr(int(is_changed))
+        assert db.keyspace.changes - changes == is_changed
+        if turn % 50 == 0:
+            assert db.execute("PFCOUNT", "k") == plain.count()
+    stored = db.execute("GET", "k")
+    assert (len(stored), HyperLogLog.from_redis(stored)) == (12304, plain)
+    assert db.execute("TTL", "k") > 0
 
 
 def test_a_key_lives_through_its_last_millisecond(db, clock):

@@ -64,7 +64,6 @@ def test_gcra_keeps_a_string_that_expires(db):
 
 @pytest.mark.parametrize("settings", [(), (0.01, 5), (0.25, 20, "NONSCALING")], ids=repr)
 def test_one_item_at_a_time_equals_a_list_of_one(db, settings):
-    """BF.ADD and BF.EXISTS take a kernel step, and their plural forms run in Python."""
     draw, engine = random.Random(0), Engine()
     if settings:
         db.many([("BF.RESERVE", key, *settings) for key in ("single", "plural")])
@@ -88,10 +87,33 @@ def test_one_item_at_a_time_equals_a_list_of_one(db, settings):
     assert db.dump("single") == db.dump("plural")
 
 
-def test_a_lookup_is_one_hit_or_miss_whether_or_not_its_step_decides(db):
+@pytest.mark.parametrize("protocol", [2, 3])
+@pytest.mark.parametrize("settings", [(0.01, 5), (0.01, 900), (0.01, 700, "NONSCALING")], ids=repr)
+def test_a_list_by_its_step_equals_the_list_in_python(server, db, settings, protocol):
+    """BF.INSERT takes no step. Lists repeat items, and cross the end of a layer and of a block."""
+    draw, engine = random.Random(0), Engine()
+    engine.execute("BF.RESERVE", "step", *settings)
+    db.many([("BF.RESERVE", key, *settings) for key in ("step", "python")])
+    with Client(server, protocol=protocol) as speaker:
+        for size in [1, 2, 10, 300, 3, 10, 600] * 4:
+            items = [b"%d" % n if n else b"" for n in draw.choices(range(4000), k=size)]
+            items += items[:2]
+            found = db.many([("BF.EXISTS", "python", item) for item in items])
+            assert speaker("BF.MEXISTS", "step", *items) == found
+            assert engine.execute("BF.MEXISTS", "step", *items) == found
+            expected = speaker("BF.INSERT", "python", "ITEMS", *items)
+            assert repr(speaker("BF.MADD", "step", *items)) == repr(expected)
+            in_engine = engine.execute("BF.MADD", "step", *items)
+            assert [one is True for one in in_engine] == [one == 1 for one in expected]
+    assert db.dump("step") == db.dump("python")
+    assert engine.execute("BF.CARD", "step") == db("BF.CARD", "step") > 600
+
+
+@pytest.mark.parametrize("lookup", ["BF.EXISTS", "BF.MEXISTS"])
+def test_a_lookup_is_one_hit_or_miss_whether_or_not_its_step_decides(db, lookup):
     db.many([("BF.ADD", "seen", "ann"), ("SET", "text", "")])
     db.config_resetstat()
-    db.many([("BF.EXISTS", key, "bo") for key in ("missing", "seen", "text")])
+    db.many([(lookup, key, "bo") for key in ("missing", "seen", "text")])
     stats = db.info("stats")
     assert (stats["keyspace_misses"], stats["keyspace_hits"]) == (1, 2)
 
@@ -173,6 +195,9 @@ def aborts_a_watcher(db, key, *request):
         (("BF.ADD", "seen", "new"), True),
         (("BF.ADD", "seen", "ann"), False),
         (("BF.EXISTS", "seen", "new"), False),
+        (("BF.MADD", "seen", "ann", "new"), True),
+        (("BF.MADD", "seen", "ann", "ann"), False),
+        (("BF.MEXISTS", "seen", "ann", "new"), False),
         (("RL.HIT", "log", 2, HOUR), True),
         (("RL.HIT", "log", 1, HOUR), False),
         (("RL.GCRA", "bucket", 1, HOUR), True),

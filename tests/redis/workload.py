@@ -7,6 +7,7 @@ def write_everything(db, tag="a"):
     db.many(
         [
             ("BF.MADD", f"grown:{tag}", *range(500)),
+            ("BF.MADD", f"grown:{tag}", *range(495, 505)),
             ("BF.RESERVE", f"full:{tag}", 0.01, 3, "NONSCALING"),
             ("BF.MADD", f"full:{tag}", *range(10)),
             ("PEXPIRE", f"full:{tag}", HOUR),

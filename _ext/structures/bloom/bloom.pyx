@@ -16,7 +16,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.exc cimport PyErr_WarnEx
 from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int32_t, uint8_t, uint64_t, uintptr_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 
 from .batch cimport CHUNK, LARGE_MEMORY, Batch, open_batch, pace
 from .collector cimport untracked_list
@@ -80,6 +80,13 @@ cdef Column digest_column(const char* a, const char** b, size_t length) noexcept
     cdef Column column
     memset(&column, 0, sizeof(column))
     column.layout, column.values, column.buffers, column.length = DIGESTS, a, b, length
+    return column
+
+
+cdef Column span_column(const Span* items, size_t length) noexcept:
+    cdef Column column
+    memset(&column, 0, sizeof(column))
+    column.layout, column.values, column.length = SPANS, <const char*>items, length
     return column
 
 
@@ -249,9 +256,7 @@ cdef class BloomFilterBase:
         return self.rebuilds > 0
 
     cdef int note_for_rebuild(self, Span item) except -1:
-        cdef Column column
-        memset(&column, 0, sizeof(column))
-        column.layout, column.values, column.length = SPANS, <const char*>&item, 1
+        cdef Column column = span_column(&item, 1)
         return append_digests(self.journal, hash_kind(&self.chain), &column, 0, 1)
 
     def add(self, item, /):
@@ -520,9 +525,17 @@ cdef class BloomFilterBase:
         return rate
 
 
+cdef void probe_spans(
+    const Chain* chain, const Span* items, size_t count, bint add, uint8_t* answers
+) noexcept:
+    cdef Column column = span_column(items, count)
+    cdef ProbeTask task = ProbeTask(chain, &column, 0, count, add, answers)
+    run_probe_task(&task)
+
+
 @cython.final
 cdef class AddStep(ItemStep):
-    """Add an item if the filter has room for it as it is."""
+    """Add an item if the filter has room for it as it is, or several if all could be new."""
 
     cdef StepResult take(self, value, Span item) noexcept:
         if not isinstance(value, BloomFilterBase):
@@ -535,6 +548,21 @@ cdef class AddStep(ItemStep):
         lock_release(&bloom.lock)
         return result
 
+    cdef StepResult take_all(
+        self, value, const Span* items, size_t count, uint8_t* answers
+    ) noexcept:
+        if not isinstance(value, BloomFilterBase):
+            return UNDECIDED
+        cdef BloomFilterBase bloom = <BloomFilterBase>value
+        cdef StepResult result = UNDECIDED
+        lock_acquire(&bloom.lock)
+        if bloom.is_writable and not bloom.is_rebuilding() and not bloom.is_full():
+            if count <= last_layer(&bloom.chain).capacity - last_layer(&bloom.chain).count:
+                probe_spans(&bloom.chain, items, count, True, answers)
+                result = CHANGED if memchr(answers, 1, count) else NO
+        lock_release(&bloom.lock)
+        return result
+
 
 @cython.final
 cdef class LookupStep(ItemStep):
@@ -544,6 +572,17 @@ cdef class LookupStep(ItemStep):
         if not isinstance(value, BloomFilterBase):
             return UNDECIDED
         return YES if (<BloomFilterBase>value).has(item) else NO
+
+    cdef StepResult take_all(
+        self, value, const Span* items, size_t count, uint8_t* answers
+    ) noexcept:
+        if not isinstance(value, BloomFilterBase):
+            return UNDECIDED
+        cdef BloomFilterBase bloom = <BloomFilterBase>value
+        lock_acquire(&bloom.lock)
+        probe_spans(&bloom.chain, items, count, False, answers)
+        lock_release(&bloom.lock)
+        return NO
 
 
 def planned_size(bint is_blocked, bint grows, uint64_t capacity, double error_rate, /):

@@ -9,7 +9,7 @@ Threads  As in filter_tables.pyx.
 """
 
 cimport cython
-from libc.stdint cimport uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 from libc.string cimport memset
 
 from .compat cimport Span, load64
@@ -420,3 +420,13 @@ cdef class LookupStep(ItemStep):
         cdef int is_found = cuckoo.step(FIND, digest)
         lock_release(&cuckoo.lock)
         return YES if is_found else NO
+
+    cdef StepResult take_all(
+        self, value, const Span* items, size_t count, uint8_t* answers
+    ) noexcept:
+        cdef size_t i
+        if not isinstance(value, CuckooFilterBase) or not (<CuckooFilterBase>value).length:
+            return UNDECIDED
+        for i in range(count):
+            answers[i] = self.take(value, items[i]) == YES
+        return NO

@@ -12,8 +12,9 @@ from libc.string cimport memcpy, memset
 from .arguments cimport whole
 from .batch cimport CHUNK, Batch, open_batch
 from .column cimport BLOCK, Column, Digests, chunk_end, column_digests
+from .compat cimport Span
 from .hashes cimport HASH_HLL, digest_of
-from .items cimport Item, read_item
+from .items cimport CHANGED, NO, UNDECIDED, Item, ItemStep, StepResult, read_item
 from .locks cimport (
     Lock,
     attach,
@@ -386,3 +387,32 @@ cdef class HyperLogLogBase:
         memcpy(made.reserved, <const char*>reserved, min(3, len(reserved)))
         made.cached, made.cache_is_ours = cached, False
         return made
+
+
+@cython.final
+cdef class AddStep(ItemStep):
+    """Add items unless one would change a sparse sketch, which may need more room for that."""
+
+    cdef StepResult take_all(
+        self, value, const Span* items, size_t count, uint8_t* answers
+    ) noexcept:
+        if not isinstance(value, HyperLogLogBase):
+            return UNDECIDED
+        cdef HyperLogLogBase owner = <HyperLogLogBase>value
+        cdef StepResult result = NO
+        cdef uint64_t hash
+        cdef size_t i
+        lock_acquire(&owner.lock)
+        for i in range(count):
+            hash = digest_of(HASH_HLL, items[i].data, items[i].size).a
+            answers[i] = would_rise(&owner.sketch, owner.body, hash)
+            if not answers[i]:
+                continue
+            if not is_dense(&owner.sketch):
+                result = UNDECIDED
+                break
+            sketch_add(&owner.sketch, owner.body, hash)
+            owner.cached |= STALE
+            result = CHANGED
+        lock_release(&owner.lock)
+        return result

@@ -6,7 +6,7 @@ from typing import TypeAlias, cast
 
 from probds import _scandump
 from probds._native.bloom import AddStep, LookupStep, planned_size
-from probds._native.item_handler import tries_first
+from probds._native.item_handler import tries_all_first, tries_first
 from probds._native.numbers import parse_int
 from probds.bloom import BloomFilter, ScalableBloomFilter
 from probds.commands import errors
@@ -197,6 +197,7 @@ def add(db: Context, key: bytes, item: bytes) -> Reply:
     reply="whether each item was new; an error ends the array if one does not fit",
     complexity="O(1) an item",
 )
+@tries_all_first(BLOOM, AddStep())
 def add_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Add items as BF.ADD does."""
     return insert(db, key, items=items)
@@ -258,13 +259,10 @@ def contains(db: Context, key: bytes, item: bytes) -> Reply:
     reply="whether each may have been added",
     complexity="O(1) an item",
 )
+@tries_all_first(BLOOM, LookupStep())
 def contains_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Look items up."""
-    try:
-        bloom = db.get(key, BLOOM)
-    except CommandError:  # RedisBloom finds nothing in a key of another type
-        bloom = None
-    return [bloom is not None and item in bloom for item in items]
+    return [False] * len(items)  # RedisBloom finds nothing in a key of another type either
 
 
 @module.command("BF.CARD", flags=FAST, args=[KEY], reply="a count")

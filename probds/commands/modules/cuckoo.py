@@ -7,7 +7,7 @@ from functools import partial
 from probds import _cuckoo_chunks, _scandump
 from probds._cuckoo_chunks import HEADER, INFO_FIELDS, MAX_CAPACITY, Header, new_header
 from probds._native.cuckoo import MAX_REDIS_TABLES, AddStep, LookupStep
-from probds._native.item_handler import tries_first
+from probds._native.item_handler import tries_all_first, tries_first
 from probds.commands import errors
 from probds.commands.command import FAST, GROWS, WRITE, YIELDS, Module
 from probds.commands.context import Context, ValueType
@@ -246,10 +246,10 @@ def contains(db: Context, key: bytes, item: bytes) -> Reply:
     reply="whether each may be present",
     complexity="O(1) an item",
 )
+@tries_all_first(CUCKOO, LookupStep())
 def contains_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Look items up."""
-    cuckoo = filter_if_any(db, key)
-    return [cuckoo is not None and item in cuckoo for item in items]
+    return [False] * len(items)  # the key has no filter
 
 
 @module.command("CF.COUNT", flags=FAST | YIELDS, args=[KEY, ITEM], reply="a count")

@@ -1,5 +1,7 @@
 """HyperLogLog. To every other command its value is a string, as in Redis."""
 
+from probds._native.hll import AddStep
+from probds._native.item_handler import tries_all_first
 from probds.commands.command import FAST, GROWS, Module, Trait
 from probds.commands.context import STRING, Context
 from probds.commands.grammar import Key, Many, Text
@@ -49,6 +51,7 @@ def find_sketches(db: Context, keys: list[bytes]) -> list[HyperLogLog]:
     reply="1 if the sketch changed, or 0",
     complexity="O(1) an item",
 )
+@tries_all_first(STRING, AddStep(), answers_each=False)
 def add(db: Context, key: bytes, items: list[bytes]) -> Reply:
     """Add items to a HyperLogLog."""
     sketch = db.get(key, STRING)

@@ -86,6 +86,9 @@ def set_string(
     **conditions: tuple[str, object],
 ) -> Reply:
     """Store a string in place of any value. IFDEQ and IFDNE are refused."""
+    if not (get or expiry or conditions):
+        db.put(key, STRING, value)
+        return OK
     # Redis takes these two only in the other order, and then tests presence first.
     if conditions and list(conditions) == ["presence", "comparison"]:
         raise CommandError(errors.SYNTAX)

@@ -172,7 +172,7 @@ class Client(Session, asyncio.Protocol):
         server = self.server
         requests = self._until_held() if server.may_hold or self._held else self._requests
         try:
-            if self.serve(requests, self.replies.add, TURN_SECONDS):
+            if self.serve(requests, self.replies, TURN_SECONDS):
                 self._backlog = True
                 self.transport.pause_reading()
         except ProtocolError as error:
