@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fuzz.keys import dump
-from probds import HyperLogLog
+from probds import HyperLogLog, ScalableBloomFilter
 from probds.commands import CommandError, Engine
 from probds.hosts.server import Server
 from tests.server.harness import Clock, client
@@ -54,6 +54,18 @@ def test_pfadd_reports_just_the_changes_of_a_plain_sketch(checking):
     stored = db.execute("GET", "k")
     assert (len(stored), HyperLogLog.from_redis(stored)) == (12304, plain)
     assert db.execute("TTL", "k") > 0
+
+
+@pytest.mark.parametrize("error_rate", [0.25, 0.03, 0.01, 1e-9])
+def test_short_lists_set_and_find_the_bits_of_single_items(db, error_rate, vector_path):
+    plain, draw = ScalableBloomFilter(20, error_rate, layout="redis"), random.Random(0)
+    db.execute("BF.RESERVE", "k", error_rate, 20)
+    for _ in range(400):
+        items = draw.choices(range(6000), k=draw.choice([1, 10, 16, 30, 31]))
+        items += items[:2]
+        assert db.execute("BF.MEXISTS", "k", *items) == [item in plain for item in items]
+        assert db.execute("BF.MADD", "k", *items) == list(map(plain.add, items))
+    assert list(db.keyspace.peek(b"k").value.to_redis()) == list(plain.to_redis())
 
 
 def test_a_key_lives_through_its_last_millisecond(db, clock):

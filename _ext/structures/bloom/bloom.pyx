@@ -20,7 +20,7 @@ from libc.string cimport memchr, memcpy, memset
 
 from .batch cimport CHUNK, LARGE_MEMORY, Batch, open_batch, pace
 from .collector cimport untracked_list
-from .column cimport BLOCK, DIGESTS, SPANS, Column, Columns, Digests, chunk_end, column_digests
+from .column cimport BLOCK, DIGESTS, Column, Columns, Digests, chunk_end, column_digests
 from .compat cimport Span
 from .hashes cimport HashKind
 from .items cimport CHANGED, NO, UNDECIDED, YES, Item, ItemStep, StepResult, read_item
@@ -52,7 +52,15 @@ from .locks cimport (
     yield_gil,
 )
 from .memory cimport Block, Buffer, buffer_release, buffer_room, new_block, reallocate, release
-from .probe_rows cimport ProbeTask, find_rows, hash_kind, probe_work, run_probe_task
+from .probe_rows cimport (
+    ProbeTask,
+    find_rows,
+    hash_kind,
+    probe_spans,
+    probe_work,
+    run_probe_task,
+    span_column,
+)
 from .processor cimport vector_level
 from .sizing cimport NO_ERROR_RATE_LEFT, TOO_LARGE, Plan, plan_first, plan_next
 
@@ -80,13 +88,6 @@ cdef Column digest_column(const char* a, const char** b, size_t length) noexcept
     cdef Column column
     memset(&column, 0, sizeof(column))
     column.layout, column.values, column.buffers, column.length = DIGESTS, a, b, length
-    return column
-
-
-cdef Column span_column(const Span* items, size_t length) noexcept:
-    cdef Column column
-    memset(&column, 0, sizeof(column))
-    column.layout, column.values, column.length = SPANS, <const char*>items, length
     return column
 
 
@@ -523,14 +524,6 @@ cdef class BloomFilterBase:
             rate += (1 - rate) * measured_error_rate(&self.chain, i)
         lock_release(&self.lock)
         return rate
-
-
-cdef void probe_spans(
-    const Chain* chain, const Span* items, size_t count, bint add, uint8_t* answers
-) noexcept:
-    cdef Column column = span_column(items, count)
-    cdef ProbeTask task = ProbeTask(chain, &column, 0, count, add, answers)
-    run_probe_task(&task)
 
 
 @cython.final

@@ -2,13 +2,23 @@
 
 from cpython.pystate cimport PyThreadState
 from libc.stdint cimport uint8_t
+from libc.string cimport memset
 
-from .column cimport BLOCK, Column, Digests, column_digests
+from .column cimport BLOCK, SPANS, Column, Digests, column_digests
+from .compat cimport Span
 from .hashes cimport HASH_MURMUR3, HASH_REDIS_BLOOM, HashKind
 from .layers cimport Chain, chain_probe_many
 from .locks cimport attach, detach
 from .processor cimport vector_level
 from .threads cimport MAX_WORKERS, run_together, workers_for
+
+
+cdef extern from "few_keys.h" nogil:
+    bint suits_few(const Chain* chain, size_t count)
+    size_t chain_probe_few(
+        int level, const Chain* chain, const Span* items, size_t count, bint add, uint8_t* answers
+    )
+
 
 ctypedef struct ProbeTask:  # one thread's rows
     const Chain* chain
@@ -36,6 +46,25 @@ cdef inline void run_probe_task(void* argument) noexcept nogil:
             task.answers + task.start if task.answers else unwanted,
         )
         task.start += done
+
+
+cdef inline Column span_column(const Span* items, size_t length) noexcept nogil:
+    cdef Column column
+    memset(&column, 0, sizeof(column))
+    column.layout, column.values, column.length = SPANS, <const char*>items, length
+    return column
+
+
+cdef inline void probe_spans(
+    const Chain* chain, const Span* items, size_t count, bint add, uint8_t* answers
+) noexcept nogil:
+    """To add, the last layer must have room for all of them."""
+    cdef Column column = span_column(items, count)
+    cdef ProbeTask task = ProbeTask(chain, &column, 0, count, add, answers)
+    if suits_few(chain, count):
+        chain_probe_few(vector_level, chain, items, count, add, answers)
+    else:
+        run_probe_task(&task)
 
 
 cdef inline size_t probe_work(const Chain* chain) noexcept:
