@@ -11,18 +11,20 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .collector cimport PyObject_GC_IsTracked, PyObject_GC_UnTrack
 from .item_handler cimport ONE_ITEM, ItemHandler, takes_words
-from .key_table cimport Entry, KeyTable
+from .key_table cimport PREFETCHED, Entry, KeyTable
 from .resp_buffer cimport size_in_resp
 from .resp_writer cimport ReplyWriter
 
 from time import perf_counter
 
 from probds._native.resp import CommandError
+from probds._native.resp_reader import RequestReader
 
 
 cdef enum:
     LARGE = 1 << 18
     PER_KEY = 176
+    CACHED_KEYS = 4096  # fewer are not worth prefetching
 
 LARGE_SIZE = LARGE
 KEY_OVERHEAD = PER_KEY
@@ -293,8 +295,13 @@ cdef class SessionBase:
         cdef EngineBase engine = self.engine
         cdef int64_t count = 0, changes = self.keyspace.changes, checked_at = -1
         cdef double seconds, started = perf_counter()
+        # The limits on a request rise when its client authenticates, so none is parsed before.
+        cdef bint reads_ahead = self.authenticated and type(requests) is RequestReader
         try:
             for request in requests:
+                if count % PREFETCHED == 0 and reads_ahead:
+                    if self.keyspace._table.count > CACHED_KEYS:
+                        self.keyspace._table.prefetch_keys(requests.read_ahead(PREFETCHED))
                 count += 1
                 if replies.add(self.answer(<list?>request)) > self.batch_size:
                     return True

@@ -8,6 +8,7 @@ from .key_slots cimport Slots
 cdef enum:
     SHARD_BITS = 10
     SHARDS = 1 << SHARD_BITS
+    PREFETCHED = 16  # keys at a time
 
 
 @cython.final
@@ -39,6 +40,7 @@ cdef class KeyTable:
     cdef Shard shards[SHARDS]
 
     cpdef Entry get(self, key)
+    cdef int prefetch_keys(self, list requests) except -1
     cdef Entry insert(self, key)
     cpdef int remove(self, Entry entry) except -1
     cdef int require(self, Entry entry) except -1

@@ -16,6 +16,7 @@ from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.math cimport isnan
 from libc.string cimport memcmp
 
+from .compat cimport prefetch
 from .deadlines cimport Deadline, deadline_at, drop_deadline, release_deadlines, set_deadline
 from .key_slots cimport (
     PAGE_LENGTH,
@@ -24,6 +25,7 @@ from .key_slots cimport (
     next_in_use,
     release_slots,
     reserve_slot,
+    slot_address,
     slot_in_use,
     take_slot,
 )
@@ -33,6 +35,8 @@ from .memory cimport allocate_zeroed, release, try_allocate_zeroed
 cdef enum:
     FEWEST_BUCKETS = 8
     MOST_KEYS = 1 << 30
+    BYTES_HEADER = 32
+    LONGEST_PREFETCHED = 256  # bytes; a longer word is seldom a key, and slow to hash
 
 
 cdef inline uint64_t hash_of(key) except? 0:
@@ -156,6 +160,42 @@ cdef class KeyTable:
                     raise RuntimeError("the keys changed while two were compared")
             at = (at + 1) & (shard.bucket_count - 1)
         return None
+
+    cdef int prefetch_keys(self, list requests) except -1:
+        """Bring into the cache what looking up each request's first argument will read.
+
+        A lookup misses it four times in a row. A stage at a time, the requests' misses overlap.
+        """
+        cdef const Shard* shards[PREFETCHED]
+        cdef uint32_t hashes[PREFETCHED]
+        cdef size_t slots[PREFETCHED]
+        cdef size_t i, at, count = 0, found = 0
+        cdef uint64_t hash
+        cdef Entry entry
+        for request in requests:
+            key = (<list?>request)[1] if len(<list?>request) > 1 else None
+            if type(key) is bytes and len(<bytes>key) <= LONGEST_PREFETCHED and count < PREFETCHED:
+                hash = hash_of(key)
+                shards[count], hashes[count] = self.shards + (hash >> 32), <uint32_t>hash
+                count += shards[count].count > 0
+        for i in range(count):
+            prefetch(shards[i].buckets + home_of(hashes[i], shards[i].bucket_count))
+        for i in range(count):
+            at = home_of(hashes[i], shards[i].bucket_count)
+            while shards[i].buckets[at].place and shards[i].buckets[at].hash != hashes[i]:
+                at = (at + 1) & (shards[i].bucket_count - 1)
+            if shards[i].buckets[at].place:
+                slots[found] = shards[i].buckets[at].place - 1
+                prefetch(slot_address(&self.slots, slots[found]))
+                found += 1
+        for i in range(found):
+            prefetch(slot_in_use(&self.slots, slots[i]))
+        for i in range(found):
+            entry = entry_at(&self.slots, slots[i])
+            prefetch(<PyObject*>entry.key)
+            prefetch(<char*><PyObject*>entry.key + BYTES_HEADER)
+            prefetch(<PyObject*>entry.value)
+        return 0
 
     cdef Entry insert(self, key):
         """Add a key that is absent. Without memory, nothing changes."""

@@ -65,6 +65,11 @@ cdef class RequestReader:
     cdef Py_ssize_t searched  # bytes of an inline request known to hold no line end
     cdef list words  # the array being read, or None
     cdef Py_ssize_t arrived, missing, weight
+    cdef list ahead  # requests that `read_ahead` has parsed, the next one last
+    cdef object failure  # what it met after them
+
+    def __cinit__(self):
+        self.ahead = []
 
     def __init__(self, Py_ssize_t max_bytes, Py_ssize_t max_words):
         self.max_bytes, self.max_words = max_bytes, max_words
@@ -74,6 +79,8 @@ cdef class RequestReader:
 
     def __sizeof__(self):
         words = 0 if self.words is None else self.weight + WORD_OBJECT * len(self.words)
+        for request in self.ahead:
+            words += size_in_resp(request) + WORD_OBJECT * len(request)
         return self.buffer.capacity + words
 
     def feed(self, bytes data not None, /):
@@ -88,10 +95,25 @@ cdef class RequestReader:
         return self
 
     def __next__(self):
+        if self.ahead:
+            return self.ahead.pop()
+        if self.failure is not None:
+            failure, self.failure = self.failure, None
+            raise failure
         cdef list request = self.read()
         if request is None:
             raise StopIteration
         return request
+
+    def read_ahead(self, Py_ssize_t most, /):
+        if not self.ahead and self.failure is None:
+            try:
+                while len(self.ahead) < most and (request := self.read()) is not None:
+                    self.ahead.append(request)
+            except Exception as error:
+                self.failure = error
+            self.ahead.reverse()
+        return self.ahead[:]
 
     cdef list read(self):
         cdef list request = None

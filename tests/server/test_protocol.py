@@ -143,3 +143,16 @@ def test_no_client_can_load_code(db):
 def test_bad_settings_are_refused(make):
     with pytest.raises(ValueError, match=r"must be|is empty"):
         make()
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 50])
+@pytest.mark.parametrize(
+    ("ending", "last"),
+    [(b"", b""), (b'GET "a\r\nPING\r\n', b"-ERR Protocol error: unbalanced quotes in request\r\n")],
+)
+def test_a_server_that_reads_ahead_for_many_keys_answers_in_order(count, ending, last):
+    with Server() as server, client(server) as db:
+        db.mset({number: number for number in range(5000)})
+        requests = b"".join(b"INCR %d\r\nDEL %d\r\nPING\r\n" % (n, n) for n in range(count))
+        replies = b"".join(b":%d\r\n:1\r\n+PONG\r\n" % (n + 1) for n in range(count))
+        assert exchange(server, requests + ending) == replies + last
