@@ -24,10 +24,12 @@ from probds._native.resp_reader import RequestReader
 cdef enum:
     LARGE = 1 << 18
     PER_KEY = 176
+    PER_EXPIRY = 48
     CACHED_KEYS = 4096  # fewer are not worth prefetching
 
 LARGE_SIZE = LARGE
 KEY_OVERHEAD = PER_KEY
+EXPIRY_OVERHEAD = PER_EXPIRY
 
 cdef object ERROR = CommandError
 
@@ -46,10 +48,10 @@ cdef class CommandBase:
 
 
 cdef class KeyspaceBase:
-    """Needs `_drop_expired`, `_mark_watches_dirty`, `expire`, `_wrong_type` and `_find_room`."""
+    """Needs `_mark_watches_dirty`, `expire`, `_wrong_type` and `_find_room`."""
 
     cdef public int64_t now, changes, used_memory, peak_memory, max_memory, scratch, flushed_memory
-    cdef public int64_t hits, misses, keys_changed, reservations
+    cdef public int64_t hits, misses, expired, keys_changed, reservations
     cdef public uint32_t epoch
     cdef public bint is_writing
     cdef public object snapshot, on_lookup, on_store, _string
@@ -76,7 +78,8 @@ cdef class KeyspaceBase:
     cdef Entry live(self, key):
         cdef Entry entry = self._table.get(key)
         if entry is not None and entry.expiry is not None and entry.expiry < self.now:
-            self._drop_expired(entry)
+            self.unlink(entry)
+            self.expired += 1
             entry = None
         if not self.is_writing and key is not self.last_read:
             self.last_read = key
@@ -97,6 +100,17 @@ cdef class KeyspaceBase:
         entry.epoch = self.epoch
         self.used_memory += size
         return entry
+
+    @cython.final
+    cdef int unlink(self, Entry entry) except -1:
+        self._table.remove(entry)
+        self.used_memory -= PER_KEY + len(entry.key) + entry.size
+        self.used_memory -= PER_EXPIRY * (entry.expiry is not None)
+        if entry.size >= LARGE:
+            self.large.pop(entry.key, None)
+        if self._watches:
+            self._mark_watches_dirty(entry.key)
+        return 0
 
     @cython.final
     cdef Entry existing(self, key):
@@ -191,6 +205,15 @@ cdef class KeyspaceBase:
         self.resize(key, entry, size)
         self.touch(key)
 
+    def delete(self, key):
+        self.is_writing = True
+        cdef Entry entry = self.live(key)
+        if entry is None:
+            return False
+        self.unlink(entry)
+        self.touch(key)
+        return True
+
     def changed(self, key):
         cdef Entry entry = self.existing(key)
         self.touch(key)
@@ -218,11 +241,12 @@ cdef class KeyspaceBase:
     def has_room(self, size, /):
         return self.fits(size)
 
-    def _unlink(self, Entry entry not None, /):
-        self._table.remove(entry)
-        self.used_memory -= PER_KEY + len(entry.key) + entry.size
-        if entry.size >= LARGE:
-            self.large.pop(entry.key, None)
+    def _drop_first_due(self):
+        cdef Entry entry = self._table.first_due(self.now)
+        if entry is not None:
+            self.unlink(entry)
+            self.expired += 1
+        return entry
 
     def _touch(self, key, /):
         self.touch(key)

@@ -57,12 +57,8 @@ cdef inline void give_back(void* block, size_t size, size_t written) noexcept:
     release(block, size)
 
 
-cdef inline uintptr_t* slot_address(const Slots* slots, size_t slot) noexcept:
-    return slots.heads[slot // PAGE_LENGTH].page.slots + slot % PAGE_LENGTH
-
-
 cdef inline void* slot_in_use(const Slots* slots, size_t slot) noexcept:
-    return <void*>slot_address(slots, slot)[0]
+    return <void*>slots.heads[slot // PAGE_LENGTH].page.slots[slot % PAGE_LENGTH]
 
 
 cdef inline uint32_t* rank_of(const Slots* slots, size_t slot) noexcept:

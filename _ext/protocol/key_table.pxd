@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .deadlines cimport Deadlines
@@ -21,9 +22,9 @@ cdef class Entry:
     cdef public uint32_t epoch
 
 
-ctypedef struct Bucket:
+cdef packed struct Bucket:
     uint32_t hash
-    uint32_t place  # its slot and one, or 0 if the bucket is empty
+    PyObject* entry  # which its slot keeps alive; NULL if the bucket is empty
 
 ctypedef struct Shard:
     Bucket* buckets
@@ -41,6 +42,6 @@ cdef class KeyTable:
 
     cpdef Entry get(self, key)
     cdef int prefetch_keys(self, list requests) except -1
+    cdef Entry first_due(self, double now)
     cdef Entry insert(self, key)
     cpdef int remove(self, Entry entry) except -1
-    cdef int require(self, Entry entry) except -1

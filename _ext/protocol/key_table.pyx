@@ -1,4 +1,4 @@
-"""A keyspace's index, in 23 to 34 bytes a key. Where keys come and go, a dict takes up to 170.
+"""A keyspace's index, in 28 to 44 bytes a key. Where keys come and go, a dict takes up to 170.
 
 It finds a key by its name, by its slot (key_slots.pxd) and by its deadline (deadlines.pxd).
 
@@ -25,7 +25,6 @@ from .key_slots cimport (
     next_in_use,
     release_slots,
     reserve_slot,
-    slot_address,
     slot_in_use,
     take_slot,
 )
@@ -50,7 +49,7 @@ cdef inline size_t home_of(uint32_t hash, size_t bucket_count) noexcept:
 
 cdef inline void place(Bucket* buckets, size_t bucket_count, Bucket bucket) noexcept:
     cdef size_t at = home_of(bucket.hash, bucket_count)
-    while buckets[at].place:
+    while buckets[at].entry:
         at = (at + 1) & (bucket_count - 1)
     buckets[at] = bucket
 
@@ -58,7 +57,7 @@ cdef inline void place(Bucket* buckets, size_t bucket_count, Bucket bucket) noex
 cdef void move_to(Shard* shard, void* buckets, size_t bucket_count) noexcept:
     cdef size_t i, size = shard.bucket_count * sizeof(Bucket)
     for i in range(shard.bucket_count):
-        if shard.buckets[i].place:
+        if shard.buckets[i].entry:
             place(<Bucket*>buckets, bucket_count, shard.buckets[i])
     give_back(shard.buckets, size, size)
     shard.buckets, shard.bucket_count = <Bucket*>buckets, <uint32_t>bucket_count
@@ -83,22 +82,22 @@ cdef inline void shrink(Shard* shard) noexcept:
             move_to(shard, smaller, fewer)
 
 
-cdef inline bint take_out(Shard* shard, uint32_t hash, size_t slot) noexcept:
-    """Return False if it is not there, as for a key whose hash has changed."""
+cdef inline bint take_out(Shard* shard, uint32_t hash, PyObject* entry) noexcept:
+    """Return False if it is not there, as for a key that was removed already."""
     cdef Bucket* buckets = shard.buckets
     cdef size_t home, mask = shard.bucket_count - 1
     cdef size_t at, hole = home_of(hash, shard.bucket_count)
-    while shard.count and buckets[hole].place not in (0, slot + 1):
+    while shard.count and buckets[hole].entry and buckets[hole].entry != entry:
         hole = (hole + 1) & mask
-    if not shard.count or not buckets[hole].place:
+    if not shard.count or not buckets[hole].entry:
         return False
     at = (hole + 1) & mask
-    while buckets[at].place:  # pull back each whose way from its home passes the hole
+    while buckets[at].entry:  # pull back each whose way from its home passes the hole
         home = home_of(buckets[at].hash, shard.bucket_count)
         if (at - home) & mask >= (at - hole) & mask:
             buckets[hole], hole = buckets[at], at
         at = (at + 1) & mask
-    buckets[hole] = Bucket(0, 0)
+    buckets[hole] = Bucket(0, NULL)
     shard.count -= 1
     return True
 
@@ -148,9 +147,9 @@ cdef class KeyTable:
         cdef const Shard* shard = self.shards + (hash >> 32)
         cdef size_t at = home_of(<uint32_t>hash, shard.bucket_count)
         cdef Entry entry
-        while shard.count and shard.buckets[at].place:
+        while shard.count and shard.buckets[at].entry:
             if shard.buckets[at].hash == <uint32_t>hash:
-                entry = entry_at(&self.slots, shard.buckets[at].place - 1)
+                entry = <Entry>shard.buckets[at].entry
                 if type(key) is bytes and type(entry.key) is bytes:
                     if same_bytes(key, entry.key):
                         return entry
@@ -164,11 +163,11 @@ cdef class KeyTable:
     cdef int prefetch_keys(self, list requests) except -1:
         """Bring into the cache what looking up each request's first argument will read.
 
-        A lookup misses it four times in a row. A stage at a time, the requests' misses overlap.
+        A lookup misses it three times in a row. A stage at a time, the requests' misses overlap.
         """
         cdef const Shard* shards[PREFETCHED]
         cdef uint32_t hashes[PREFETCHED]
-        cdef size_t slots[PREFETCHED]
+        cdef PyObject* entries[PREFETCHED]
         cdef size_t i, at, count = 0, found = 0
         cdef uint64_t hash
         cdef Entry entry
@@ -182,16 +181,14 @@ cdef class KeyTable:
             prefetch(shards[i].buckets + home_of(hashes[i], shards[i].bucket_count))
         for i in range(count):
             at = home_of(hashes[i], shards[i].bucket_count)
-            while shards[i].buckets[at].place and shards[i].buckets[at].hash != hashes[i]:
+            while shards[i].buckets[at].entry and shards[i].buckets[at].hash != hashes[i]:
                 at = (at + 1) & (shards[i].bucket_count - 1)
-            if shards[i].buckets[at].place:
-                slots[found] = shards[i].buckets[at].place - 1
-                prefetch(slot_address(&self.slots, slots[found]))
+            if shards[i].buckets[at].entry:
+                entries[found] = shards[i].buckets[at].entry
+                prefetch(entries[found])
                 found += 1
         for i in range(found):
-            prefetch(slot_in_use(&self.slots, slots[i]))
-        for i in range(found):
-            entry = entry_at(&self.slots, slots[i])
+            entry = <Entry>entries[i]
             prefetch(<PyObject*>entry.key)
             prefetch(<char*><PyObject*>entry.key + BYTES_HEADER)
             prefetch(<PyObject*>entry.value)
@@ -208,31 +205,21 @@ cdef class KeyTable:
         reserve_slot(&self.slots)
         Py_INCREF(entry)
         entry.key, entry.slot = key, <uint32_t>take_slot(&self.slots, <PyObject*>entry)
-        place(shard.buckets, shard.bucket_count, Bucket(<uint32_t>hash, entry.slot + 1))
+        place(shard.buckets, shard.bucket_count, Bucket(<uint32_t>hash, <PyObject*>entry))
         shard.count += 1
         self.count, self.version = self.count + 1, self.version + 1
         return entry
 
-    cdef int require(self, Entry entry) except -1:
+    cpdef int remove(self, Entry entry) except -1:
         if entry is None:
             raise TypeError("None is not an entry")
-        cdef size_t slot = entry.slot
-        if (
-            slot >= self.slots.end
-            or next_in_use(&self.slots, slot, slot + 1) != slot
-            or slot_in_use(&self.slots, slot) != <PyObject*>entry
-        ):
-            raise KeyError(entry.key)
-        return 0
-
-    cpdef int remove(self, Entry entry) except -1:
-        cdef uint64_t hash = 0 if entry is None else hash_of(entry.key)
+        cdef uint64_t hash = hash_of(entry.key)
         cdef Shard* shard = self.shards + (hash >> 32)
-        self.require(entry)
-        if not take_out(shard, <uint32_t>hash, entry.slot):
+        if not take_out(shard, <uint32_t>hash, <PyObject*>entry):
             raise KeyError(entry.key)
         shrink(shard)
-        drop_deadline(&self.deadlines, &self.slots, entry.slot)
+        if entry.expiry is not None:
+            drop_deadline(&self.deadlines, &self.slots, entry.slot)
         free_slot(&self.slots, entry.slot)
         self.count, self.version = self.count - 1, self.version + 1
         if not self.count:
@@ -241,9 +228,10 @@ cdef class KeyTable:
         Py_DECREF(entry)
         return 0
 
-    def set_expiry(self, Entry entry, at, /):
+    def set_expiry(self, Entry entry not None, at, /):
         cdef double time = 0 if at is None else at
-        self.require(entry)
+        if self.get(entry.key) is not entry:
+            raise KeyError(entry.key)
         if isnan(time):
             raise ValueError("a key cannot expire at NaN")
         if at is None:
@@ -252,7 +240,8 @@ cdef class KeyTable:
             set_deadline(&self.deadlines, &self.slots, Deadline(time, entry.slot))
         entry.expiry = at
 
-    def first_due(self, double now, /):
+    cdef Entry first_due(self, double now):
+        """Return the key with the earliest deadline, if that is before `now`."""
         if self.deadlines.count and deadline_at(&self.deadlines, 0).at < now:
             return entry_at(&self.slots, deadline_at(&self.deadlines, 0).slot)
         return None

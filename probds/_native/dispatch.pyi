@@ -11,6 +11,8 @@ LARGE_SIZE: int
 """A value of this many bytes is saved in pieces, between other clients' commands."""
 KEY_OVERHEAD: int
 """Bytes that a key costs beyond its name and value: its entry, index slots and object headers."""
+EXPIRY_OVERHEAD: int
+"""Bytes that an expiry costs: a number, and its place among the deadlines."""
 
 @disjoint_base
 class CommandBase:
@@ -36,6 +38,7 @@ class KeyspaceBase:
     large: dict[bytes, Entry]
     hits: int
     misses: int
+    expired: int
     epoch: int
     snapshot: Any
     """If there is one, its `save` gets a key of an older epoch before that can change."""
@@ -62,6 +65,8 @@ class KeyspaceBase:
         """Return the live value, or None; raise CommandError(WRONG_TYPE) for another kind. O(1)."""
     def put(self, key: bytes, kind: Any, value: Any, *, keep_expiry: bool = False) -> None:
         """Store a value in place of whatever the key held. O(1)."""
+    def delete(self, key: bytes) -> bool:
+        """Remove a key of any kind, and say whether it existed. O(log N)."""
     def changed(self, key: bytes) -> None:
         """Report that the value from `get` was changed in place, and measure it again. O(1)."""
     def recode(self, key: bytes, value: object) -> None:
@@ -70,7 +75,8 @@ class KeyspaceBase:
         """Raise CommandError(OUT_OF_MEMORY) unless `size` more bytes would fit. O(1)."""
     def has_room(self, size: int, /) -> bool:
         """Say whether `size` more bytes fit, beside what `scratch` needs past a fifth of all."""
-    def _unlink(self, entry: Entry, /) -> None: ...
+    def _drop_first_due(self) -> Entry | None:
+        """Drop the key that expired first, if any has, and return its entry. O(log N)."""
     def _touch(self, key: bytes, /) -> None: ...
 
 @disjoint_base

@@ -27,8 +27,6 @@ class KeyTable:
         """Take out a key with its deadline, in O(log N)."""
     def set_expiry(self, entry: Entry, at: int | None, /) -> None:
         """Set or remove a key's deadline, in O(log N). Without memory, nothing changes."""
-    def first_due(self, now: float, /) -> Entry | None:
-        """Return the key with the earliest deadline, if that is before `now`. O(1)."""
     def deadline(self, rank: int, /) -> float:
         """Return one of the `expiring` deadlines. Later ranks tend to have later ones. O(1)."""
     def reserve(self, count: int, /) -> None: ...

@@ -18,14 +18,11 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from probds._native.calls import direct_calls
-from probds._native.dispatch import KEY_OVERHEAD, KeyspaceBase
+from probds._native.dispatch import EXPIRY_OVERHEAD, KEY_OVERHEAD, KeyspaceBase
 from probds._native.key_table import Entry, KeyTable
 from probds.commands import errors
 from probds.commands.context import STRING, Context
 from probds.commands.replies import CommandError
-
-EXPIRY_OVERHEAD = 48
-"""Bytes that an expiry costs: a number, and its place among the deadlines."""
 
 EMPTY_SLOTS_PER_KEY = 10
 """Empty slots that one SCAN may pass for each key that it was asked for."""
@@ -75,7 +72,7 @@ class Keyspace(KeyspaceBase, Context):
 
     def __init__(self, max_memory: int | None = None) -> None:
         self.max_memory = sys.maxsize if max_memory is None else max_memory
-        self.expired = self.expiries_set = 0
+        self.expiries_set = 0
         self.on_shortage: Callable[[], object] | None = None
         """Called before memory is refused. It may raise `max_memory`."""
         self.frees_in_steps = False
@@ -88,14 +85,6 @@ class Keyspace(KeyspaceBase, Context):
 
     def __contains__(self, key: bytes) -> bool:
         return self.find(key) is not None
-
-    def delete(self, key: bytes) -> bool:
-        self.is_writing = True
-        if (entry := self.find(key)) is None:
-            return False
-        self._remove(entry)
-        self._touch(key)
-        return True
 
     def expire(self, key: bytes, at: int | None) -> None:
         self.is_writing = True
@@ -163,8 +152,7 @@ class Keyspace(KeyspaceBase, Context):
     def sweep(self, most: int = sys.maxsize) -> int:
         """Drop up to `most` keys that have expired, and return how many went."""
         gone = 0
-        while gone < most and (entry := self._table.first_due(self.now)) is not None:
-            self._drop_expired(entry)
+        while gone < most and self._drop_first_due() is not None:
             gone += 1
         return gone
 
@@ -172,8 +160,7 @@ class Keyspace(KeyspaceBase, Context):
         """Free a few keys that have expired or were flushed, and say whether there may be more."""
         freed = 0
         for _ in range(KEYS_PER_STEP):
-            if (entry := self._table.first_due(self.now)) is not None:
-                self._drop_expired(entry)
+            if (entry := self._drop_first_due()) is not None:
                 freed += entry.size
             elif not self._flushed:
                 return False
@@ -232,17 +219,6 @@ class Keyspace(KeyspaceBase, Context):
             self.on_shortage()
         if not self.has_room(size):
             raise CommandError(errors.OUT_OF_MEMORY)
-
-    def _remove(self, entry: Entry) -> None:
-        self._unlink(entry)
-        if entry.expiry is not None:
-            self.used_memory -= EXPIRY_OVERHEAD
-        if self._watches:
-            self._mark_watches_dirty(entry.key)
-
-    def _drop_expired(self, entry: Entry) -> None:
-        self._remove(entry)
-        self.expired += 1
 
     def _wrong_type(self) -> CommandError:
         return CommandError(errors.WRONG_TYPE)

@@ -1,11 +1,11 @@
 """Commands on keys of any type: removal, expiry, listing."""
 
-from probds._native.dispatch import LARGE_SIZE
+from probds._native.dispatch import EXPIRY_OVERHEAD, LARGE_SIZE
 from probds._native.key_table import Entry
 from probds.commands import errors, saving
 from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
 from probds.commands.grammar import Choice, Flag, Int, Key, Many, Maybe, Option, Text
-from probds.commands.keyspace import EXPIRY_OVERHEAD, Keyspace, memory_of
+from probds.commands.keyspace import Keyspace, memory_of
 from probds.commands.replies import OK, CommandError, Reply, Status
 from probds.commands.scanning import CURSOR, PATTERN, SCAN_OPTIONS, Matcher
 
