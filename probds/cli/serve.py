@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import sys
 from contextlib import suppress
@@ -107,7 +108,7 @@ def serve(
     try:
         limits = Limits(**{name: value for name, value in given_limits.items() if value})
         allow_descriptors(limits.connections + SPARE_DESCRIPTORS)
-        Server(
+        server = Server(
             host=host,
             port=port,
             password=password,
@@ -116,6 +117,8 @@ def serve(
             compact_after=compact_after,
             table=build_table(load, rename, disable),
             limits=limits,
-        ).run()
+        )
+        gc.freeze()  # or a full collection would stop the server to visit all that was imported
+        server.run()
     except (ImportError, MemoryError, OSError, SyntaxError, ValueError) as error:
         raise click.ClickException(str(error)) from error
