@@ -26,10 +26,11 @@ from probds.commands.replies import CommandError
 
 EMPTY_SLOTS_PER_KEY = 10
 """Empty slots that one SCAN may pass for each key that it was asked for."""
-KEYS_PER_STEP = 32
-"""Few, since each of the last keys to go may hand a megabyte of Python's heap to the system."""
+KEYS_PER_STEP = 8
+"""Few, since each of the last keys to go may hand megabytes of Python's heap to the system."""
 BYTES_PER_STEP = 2**20
 RANDOM_TRIES = 64
+SWEPT_PER_TRY = 256
 
 
 class Snapshot(Protocol):
@@ -138,7 +139,7 @@ class Keyspace(KeyspaceBase, Context):
             entry = next(tried, None) or table.nth(random.randrange(len(table)))
             if entry.expiry is None or entry.expiry >= self.now:
                 return entry.key
-            self.sweep(8 * KEYS_PER_STEP)
+            self.sweep(SWEPT_PER_TRY)
         return None
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[tuple[bytes, Entry]]]:
