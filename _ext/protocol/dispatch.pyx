@@ -23,7 +23,7 @@ from probds._native.resp_reader import RequestReader
 
 cdef enum:
     LARGE = 1 << 18
-    PER_KEY = 176
+    PER_KEY = 184
     PER_EXPIRY = 48
     CACHED_KEYS = 4096  # fewer are not worth prefetching
 
