@@ -42,7 +42,8 @@ FLOATS = ["-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math"]
 # With sanitizers, -O3 takes twice as long to compile, and the tests run no faster.
 OPTIMISATION = ["-O1", "-g1"] if CHECKED else ["-O1" if QUICK else "-O3", "-g0"]
 QUIET = ["-Wno-sign-compare", "-Wno-unused-function"]  # both are about what Cython generates
-FLAGS = [] if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, *QUIET]
+MSVC = ["/std:c11", "/utf-8", "/fp:precise"]  # `restrict` needs the first
+FLAGS = MSVC if sys.platform == "win32" else [*OPTIMISATION, *FLOATS, *QUIET]
 
 DEFINITION = re.compile(
     r'^\n?((?: *@.*\n)*( *)(?:cdef class|class|def) (\w+)[^:]*:\n)( *""")?', re.MULTILINE
@@ -136,8 +137,8 @@ loader = Extension(
     libraries=["dl"] if sys.platform == "linux" else [],
 )
 for extension in (*kernels, loader):
-    # Shared files and what runs inside a Redis server need POSIX. The rest works without them.
-    extension.optional = bool(re.search(r"\.(_loader|module_|shared_)", extension.name))
+    # What runs inside a Redis server needs POSIX, as the server does. The rest works without it.
+    extension.optional = bool(re.search(r"\.(_loader|module_)", extension.name))
 
 setup(
     ext_modules=[one for one in (*kernels, loader) if os.name == "posix" or not one.optional],

@@ -9,6 +9,8 @@ does, in the URL's query or as keywords.
 
 from __future__ import annotations
 
+import re
+import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -29,6 +31,8 @@ _OPTION_BASES = {"max_size": 10, "mode": 8}
 
 
 def _open(url: str, options: dict[str, Any]) -> Counters | LimitsStorageFile:
+    if sys.platform == "win32":  # as f"probds://{path}" comes out
+        url = re.sub(r"://(?=[A-Za-z]:[/\\])", ":///", url, count=1)
     parts = urlsplit(url)
     path, settings = unquote(parts.path), {**dict(parse_qsl(parts.query, True)), **options}
     if parts.netloc or parts.fragment or path[:1] not in ("", "/"):
@@ -48,8 +52,10 @@ def _open(url: str, options: dict[str, Any]) -> Counters | LimitsStorageFile:
                 ) from None
     if not path:
         return Counters()
-    from probds.shared._counters import LimitsStorageFile  # which needs POSIX
+    from probds.shared._counters import LimitsStorageFile
 
+    if sys.platform == "win32" and re.match("/[A-Za-z]:", path):  # as in file:///C:/limits
+        path = path[1:]
     return LimitsStorageFile(path, **settings)
 
 

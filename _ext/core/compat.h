@@ -10,9 +10,18 @@
 #error "probds needs a little-endian processor: its kernels use stored bytes in place"
 #endif
 
+#if SIZE_MAX < UINT64_MAX
+#error "probds needs a 64-bit Python"
+#endif
+
 enum { VECTOR_PLAIN, VECTOR_AVX2, VECTOR_AVX512 };
 
-#if defined(__GNUC__)
+/* On Windows every compiler takes MSVC's branches, so that `make windows` runs what users do. */
+#if defined(__GNUC__) && !defined(_WIN32)
+#define HAVE_GNU_C 1
+#endif
+
+#if defined(HAVE_GNU_C)
 #define INLINE static inline __attribute__((always_inline))
 #define prefetch(address) __builtin_prefetch(address)
 #if defined(__x86_64__)
@@ -26,10 +35,17 @@ enum { VECTOR_PLAIN, VECTOR_AVX2, VECTOR_AVX512 };
 #define count_ones(word) __builtin_popcountll(word)
 #else
 #include <intrin.h>
+#if defined(_MSC_VER)
 #define INLINE static __forceinline
-#define restrict __restrict
+#else
+#define INLINE static inline
+#endif
+#if defined(_M_X64)
+#define prefetch(address) _mm_prefetch((const char *)(address), _MM_HINT_T0)
+#else
 #define prefetch(address) ((void)(address))
-#define prefetch_to_write(address) ((void)(address))
+#endif
+#define prefetch_to_write(address) prefetch(address)
 INLINE int trailing_zeros(uint64_t word) {
     unsigned long at;
     _BitScanForward64(&at, word);
@@ -41,9 +57,9 @@ INLINE int leading_zeros(uint64_t word) {
     return 63 - (int)at;
 }
 INLINE int count_ones(uint64_t word) {
-    int ones = 0;
-    for (; word; word &= word - 1) ones++;
-    return ones;
+    word -= word >> 1 & 0x5555555555555555; /* __popcnt64 would fault on an old processor */
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    return (int)(((word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f) * 0x0101010101010101 >> 56);
 }
 #endif
 
@@ -90,7 +106,7 @@ typedef struct {
     size_t size;
 } Span;
 
-#if defined(__GNUC__) && defined(__x86_64__)
+#if defined(HAVE_GNU_C) && defined(__x86_64__)
 #define HAVE_X86_VECTORS 1
 #include <immintrin.h>
 #define AVX2 __attribute__((target("avx2,bmi,bmi2,popcnt")))

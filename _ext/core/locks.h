@@ -14,15 +14,13 @@
 #include <Python.h>
 
 #include "atomics.h"
+#include "scheduling.h"
 
-#ifdef _WIN32
-#include <windows.h>
-#define short_sleep() Sleep(1)
-#else
+#ifndef _WIN32
 #include <pthread.h>
-#include <unistd.h>
-#define short_sleep() usleep(20)
 #endif
+
+#define short_sleep() sleep_for(20e-6)
 
 static int32_t fork_generation = 1, detached_threads, forking;
 

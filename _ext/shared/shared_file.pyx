@@ -31,10 +31,10 @@ from .mapping cimport (
     mapping_release,
     mapping_take_ticket,
     mapping_truncate,
-    sched_yield,
+    sleep_for,
     spin_pause,
-    usleep,
     watch_mappings,
+    yield_processor,
 )
 
 cdef enum:
@@ -56,7 +56,7 @@ cdef bint spin_for_lock(Mapping* mapping) noexcept nogil:
     cdef int attempt
     for attempt in range(SPINS + YIELDS):
         if attempt >= SPINS:
-            sched_yield()  # the holder may be waiting for this core
+            yield_processor()  # the holder may be waiting for this core
         for _ in range(128 << min(attempt, 1)):
             spin_pause()
         if not atomic_read64(&control_of(mapping).holder) and try_lock(mapping):
@@ -73,7 +73,7 @@ cdef double sleep_on(str path, double slept, double most) except -1:
             "stopped; resume it or kill it"
         )
     with nogil:
-        usleep(<unsigned>(pause * 1e6))
+        pause = sleep_for(pause)
     PyErr_CheckSignals()
     return slept + pause
 

@@ -243,7 +243,8 @@ cdef class SharedTable(SharedFile):
     def _join(self, uint64_t clock_id, bint is_alone, /):
         """Take up the table's time, and if alone check it. Return whether it had to be repaired.
 
-        `clock_id` is 0 where the system does not tell one boot from another.
+        The top half of `clock_id` is 0 where the system does not tell one boot from another. It is
+        then known to be the same one only while another process has the file open.
         """
         cdef double uptime, reading = self.read_own_clock()
         cdef Region* region = &self.table.heap.region
@@ -259,6 +260,7 @@ cdef class SharedTable(SharedFile):
             # In this order, a delay between two readings never puts a process ahead.
             wall_before, uptime, wall_after = time.time(), monotonic(), time.time()
             is_same_boot = clock_id != 0 and clock_id == times.clock_id
+            is_same_boot &= clock_id >> 32 != 0 or not is_alone
             self.offset = times.offset if is_same_boot else wall_before - times.wall_lead - uptime
             if self._clock is system_clock:
                 self.offset = caught_up(self.offset, uptime, times.latest)

@@ -10,14 +10,15 @@ import mmap
 import os
 import stat
 import struct
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from probds._native.arguments import whole
 from probds._native.shared_file import SharedFile
-from probds.shared._header import TAIL, UNFINISHED, Header, damaged
-from probds.storage import SHARED_MAGIC, FilePath, FormatError, Stored, sync_directory
+from probds.shared._header import TAIL, UNFINISHED, Header, damaged, read_start
+from probds.storage import SHARED_MAGIC, FilePath, FormatError, Stored, sync_directory, sync_file
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -74,12 +75,12 @@ class Shared(SharedFile):
             raise ValueError(
                 f"mode must let the owner read and write, as 0o660 does, not {mode:#o}"
             )
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, self._mode)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0), self._mode)
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise OSError(f"cannot share {path}: it is not a regular file")
             is_alone = self._begin_opening(descriptor, path)
-            start = os.pread(descriptor, len(UNFINISHED), 0)
+            start = read_start(descriptor, len(UNFINISHED))
             if start == UNFINISHED or (is_alone and not start):
                 self._create(descriptor, settings)
             header = self._matching_header(descriptor, settings)
@@ -96,18 +97,19 @@ class Shared(SharedFile):
 
     def _create(self, descriptor: int, settings: bytes) -> None:
         header = Header.new(self._kind, settings, self._least_size(settings))
-        with suppress(OSError):  # an empty file may be another user's, or on a disk without modes
-            os.fchmod(descriptor, self._mode)
+        if sys.platform != "win32":  # where the folder decides who has access
+            with suppress(OSError):  # an empty file may be another's, or on a disk without modes
+                os.fchmod(descriptor, self._mode)
         try:
             os.ftruncate(descriptor, 0)
-            os.pwrite(descriptor, UNFINISHED, 0)
+            _write_at(descriptor, UNFINISHED, 0)
             self._allocate(header.size)
             if self._has_tail:
-                os.pwrite(descriptor, header.identity.to_bytes(TAIL, "little"), header.size - TAIL)
+                _write_at(descriptor, header.identity.to_bytes(TAIL, "little"), header.size - TAIL)
             rest = header.pack().removeprefix(SHARED_MAGIC) + self._empty_state
-            os.pwrite(descriptor, rest, len(SHARED_MAGIC))
-            os.pwrite(descriptor, SHARED_MAGIC, 0)
-            os.fsync(descriptor)
+            _write_at(descriptor, rest, len(SHARED_MAGIC))
+            _write_at(descriptor, SHARED_MAGIC, 0)
+            sync_file(descriptor)
         except OSError as error:
             os.ftruncate(descriptor, 0)  # which gives back the room that it did get
             error.filename = self.path
@@ -148,7 +150,7 @@ class Shared(SharedFile):
         try:
             with mmap.mmap(descriptor, 0) as pages:
                 pages.flush()
-            os.fsync(descriptor)
+            sync_file(descriptor)
         finally:
             os.close(descriptor)
         with suppress(OSError):
@@ -208,6 +210,11 @@ def _read_header(descriptor: int, path: FilePath) -> Header:
         return Header.read(descriptor)
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
+
+
+def _write_at(descriptor: int, data: bytes, offset: int) -> None:
+    os.lseek(descriptor, offset, os.SEEK_SET)
+    os.write(descriptor, data)
 
 
 def _article(kind: int) -> str:

@@ -41,7 +41,7 @@ class Header(NamedTuple):
 
     @classmethod
     def read(cls, descriptor: int) -> Header:
-        page = os.pread(descriptor, PAGE, 0)
+        page = read_start(descriptor, PAGE)
         if page.startswith(SAVED_MAGIC):
             raise FormatError("it is a saved structure, not a shared file; probds.load opens it")
         if not SHARED_MAGIC.startswith(page[: len(SHARED_MAGIC)]):
@@ -57,6 +57,11 @@ class Header(NamedTuple):
         if size > (length_now := os.fstat(descriptor).st_size):
             raise damaged(f"it is cut short, at {length_now:,} bytes instead of {size:,}")
         return cls(kind, identity, secret, settings[:length], size)
+
+
+def read_start(descriptor: int, size: int) -> bytes:
+    os.lseek(descriptor, 0, os.SEEK_SET)  # Windows has no pread
+    return os.read(descriptor, size)
 
 
 def damaged(cause: str) -> FormatError:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+import sys
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +20,12 @@ _LEAST_MAX_SIZE, _MOST_MAX_SIZE = 1 << 14, 1 << 37
 
 
 def _clock_id() -> int:
-    """A number that processes with the same monotonic clock have in common, or 0 if unknown."""
+    """A number that processes with the same monotonic clock have in common, or 0 if unknown.
+
+    Its top half stands for the boot, which only Linux names.
+    """
+    if sys.platform != "linux":  # on Windows, Python 3.13 moved to another clock
+        return zlib.crc32(time.get_clock_info("monotonic").implementation.encode())
     names = [b"", b""]
     with suppress(OSError):
         names[0] = Path("/proc/sys/kernel/random/boot_id").read_bytes()
