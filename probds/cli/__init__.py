@@ -1,7 +1,10 @@
 """The `probds` command. Each subcommand is imported only when it runs."""
 
+import errno
 import gc
+import io
 import os
+import stat
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -71,14 +74,22 @@ class _Commands(click.Group):
         try:
             super().invoke(ctx)
             sys.stdout.flush()
-        except BrokenPipeError:  # the reader has all that it wants
-            _discard_output()
+        except OSError as error:
+            if not _is_broken_pipe(error):
+                raise
+            _discard_output()  # the reader has all that it wants
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(probds.__version__, prog_name="probds")
 def _probds() -> None:
     """Count, dedupe, search and rate-limit with Redis's sketches and indexes."""
+
+
+def _is_broken_pipe(error: OSError) -> bool:
+    if sys.platform == "win32" and error.errno == errno.EINVAL and error.filename is None:
+        return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)  # Windows says no more
+    return isinstance(error, BrokenPipeError)
 
 
 def _discard_output() -> None:
@@ -93,6 +104,10 @@ def _fail(message: str, status: int = 1) -> NoReturn:
 
 def main() -> None:
     gc.freeze()  # or the way out would search all that was imported, for some milliseconds
+    if sys.platform == "win32":  # or a pipe or a file would get the ANSI code page, and CR LF
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                stream.reconfigure(encoding="utf-8", errors=stream.errors, newline="\n")
     try:
         _probds.main(prog_name="probds", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shutil
 import signal
@@ -21,7 +20,7 @@ from rich.progress import Progress
 from probds.cli.output import note
 from probds.cli.sizes import format_size
 from probds.hosts.server import frames, layout
-from probds.storage import sync_directory
+from probds.storage import remove_lock, sync_directory, sync_file
 
 FILE_NAME = re.compile(rb"snapshot|journal\.\d{1,20}")
 POLL_SECONDS = 0.02
@@ -51,7 +50,7 @@ def receive(server: Any, folder: Path, progress: Progress) -> int:
         with (folder / name.decode()).open("xb") as file:
             file.writelines(data for _, data in parts)
             file.flush()
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
     size = 0
     for path in folder.iterdir():
         is_snapshot = path.name == layout.SNAPSHOT
@@ -77,7 +76,7 @@ def filling(directory: Path) -> Iterator[Path]:
     """
     folder, is_new = directory / layout.UNFINISHED_BACKUP, not directory.exists()
     directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with closing(layout.lock(directory)):
+    with closing(layout.lock(directory)) as held:
         require_empty(directory)
         moved: list[Path] = []
         try:
@@ -97,7 +96,7 @@ def filling(directory: Path) -> Iterator[Path]:
                 for path in moved:
                     path.unlink(missing_ok=True)
                 shutil.rmtree(folder)
-                (directory / layout.LOCK).unlink()
+                remove_lock(held, directory / layout.LOCK)
                 if is_new:
                     directory.rmdir()
             raise

@@ -13,7 +13,7 @@ from probds.cli.output import note
 from probds.cli.pipes import OutputPipe
 from probds.storage import Stored
 
-_STOPS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_STOPS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 _GRACE = 2.0  # seconds for a slow reader to take what is being written
 _SOONEST, _LATEST = 1.0, 30.0
 _TICK = 0.25

@@ -71,6 +71,9 @@ def _is_stored(file: str | int) -> bool:
 
 def _write(text: bytes) -> None:
     """With no buffer, what has been written has been delivered, and nothing is left to flush."""
+    if sys.platform == "win32" and sys.stdout.isatty():  # a console takes bytes in its code page
+        click.echo(text.decode(errors="replace"), nl=False)
+        return
     rest = memoryview(text)
     while rest:
         rest = rest[os.write(sys.stdout.fileno(), rest) :]

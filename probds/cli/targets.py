@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from probds.storage import holds_other_data
+from probds.storage import holds_other_data, remove_lock, try_lock
 
 TARGET = click.Path(dir_okay=False, path_type=Path)
 
@@ -24,22 +24,16 @@ def replaceable(_: click.Context, __: click.Parameter, path: Path | None) -> Pat
 @contextmanager
 def locked(path: Path | None) -> Iterator[None]:
     """Keep other runs off a file that this one reads now and replaces later."""
-    if path is None or os.name != "posix":
+    if path is None:
         yield
         return
-    import fcntl
-
     # Not the file itself, which a save swaps for another.
     lock = path.resolve().with_name(f".{path.resolve().name}.probds-lock")
     with lock.open("ab") as held:
-        try:
-            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            is_ours = os.fstat(held.fileno()).st_nlink > 0  # or its last holder has just removed it
-        except BlockingIOError:
-            is_ours = False
-        if not is_ours:
+        # With no link, its last holder has just removed it.
+        if not (try_lock(held) and os.fstat(held.fileno()).st_nlink):
             raise click.ClickException(f"{path} is in use by another run of probds")
         try:
             yield
         finally:
-            lock.unlink()
+            remove_lock(held, lock)

@@ -28,6 +28,8 @@ def module_args(
     if isinstance(modules, str) or isinstance(paths, str):
         raise TypeError("modules and paths must each be a list, not a str")
     settings = Settings(tuple(modules), prefix, tuple(str(Path(one).absolute()) for one in paths))
+    if sys.platform == "win32":
+        raise OSError("the Redis module cannot be loaded on Windows; `probds serve` runs there")
     python = f"python={sys.executable}", f"libpython={find_libpython()}"
     return [find_loader(), *python, *settings.words()]
 

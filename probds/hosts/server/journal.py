@@ -17,8 +17,9 @@ import ctypes
 import errno
 import logging
 import os
-import resource
+import shutil
 import sys
+from io import FileIO
 from pathlib import Path
 
 from probds._native.resp_writer import ReplyWriter
@@ -26,28 +27,33 @@ from probds.commands.command import Command
 from probds.commands.outcome import Outcome
 from probds.commands.replies import CommandError
 from probds.hosts.server import frames
-from probds.storage import replacing
+from probds.storage import replacing, sync_file
+
+if sys.platform != "win32":
+    import resource
 
 log = logging.getLogger("probds")
 
 RESERVED_AHEAD = 2**20
+JOINED_SIZE = 2**16  # of a payload, that is copied to save a write where there is no writev
 KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 
 
-def reserve_space(descriptor: int, start: int, size: int) -> None:
+def reserve_space(file: FileIO, start: int, size: int) -> None:
     """Raise OSError unless the file can grow by `size`. Linux then holds the blocks for it."""
-    largest, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
-    if largest != resource.RLIM_INFINITY and start + size > largest:
-        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    if sys.platform != "win32":
+        largest, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+        if largest != resource.RLIM_INFINITY and start + size > largest:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
     if sys.platform == "linux":
         libc = ctypes.CDLL(None, use_errno=True)
         fallocate = getattr(libc, "fallocate64", None) or libc.fallocate
-        if fallocate(descriptor, KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size)) == 0:
+        if fallocate(file.fileno(), KEEP_SIZE, ctypes.c_int64(start), ctypes.c_int64(size)) == 0:
             return
         if (code := ctypes.get_errno()) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise OSError(code, os.strerror(code))
-    disk = os.fstatvfs(descriptor)
-    if disk.f_blocks and disk.f_bavail * disk.f_frsize < size:
+    disk = shutil.disk_usage(file.name if sys.platform == "win32" else file.fileno())
+    if disk.total and disk.free < size:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
@@ -70,16 +76,19 @@ class JournalFile:
     def reserve(self, size: int) -> None:
         """Reserve `size` more bytes of disk, and some ahead if there is room, or raise OSError."""
         try:
-            reserve_space(self._file.fileno(), self.size, size + RESERVED_AHEAD)
+            reserve_space(self._file, self.size, size + RESERVED_AHEAD)
             size += RESERVED_AHEAD
         except OSError:
-            reserve_space(self._file.fileno(), self.size, size)
+            reserve_space(self._file, self.size, size)
         self.reserved = self.size + size
 
     def append(self, payload: bytes) -> None:
         """Write one frame, without an fsync."""
         header, _ = frames.frame(payload)
-        written = os.writev(self._file.fileno(), (header, payload))
+        if sys.platform == "win32":
+            written = self._file.write(header + payload[:JOINED_SIZE])
+        else:
+            written = os.writev(self._file.fileno(), (header, payload))
         if written < len(header):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         while written < len(header) + len(payload):
@@ -89,7 +98,7 @@ class JournalFile:
     def sync(self) -> None:
         """Wait for an fsync. Another thread may append meanwhile."""
         size = self.size
-        os.fsync(self._file.fileno())
+        sync_file(self._file.fileno())
         self._synced = size
 
     def close(self) -> None:

@@ -12,8 +12,11 @@ and the journals from its generation on hold every committed write once.
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
+
+from probds.storage import try_lock
 
 LOCK = "lock"
 SNAPSHOT = "snapshot"
@@ -39,14 +42,9 @@ def remove_obsolete(directory: Path, first: int) -> None:
 
 def lock(directory: Path) -> BinaryIO:
     """Return a file that keeps others out until it is closed."""
-    import fcntl  # a server without a directory needs no POSIX system
-
-    held = (directory / LOCK).open("ab")
-    try:
-        fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        held.close()
-        if isinstance(error, BlockingIOError):
-            raise OSError(f"{directory} is in use by another probds server or backup") from None
-        raise
+    with ExitStack() as cleanup:
+        held = cleanup.enter_context((directory / LOCK).open("ab"))
+        if not try_lock(held):
+            raise OSError(f"{directory} is in use by another probds server or backup")
+        cleanup.pop_all()
     return held

@@ -20,8 +20,10 @@ LEAST_SLACK = 8 * MIB
 
 
 def installed_memory() -> int:
-    if not hasattr(os, "sysconf"):
-        return 8192 * MIB
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its size
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        return int(status[1])
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -50,6 +52,11 @@ def available_memory() -> int:
 
 
 def resident_memory() -> int | None:
+    if sys.platform == "win32":
+        counters = (ctypes.c_uint64 * 9)()  # PROCESS_MEMORY_COUNTERS
+        this_process = ctypes.c_void_p(-1)
+        ctypes.windll.psapi.GetProcessMemoryInfo(this_process, counters, ctypes.sizeof(counters))
+        return int(counters[2]) or None  # its working set
     try:
         return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except OSError:

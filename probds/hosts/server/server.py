@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -25,11 +26,13 @@ from probds.hosts.server.hotkeys import HotKeys
 from probds.hosts.server.housekeeping import Housekeeping
 from probds.hosts.server.limits import Limits
 from probds.hosts.server.memory import MIB, ResidentLimit
+from probds.hosts.server.proactor import accept_all
 from probds.hosts.server.state import ServerState
 
 log = logging.getLogger("probds")
 
 FSYNC_POLICIES = ("always", "everysec", "no")
+BACKLOG = 1024
 SERVER_MODULES = (admin.module, introspection.module)
 
 
@@ -133,11 +136,23 @@ class Server:
         is_main = threading.current_thread() is threading.main_thread()
 
         def handle_signals() -> None:
-            if is_main and os.name == "posix":
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    self._state.loop.add_signal_handler(number, self._state.stopping.set)
+            if not is_main:
+                return
+            loop, stop = self._state.loop, self._state.stopping.set
+            if sys.platform == "win32":  # whose loop takes no handlers, but does wake for them
 
-        self._run(handle_signals, owns_process=is_main)
+                def on_signal(*_: object) -> None:
+                    if not loop.is_closed():
+                        loop.call_soon_threadsafe(stop)
+
+                for number in (signal.SIGINT, signal.SIGBREAK):
+                    handlers.callback(signal.signal, number, signal.signal(number, on_signal))
+            else:
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    loop.add_signal_handler(number, stop)
+
+        with ExitStack() as handlers:
+            self._run(handle_signals, owns_process=is_main)
 
     def _run(self, on_ready: Callable[[], None], *, owns_process: bool) -> None:
         engine = Engine(self._table, clock=self._clock)
@@ -148,7 +163,7 @@ class Server:
             state = ServerState[Client](engine, self.limits, self._password, self._fsync)
             self._state, state.loop = state, loop
             if self._path is not None:
-                from probds.hosts.server.directory import Directory  # needs a POSIX system
+                from probds.hosts.server.directory import Directory
 
                 directory = Directory(self._path, engine, self._fsync, self._compact_after)
                 cleanup.callback(lambda: directory.close(save=state.saves_on_stop))
@@ -190,9 +205,14 @@ class Server:
         self, listener: socket.socket, housekeeping: Housekeeping, on_ready: Callable[[], None]
     ) -> None:
         state = self._state
-        accepting = await state.loop.create_server(
-            partial(Client, state), sock=listener, backlog=1024
-        )
+        if sys.platform == "win32":
+            listener.listen(BACKLOG)
+            stop_accepting = state.loop.create_task(accept_all(listener, state)).cancel
+        else:
+            accepting = await state.loop.create_server(
+                partial(Client, state), sock=listener, backlog=BACKLOG
+            )
+            stop_accepting = accepting.close
         housekeeping.on_timer()
         state.saves_on_stop = True
         on_ready()
@@ -200,7 +220,7 @@ class Server:
         where = where if self._path else "memory only: keys are lost on exit"
         log.info("ready to accept connections on %s:%d; %s", self.host, self.port, where)
         await state.stopping.wait()
-        accepting.close()
+        stop_accepting()
         await asyncio.sleep(0)  # connections that were just accepted become clients
         state.commit()
         for client in list(state.clients):
