@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 WORKERS ?= $$(($$(getconf _NPROCESSORS_ONLN) + 1))
 PYTEST := -m pytest --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint stubs sanitize oldest fuzz bench clean
+.PHONY: demo test lint stubs sanitize oldest fuzz windows bench clean
 
 demo: .venv/has-demo
 	@$(BIN)/python examples/demo.py
@@ -92,10 +92,16 @@ fuzz: .venv/has-fuzz
 			$(abspath $(CORPUS))/$$target -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 
+# The tests on a Windows Python under Wine. docs/platforms.md says what that needs.
+windows: .venv/has-test
+	$(BIN)/python setup.py -q --version > /dev/null
+	$(MAKE) -f tests/wine/windows.mk -j $$(getconf _NPROCESSORS_ONLN) kernels
+	$(BIN)/python -m tests.wine -m pytest $(TESTS)
+
 .venv/has-%: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable ".[$*]"
 	touch $@ $(if $(filter dev,$*),.venv/has-test .venv/has-demo)
 
 clean:
-	rm -rf .venv build dist *.egg-info probds/_native/*.so
+	rm -rf .venv build dist *.egg-info probds/_native/*.so probds/_native/*.pyd

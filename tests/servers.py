@@ -6,6 +6,7 @@ executable), or else on PATH. Without one its tests skip, except in CI, where th
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -13,13 +14,19 @@ import time
 import pytest
 import redis
 
+from tests import wine
+
 PROGRAMS = {"redis": "redis-server", "redis7": None, "valkey": "valkey-server"}
+
+
+def which(program):
+    return wine.host().Programs().which(program) if wine.IS_RUNNING else shutil.which(program)
 
 
 def executable(flavour):
     variable = f"PROBDS_{flavour.upper()}"
     program = os.environ.get(variable) or PROGRAMS[flavour]
-    if program and (found := shutil.which(program)):
+    if program and (found := which(program)):
         return found
     give_up = pytest.fail if os.environ.get("CI") else pytest.skip
     return give_up(f"no {flavour} server: set {variable} to its executable")
@@ -52,7 +59,7 @@ class RealServer:
         return redis.Redis("127.0.0.1", self.port, **options)
 
     def start(self):
-        self.process = subprocess.Popen(self.command)
+        self.process = (wine.host().Server if wine.IS_RUNNING else subprocess.Popen)(self.command)
         deadline = time.monotonic() + 30
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
@@ -64,6 +71,10 @@ class RealServer:
                 return self
         self.stop()
         raise RuntimeError(f"the server did not start:\n{self.log.read_text()}")
+
+    def send(self, name):
+        """Send a signal by its name, which Windows has no number for."""
+        self.process.send_signal(name if wine.IS_RUNNING else signal.Signals[name])
 
     def stop(self):
         self.process.kill()

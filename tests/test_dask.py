@@ -12,6 +12,7 @@ from distributed import Client, LocalCluster
 
 from probds import BloomFilter, HyperLogLog, HyperLogLogMap, ScalableBloomFilter, TopK
 from probds.dask import sketch
+from tests import wine
 
 IDS = np.random.default_rng(1).integers(0, 20_000, 30_000)
 URLS = [f"https://example.org/é/{n}" for n in IDS]
@@ -32,6 +33,8 @@ COLLECTIONS = {
 
 @pytest.fixture(scope="module")
 def workers():
+    if wine.IS_RUNNING:
+        pytest.skip("distributed waits for ever for a clock as coarse as that of Windows")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with (
         LocalCluster(n_workers=2, processes=True, **options) as cluster,

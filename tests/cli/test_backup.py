@@ -1,13 +1,11 @@
 """`probds backup`, against a server that is being written to."""
 
 import os
-import pty
-import resource
 import signal
 import socket
 import subprocess
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 
 import pytest
 import redis
@@ -16,6 +14,7 @@ from probds.hosts.server import Server
 from probds.storage import FormatError
 from tests.cli.conftest import COMMAND, run
 from tests.commands import slips
+from tests.platforms import IS_WINDOWS, limits_resources, opens_terminal, resource, signal_named
 from tests.server.harness import ServerProcess, client, connect, files_in, opened, until
 from tests.server.traffic import Traffic, counts
 
@@ -59,10 +58,12 @@ def test_a_slow_reader_gets_its_instant_and_holds_up_no_compaction(tmp_path):
         received, done, total = {"lock": b""}, 0, 1
         while done < total:
             db.flushall()
-            db.save()
+            with pytest.raises(redis.ResponseError, match="open") if IS_WINDOWS else nullcontext():
+                db.save()
             name, data, done, total = db.execute_command("PROBDS.BACKUP", "READ")
             received[name.decode()] = received.get(name.decode(), b"") + data
         assert received == expected
+        assert db.save()
         with pytest.raises(redis.ResponseError, match="no backup under way"):
             db.execute_command("PROBDS.BACKUP", "READ")
 
@@ -126,7 +127,7 @@ def filled():
         yield server
 
 
-@pytest.mark.parametrize("blow", ["hang-up", "SIGINT", "SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("blow", ["hang-up", *map(signal_named, ["SIGINT", "SIGTERM"]), "SIGKILL"])
 def test_one_that_is_cut_short_leaves_nothing_that_opens(tmp_path, filled, blow):
     copy = tmp_path / "copy"
     with relay(filled, 2_000_000) as (address, hang_up):
@@ -134,6 +135,8 @@ def test_one_that_is_cut_short_leaves_nothing_that_opens(tmp_path, filled, blow)
         until(lambda: any(path.stat().st_size for path in copy.glob("*/snapshot")))
         if blow == "hang-up":
             hang_up.set()
+        elif blow == "SIGKILL":
+            process.kill()
         else:
             process.send_signal(getattr(signal, blow))
         assert process.wait()
@@ -171,6 +174,7 @@ def test_what_arrives_is_checked(tmp_path, filled, old, new, message):
     assert not list(tmp_path.iterdir())
 
 
+@limits_resources
 def test_a_full_disk_leaves_the_directory_empty(tmp_path, filled):
     def cap():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
@@ -193,8 +197,9 @@ def test_a_server_that_cannot_give_one_says_why(tmp_path, real_server):
     assert not list(tmp_path.iterdir())
 
 
+@opens_terminal
 def test_a_terminal_shows_progress(tmp_path, filled):
-    reader, terminal = pty.openpty()
+    reader, terminal = os.openpty()
     command = [*COMMAND, "backup", url(filled), tmp_path]
     process = subprocess.Popen(command, stderr=terminal, env={**os.environ, "TERM": "xterm"})
     os.close(terminal)

@@ -1,6 +1,5 @@
 """Slips that would otherwise lose data or give a wrong answer without a word."""
 
-import os
 import subprocess
 
 import pytest
@@ -17,7 +16,6 @@ def test_no_command_saves_over_other_data(saved):
     assert log.read_text() == "a\nb\n"
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs flock")
 def test_two_runs_cannot_share_a_state(tmp_path):
     dedupe = "dedupe", "--state", tmp_path / "seen"
     pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)

@@ -1,6 +1,5 @@
 """`dedupe` over time: forgetting, signals, and saves on the way."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -11,10 +10,9 @@ import pytest
 
 import probds
 from probds.cli.checkpoints import pause_after_save
-from tests.cli.conftest import COMMAND, output, refusal
+from tests.cli.conftest import COMMAND, interruptible, output, refusal
+from tests.platforms import IS_WINDOWS, sends_signals
 from tests.server.harness import until
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals")
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="asks a pipe how full it is")
 
@@ -37,7 +35,8 @@ def running(*arguments, ignored=()):
 
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [*COMMAND, "dedupe", *map(str, arguments)]
-    with subprocess.Popen(command, bufsize=0, preexec_fn=set_signals, **pipes) as process:
+    prepare = None if IS_WINDOWS else set_signals
+    with subprocess.Popen(command, bufsize=0, preexec_fn=prepare, **pipes) as process:
         try:
             yield process
         finally:
@@ -75,6 +74,7 @@ def test_a_bad_ttl_is_refused(ttl):
     assert "not a time such as" in refusal("dedupe", "--ttl", ttl)
 
 
+@sends_signals
 @pytest.mark.parametrize("name", STOPS)
 def test_a_signal_saves_the_state(state, name):
     with running("--state", state, "--ttl", "1d") as process:
@@ -86,6 +86,19 @@ def test_a_signal_saves_the_state(state, name):
     assert output("dedupe", "--state", state, stdin=b"a\nb\n") == "b\n"
 
 
+@pytest.mark.parametrize("name", ["SIGINT", "SIGBREAK"] if IS_WINDOWS else ["SIGINT"])
+def test_a_consoles_interrupt_saves_the_state(state, name):
+    with interruptible(name, "dedupe", "--state", state) as (process, interrupt):
+        assert passes(process, b"a\n")
+        interrupt()
+        process.stdin.close()  # as the program before it in the pipeline ends
+        assert process.wait() == (130 if name == "SIGINT" else 3)
+        assert not process.stderr.read().strip()
+    assert list(state.parent.iterdir()) == [state]
+    assert output("dedupe", "--state", state, stdin=b"a\nb\n") == "b\n"
+
+
+@sends_signals
 def test_under_nohup_it_carries_on(state):
     with running("--state", state, ignored=["SIGHUP"]) as process:
         assert passes(process, b"a\n")
@@ -129,6 +142,7 @@ def test_a_signal_saves_just_what_a_stalled_reader_was_given(saved, state, flags
     assert remembered(state) + ("--column" in flags) == len(delivered) / 8 < len(MANY)
 
 
+@sends_signals
 @pytest.mark.parametrize("is_read", [True, False])
 def test_a_signal_in_mid_write_waits_a_little_for_the_reader(saved, state, is_read):
     line = b"x" * 300_000 + b"\n"

@@ -13,6 +13,7 @@ import pytest
 
 import probds
 from probds import GCRALimiter, HyperLogLog, ScalableBloomFilter, SlidingWindowLimiter
+from tests import wine
 from tests.models import Clock
 
 SOURCES = Path(__file__).parents[2] / "_ext"
@@ -45,6 +46,8 @@ class Moving:
 @pytest.fixture(scope="module")
 def owner(tmp_path_factory):
     """Its package has only headers, so a core that needed a lock or the allocator would fail."""
+    if wine.IS_RUNNING:
+        pytest.skip("there is no compiler inside Wine")
     package = tmp_path_factory.mktemp("cores") / "cores"
     package.mkdir()
     (package / "__init__.py").touch()

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import importlib
 import inspect
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -162,12 +161,12 @@ def eventually(condition, seconds=60):
 def paused(*servers):
     """The servers keep their sockets open and answer nothing."""
     for server in servers:
-        server.process.send_signal(signal.SIGSTOP)
+        server.send("SIGSTOP")
     try:
         yield
     finally:
         for server in servers:
-            server.process.send_signal(signal.SIGCONT)
+            server.send("SIGCONT")
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from probds.cli.bigkeys import bigkeys
+from tests.platforms import opens_terminal
 from tests.servers import free_port
 
 
@@ -78,6 +79,7 @@ def test_the_walk_keeps_to_its_rate(server, monkeypatch):
     assert 40 < sum(naps) <= 50
 
 
+@opens_terminal
 def test_progress_is_shown_on_a_terminal(server):
     server.plain.mset({"big": bytes(20480), **{f"key:{n}": n for n in range(299)}})
     screen, terminal = os.openpty()

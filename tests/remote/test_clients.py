@@ -150,7 +150,7 @@ with Lock(client, "job", 30):
 @pytest.mark.parametrize("packages", [("redis", "valkey"), ("valkey", "redis")])
 def test_either_package_is_enough(real, real_server, packages):
     command = [sys.executable, "-c", ONE_PACKAGE, *packages, str(real_server.port)]
-    assert subprocess.check_output(command) == b"[True, False]\n"
+    assert subprocess.check_output(command, text=True) == "[True, False]\n"
 
 
 def test_a_cluster_that_fails_over_is_limited_again(tmp_path):

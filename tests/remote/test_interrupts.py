@@ -15,6 +15,7 @@ import redis
 
 from probds.remote import CacheGuard, Lock, LockNotHeld, RedisBloomFilter, Redlock
 from tests import interrupts
+from tests.platforms import forks
 from tests.remote.sites import Site, Style, eventually, stopped
 
 LONG = 1000  # a lease that nobody could wait out
@@ -278,6 +279,7 @@ def leave(_):
     raise SystemExit
 
 
+@forks
 def test_a_child_forked_during_a_get_shares_the_parents_load(client):
     guards = {}
 
@@ -295,6 +297,7 @@ def test_a_child_forked_during_a_get_shares_the_parents_load(client):
     forked_at_each_line(case, get_too)
 
 
+@forks
 def test_a_child_that_exits_during_an_acquire_leaves_the_parents_lock(client):
     def case(name):
         lock = Lock(client, name, LONG)
@@ -305,6 +308,7 @@ def test_a_child_that_exits_during_an_acquire_leaves_the_parents_lock(client):
     forked_at_each_line(case, leave)
 
 
+@forks
 def test_a_child_that_leaves_its_parents_block_leaves_the_lock(client):
     with Lock(client, "job", LONG), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -325,6 +329,7 @@ def test_leaving_a_block_frees_the_lock_at_whatever_line_it_is_interrupted(clien
     assert n > 10
 
 
+@forks
 def test_a_child_that_exits_during_a_rebuild_leaves_the_parents_work(client):
     seen = RedisBloomFilter(client, "seen", 100)
 

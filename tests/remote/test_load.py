@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import resource
 import socket
 import subprocess
 import sys
@@ -21,6 +20,7 @@ from redis.backoff import ConstantBackoff
 from probds.remote import CacheGuard, RedisLimiter
 from probds.remote._client import pool as pool_queue
 from tests.cluster import RealCluster
+from tests.platforms import limits_resources, resource
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 from tests.servers import RealServer
 
@@ -97,6 +97,7 @@ asyncio.run(main())
 """
 
 
+@limits_resources
 def test_a_burst_that_uses_up_the_processs_files_is_limited(real, real_server):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     command = [sys.executable, "-c", FEW_FILES, str(real_server.port), str(most)]

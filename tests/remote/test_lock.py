@@ -136,7 +136,7 @@ def test_renewal_outlasts_the_lease_and_ends_with_the_holder(server_named):
         client.flushall()
         rival = Lock(client, "job", ttl=30)
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-            assert holder.stdout.readline() == b"held\n"
+            assert holder.stdout.readline().strip() == b"held"
             assert not rival.acquire(timeout=3)
             holder.kill()
         assert client.pttl("job") <= 1000

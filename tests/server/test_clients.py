@@ -1,6 +1,7 @@
 """Unchanged clients: redis-py, redis-cli, redis-benchmark. And the `probds serve` command."""
 
 import asyncio
+import re
 import shutil
 import signal
 import subprocess
@@ -12,6 +13,9 @@ import redis
 import redis.asyncio
 
 from probds.hosts.server import Server
+from tests import wine
+from tests.cli.conftest import interruptible
+from tests.platforms import sends_signals
 from tests.server.harness import ServerProcess, client, exchange, figures, run
 from tests.servers import executable
 
@@ -19,6 +23,8 @@ both_protocols = pytest.mark.parametrize("protocol", [2, 3])
 
 
 def redis_tool(name, server, *arguments, **options):
+    if wine.IS_RUNNING:
+        pytest.skip(f"{name} is a Linux program")
     program = shutil.which(name, path=Path(executable("redis")).parent) or pytest.skip(name)
     command = [program, "-h", "127.0.0.1", "-p", str(server.port), *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=True, **options)
@@ -110,6 +116,17 @@ def test_a_loaded_module_can_take_a_disabled_name(tmp_path):
         assert exchange(server, b"TIME\r\n") == b"$4\r\nlate\r\n"
 
 
+def test_serve_stops_cleanly_on_a_consoles_interrupt(tmp_path):
+    with interruptible("SIGINT", "serve", "--port", 0, "--dir", tmp_path) as (process, interrupt):
+        port = int(re.search(rb"connections on \S+:(\d+)", process.stderr.readline())[1])
+        with redis.Redis("127.0.0.1", port) as db:
+            db.set("k", "v")
+        interrupt()
+        assert (process.wait(30), process.stderr.read()) == (0, b"")
+    assert (tmp_path / "snapshot").exists()
+
+
+@sends_signals
 def test_serve_stops_cleanly_on_a_signal(tmp_path):
     with ServerProcess("--dir", tmp_path) as server, client(server) as db:
         db.set("k", "v")

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import resource
 import shutil
 import signal
 from contextlib import suppress
@@ -15,6 +14,7 @@ from probds.commands import STRING, WRITE, CommandTable, Engine, Key, Module, Te
 from probds.hosts.server import Limits, Server, frames
 from probds.hosts.server.directory import Directory
 from probds.storage import FormatError
+from tests.platforms import limits_resources, resource, signal_named
 from tests.server.harness import ServerProcess, client, figures, opened, run
 
 FIXTURE = Path(__file__).with_name("directory-v1")
@@ -126,7 +126,7 @@ def test_a_directory_of_each_format_opens_with_its_large_values(tmp_path, clock,
         assert run(durable, READS) == run(db, READS)
 
 
-@pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "SHUTDOWN", "block"])
+@pytest.mark.parametrize("how", [*map(signal_named, ["SIGTERM", "SIGINT"]), "SHUTDOWN", "block"])
 def test_a_clean_stop_leaves_nothing_to_replay(tmp_path, how):
     if how == "block":
         with Server(directory=tmp_path) as server, client(server) as db:
@@ -375,6 +375,7 @@ def test_a_clean_stop_on_a_full_disk_keeps_the_journal(tmp_path):
         assert db.strlen("k") == 100_001
 
 
+@limits_resources
 def test_a_directory_of_format_1_serves_reads_when_no_file_can_be_made(tmp_path):
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))

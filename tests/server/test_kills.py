@@ -1,9 +1,9 @@
 """A kill -9 at any moment loses nothing that was acknowledged, and splits no transaction."""
 
 import random
-import resource
 import subprocess
 
+from tests.platforms import limits_resources, resource
 from tests.server.harness import SERVE, ServerProcess, client, figures, files_in, until
 from tests.server.traffic import Traffic, counts
 
@@ -35,7 +35,7 @@ def test_kills_during_replay_and_during_a_clean_stop(tmp_path, monkeypatch):
     before = files_in(tmp_path / "data")
     monkeypatch.setenv("PAUSE_IN", "handler")
     with subprocess.Popen([*SERVE, *options], cwd=tmp_path, stdout=subprocess.PIPE) as replaying:
-        assert replaying.stdout.readline() == b"handler\n"
+        assert replaying.stdout.readline().strip() == b"handler"
         replaying.kill()
     assert files_in(tmp_path / "data") == before
     monkeypatch.setenv("PAUSE_IN", "pieces")
@@ -70,6 +70,7 @@ def handler(db, key):
 """
 
 
+@limits_resources
 def test_a_restart_after_a_kill_needs_no_room_on_the_disk(tmp_path):
     def no_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))

@@ -1,6 +1,5 @@
 """The memory of the whole process: under `--max-memory`, and across a restart."""
 
-import resource
 import sys
 from contextlib import suppress
 
@@ -8,6 +7,7 @@ import pytest
 import redis
 
 from probds.hosts.server import Limits, memory
+from tests.platforms import resource
 from tests.server.harness import ServerProcess, client, connect, figures, run, until
 
 MIB = 2**20

@@ -2,7 +2,6 @@
 
 import ctypes
 import itertools
-import mmap
 import os
 import random
 import signal
@@ -11,21 +10,20 @@ from pathlib import Path
 
 from probds import BloomFilter, HyperLogLog
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
-from tests.shared.processes import fork, kill
+from tests.shared.processes import Numbers, fork, kill
 
 LIMIT, WORKERS = 10**9, 3
 
 
-def counters(count):
-    """Numbers that a parent and its children all see."""
-    return memoryview(mmap.mmap(-1, 8 * count)).cast("Q")
-
-
 def kill_at_random(work, kills, seed, after_kill=lambda: None):
     """Keep workers at `work(slot, progress)`, and kill one after another once it is under way."""
-    rng, progress = random.Random(seed), counters(WORKERS)
-    started = [0] * WORKERS
-    children = [fork(work, slot, progress) for slot in range(WORKERS)]
+    rng, numbers = random.Random(seed), Numbers(WORKERS)
+    started, progress = [0] * WORKERS, numbers.view
+
+    def start(slot):
+        return fork(lambda: work(slot, numbers.view))
+
+    children = [start(slot) for slot in range(WORKERS)]
     try:
         for _ in range(kills):
             slot, deadline = rng.randrange(WORKERS), time.monotonic() + 60
@@ -36,7 +34,7 @@ def kill_at_random(work, kills, seed, after_kill=lambda: None):
             kill(children.pop(slot))
             started[slot] = progress[slot]
             after_kill()
-            children.insert(slot, fork(work, slot, progress))
+            children.insert(slot, start(slot))
     finally:
         for child in children:
             kill(child)
@@ -46,7 +44,7 @@ def kill_at_random(work, kills, seed, after_kill=lambda: None):
 def limiter_round(path, algorithm, kills, seed):
     """In a new file, so that it grows. Each worker counts the hits on a key of its own."""
     path.unlink(missing_ok=True)
-    keys = counters(1)
+    keys = Numbers(1)
 
     def opened():
         return SharedLimiter(path, LIMIT, 10**12, algorithm=algorithm, clock=lambda: 0)
@@ -56,11 +54,11 @@ def limiter_round(path, algorithm, kills, seed):
         while True:
             assert own.allow(f"worker {slot}")
             progress[slot] += 1
-            key = b"%d" % rng.randrange(keys[0] + 50) * rng.choice([1, 1, 30])
+            key = b"%d" % rng.randrange(keys.view[0] + 50) * rng.choice([1, 1, 30])
             own.allow(key) if rng.random() < 0.7 else own.reset(key)
 
     def after_kill():
-        keys[0] += 300
+        keys.view[0] += 300
 
     limiter = opened()
     counted = kill_at_random(work, kills, seed, after_kill)
@@ -80,14 +78,14 @@ def sketches(path, kills):
     """Every worker adds the same items, in batches or singly, and marks those that are new."""
     size = 10_000 * kills
     bloom, sketch = SharedBloomFilter(path, size, 1e-6), SharedHyperLogLog(path + ".hll")
-    told = [memoryview(mmap.mmap(-1, size)) for _ in range(WORKERS)]
+    told = [Numbers(size, "B") for _ in range(WORKERS)]
 
     def work(slot, progress):
         while (start := max(progress)) < size - 1000:
             batch = range(start, start + (200 if slot else 1))
             answers = bloom._answers(batch, True) if slot else [bloom.add(start)]
             for item in itertools.compress(batch, answers):
-                told[slot][item] += 1
+                told[slot].view[item] += 1
             sketch.update(batch)
             progress[slot] = batch.stop
         while True:
@@ -96,7 +94,7 @@ def sketches(path, kills):
     done = min(max(kill_at_random(work, kills, 0)), size - 1000)
     import numpy as np
 
-    winners = sum(np.frombuffer(marks, np.uint8)[:done] for marks in told)
+    winners = sum(np.frombuffer(marks.view, np.uint8)[:done] for marks in told)
     assert winners.max() == 1, "two were told that an item was new"
     assert (winners == 0).sum() <= 200 * (kills + WORKERS)
     assert bloom.contains_many(np.arange(done)).all()
@@ -117,7 +115,7 @@ def at_every_instruction(path, algorithm):
     ptrace.argtypes = [ctypes.c_long] * 4
     trace_me, single_step = 0, 9
     path, scene = Path(path), Path(path + ".killed")
-    now, finished = counters(1), counters(1)
+    now, finished = Numbers(1).view, Numbers(1).view
 
     def opened(where, clock):
         return SharedLimiter(where, "9/minute; 50/hour", algorithm=algorithm, clock=clock)

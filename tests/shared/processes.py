@@ -1,10 +1,14 @@
-"""Work in other processes."""
+"""Work in other processes. Windows spawns them, and gives each a pickle of its job."""
 
+import mmap
 import multiprocessing
 import os
+import pickle
 import signal
+import struct
 import subprocess
 import sys
+import time
 import traceback
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +16,36 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-FORKING = multiprocessing.get_context("fork")
+CAN_FORK = hasattr(os, "fork")
+STARTING = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
+spawned = {}
+
+
+class Numbers:
+    """Numbers that a parent and its children all see, in `view`."""
+
+    def __init__(self, count, form="Q", name=None):
+        self._made_with = count, form, name or os.urandom(8).hex()
+        options = {} if CAN_FORK else {"tagname": self._made_with[2]}
+        self.view = memoryview(mmap.mmap(-1, count * struct.calcsize(form), **options)).cast(form)
+
+    def __reduce__(self):
+        return Numbers, self._made_with
+
+
+def run_pickled(job, *arguments):
+    pickle.loads(job)(*arguments)
 
 
 def fork(job, *arguments):
     """Return the id of a child that runs `job`, and exits with 1 if it raises."""
+    if not CAN_FORK:
+        import cloudpickle
+
+        process = STARTING.Process(target=run_pickled, args=(cloudpickle.dumps(job), *arguments))
+        process.start()
+        spawned[process.pid] = process
+        return process.pid
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of forking with threads
         child = os.fork()
@@ -31,12 +60,35 @@ def fork(job, *arguments):
 
 
 def exit_code(child):
+    if not CAN_FORK:
+        (process := spawned.pop(child)).join()
+        return process.exitcode
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def kill(child):
-    os.kill(child, signal.SIGKILL)
-    assert exit_code(child) == -signal.SIGKILL, "the worker had failed by itself"
+    os.kill(child, number := signal.SIGKILL if CAN_FORK else 99)  # Windows's is an exit code
+    assert exit_code(child) == (-number if CAN_FORK else number), "the worker had failed by itself"
+
+
+def suspend(child):
+    if CAN_FORK:
+        os.kill(child, signal.SIGSTOP)
+        os.waitpid(child, os.WUNTRACED)
+    else:
+        import psutil
+
+        psutil.Process(child).suspend()
+        time.sleep(0.02)  # nothing tells when it has stopped
+
+
+def resume(child):
+    if CAN_FORK:
+        os.kill(child, signal.SIGCONT)
+    else:
+        import psutil
+
+        psutil.Process(child).resume()
 
 
 @contextmanager
@@ -50,23 +102,23 @@ def running(job, *arguments):
 
 def together(job, processes=4, threads=1):
     """Return what `job(n)` gives in each of so many threads, which all start at once."""
-    barrier = FORKING.Barrier(processes * threads)
-    pipes = [FORKING.Pipe(duplex=False) for _ in range(processes)]
+    barrier = STARTING.Barrier(processes * threads)
+    pipes = [STARTING.Pipe(duplex=False) for _ in range(processes)]
 
-    def started(number):
-        barrier.wait(60)
-        return job(number)
+    def work(process, barrier, sender):
+        def started(number):
+            barrier.wait(60)
+            return job(number)
 
-    def work(process):
         sys.setswitchinterval(1e-5)
         results = None
         try:
             with ThreadPoolExecutor(threads) as pool:
                 results = list(pool.map(started, range(process * threads, (process + 1) * threads)))
         finally:
-            pipes[process][1].send(results)
+            sender.send(results)
 
-    children = [fork(work, process) for process in range(processes)]
+    children = [fork(work, process, barrier, sender) for process, (_, sender) in enumerate(pipes)]
     for _, sender in pipes:
         sender.close()
     results = [receiver.recv() for receiver, _ in pipes]

@@ -4,13 +4,15 @@ import errno
 import os
 import pickle
 import random
-import resource
+import re
 import shutil
 import signal
 import struct
+import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 import probds
@@ -20,14 +22,15 @@ from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
 from probds.shared._counters import LimitsStorageFile
 from tests import interrupts
 from tests.models import Clock
+from tests.platforms import IS_WINDOWS, cuts_mapped_file, limits_resources, not_on_windows, resource
 from tests.shared import layout, samples
-from tests.shared.processes import exit_code, fork, output, program, running, unshared
+from tests.shared.processes import CAN_FORK, exit_code, fork, output, program, running, unshared
 
 names = pytest.mark.parametrize("name", samples.SAMPLES)
 
 
 def descriptors():
-    return len(list(Path("/dev/fd").iterdir()))
+    return psutil.Process().num_handles() if IS_WINDOWS else len(list(Path("/dev/fd").iterdir()))
 
 
 def test_files_and_pickles_of_version_1_open(tmp_path, monkeypatch):
@@ -71,6 +74,7 @@ def test_a_closed_object_has_let_go_and_says_so(path, name):
         use(type(shared).__new__(type(shared)))
 
 
+@not_on_windows("Windows has no modes")
 def test_a_file_is_private_unless_a_mode_says_otherwise(tmp_path):
     for umask, options, mode in [(0, {}, 0o600), (0o077, {"mode": 0o660}, 0o660)]:
         earlier = os.umask(umask)
@@ -143,24 +147,33 @@ def test_another_kind_or_no_file_is_refused(path):
         SharedLimiter(path, "1/s")
     with pytest.raises(FormatError, match="is a shared file"):
         probds.load(path)
-    os.mkfifo(pipe := path.with_name("pipe"))
+    if IS_WINDOWS:
+        pipe = "NUL"
+    else:
+        os.mkfifo(pipe := path.with_name("pipe"))
     for place, error in [
         (pipe, OSError),
         (path.parent, OSError),
         (path / "x", OSError),
         (3, TypeError),
     ]:
-        with pytest.raises(error, match=f"{place}|path must be"):
+        named = re.escape(Path(str(place)).name) if IS_WINDOWS else place
+        with pytest.raises(error, match=f"{named}|path must be"):
             SharedHyperLogLog(place)
 
 
 @pytest.mark.parametrize("name", ["sliding", "gcra", "hll"])
-def test_a_damaged_body_is_refused(path, name):
+def test_a_damaged_body_is_refused(path, name, caplog):
     samples.filled(name, path).close()
     whole = path.read_bytes()
     start = 4096 if name == "hll" else whole.index(b"user:") // 64 * 64
     for filler in (b"\xff",) if name == "hll" else (b"\xff", b"\0"):
         path.write_bytes(whole[:start] + filler * 64 + whole[start + 64 :])
+        if sys.platform != "linux" and name != "hll":  # it may be from a power cut, for all we know
+            with samples.opened(name, path) as repaired:
+                repaired._check()
+            assert "was not whole" in caplog.text
+            continue
         with pytest.raises(FormatError, match=r"damaged.*delete it"):
             samples.opened(name, path)
 
@@ -185,6 +198,7 @@ def test_damage_while_in_use_is_an_error_or_harmless(path, name):
     assert errors
 
 
+@cuts_mapped_file
 @names
 @pytest.mark.parametrize("length", [0, 4096, 4097, -20])
 def test_a_file_that_is_cut_while_in_use_gives_an_error(path, name, length):
@@ -198,6 +212,7 @@ def test_a_file_that_is_cut_while_in_use_gives_an_error(path, name, length):
                 use(user)
 
 
+@cuts_mapped_file
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("handler", ["", "import faulthandler; faulthandler.enable(1)"])
 def test_a_bus_error_elsewhere_ends_the_process_as_before(path, handler):
@@ -252,6 +267,7 @@ def test_a_full_disk_is_an_error_when_the_file_grows(tmp_path):
     assert int(output(code, prefix=[*unshared("--mount"), "sh", "-c", mount, "sh"])) > 10_000
 
 
+@limits_resources
 def test_a_limit_on_file_sizes_is_an_error_too(tmp_path):
     def limited():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
@@ -266,7 +282,7 @@ def test_a_creator_may_die_at_any_line(path, name):
         interrupts.at_line(line, lambda: samples.opened(name, path), lambda: os._exit(9))
 
     starts = set()
-    for line in range(1, 1000, 2):
+    for line in range(1, 1000, 2 if CAN_FORK else 7):  # a spawn takes a second
         path.unlink(missing_ok=True)
         if not exit_code(fork(create, line)):
             break
@@ -320,7 +336,7 @@ def test_a_kill_during_a_repair_loses_no_key(path):
     torn, interrupted = path.read_bytes(), 0
     for pause in (0, 0.002, 0.01, 0.03) * 2:
         path.write_bytes(torn)
-        with running(lambda: (opened(), signal.pause())):
+        with running(lambda: (opened(), time.sleep(600))):
             while layout.read(path, layout.CLOCK_ID, "8s") == b"rebooted":
                 if layout.read(path, layout.REPAIRING):
                     break

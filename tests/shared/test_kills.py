@@ -11,10 +11,22 @@ import pytest
 
 from probds._native.shared_file import use_longest_wait
 from probds.shared import SharedBloomFilter, SharedLimiter
+from tests.platforms import forks, sends_signals
+from tests.server.harness import until
 from tests.shared import layout
-from tests.shared.processes import FORKING, fork, kill, output, running
+from tests.shared.processes import (
+    CAN_FORK,
+    STARTING,
+    Numbers,
+    fork,
+    kill,
+    output,
+    resume,
+    running,
+    suspend,
+)
 
-KILLS = int(os.environ.get("PROBDS_KILLS", 700))
+KILLS = int(os.environ.get("PROBDS_KILLS", 700 if CAN_FORK else 50))
 algorithms = pytest.mark.parametrize("algorithm", ["sliding", "gcra"])
 
 
@@ -43,18 +55,13 @@ def test_a_kill_at_any_instruction_leaves_a_hit_whole_or_undone(path, algorithm)
     assert files > 400
 
 
-def stop():
-    os.kill(os.getpid(), signal.SIGSTOP)
-
-
 def stop_with_the_lock(child, path):
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
-        os.kill(child, signal.SIGSTOP)
-        os.waitpid(child, os.WUNTRACED)
+        suspend(child)
         if layout.read(path, layout.HOLDER):
             return
-        os.kill(child, signal.SIGCONT)
+        resume(child)
         time.sleep(0.001)
     raise AssertionError("the worker never had the lock")
 
@@ -66,9 +73,10 @@ def short_waits():
     use_longest_wait()
 
 
+@forks
 def test_a_stopped_holder_keeps_the_lock_and_a_dead_one_does_not(path, short_waits):
     """Nor does its child keep it alive, or its closing another descriptor make it look dead."""
-    limiter, (receiver, sender) = SharedLimiter(path, "1/hour"), FORKING.Pipe(duplex=False)
+    limiter, (receiver, sender) = SharedLimiter(path, "1/hour"), STARTING.Pipe(duplex=False)
 
     def worker():
         sender.send(fork(signal.pause))
@@ -85,9 +93,32 @@ def test_a_stopped_holder_keeps_the_lock_and_a_dead_one_does_not(path, short_wai
         assert limiter.allow("ann")
 
 
+def test_a_holder_that_is_killed_frees_the_lock(path, short_waits):
+    limiter = SharedLimiter(path, "1/hour")
+
+    def worker():
+        while True:
+            limiter.hit("busy")
+
+    with running(worker) as child:
+        until(lambda: layout.read(path, layout.HOLDER))
+        stop_with_the_lock(child, path)
+        with pytest.raises(TimeoutError, match="alive, and may be stopped"):
+            limiter.allow("ann")
+    assert layout.read(path, layout.HOLDER)
+    assert limiter.allow("ann")
+
+
 def test_a_stopped_opener_makes_others_time_out_and_a_dead_one_does_not(path, short_waits):
-    with running(lambda: SharedLimiter(path, "1/hour", clock=stop)) as child:
-        os.waitpid(child, os.WUNTRACED)
+    readings = Numbers(1)
+
+    def stuck_clock():
+        readings.view[0] += 1
+        time.sleep(600)
+
+    with running(lambda: SharedLimiter(path, "1/hour", clock=stuck_clock)) as child:
+        until(lambda: readings.view[0])
+        suspend(child)
         with pytest.raises(TimeoutError, match="alive, and may be stopped"):
             SharedLimiter(path, "1/hour")
     assert SharedLimiter(path, "1/hour").allow("ann")
@@ -106,6 +137,7 @@ def test_a_rebuild_that_cannot_end_lets_another_begin(path, short_waits):
     assert bloom.count() == 1
 
 
+@sends_signals
 def test_a_signal_interrupts_a_wait_and_lookups_do_not_wait(path):
     bloom = SharedBloomFilter(path, 10**7)
     bloom.add("known")

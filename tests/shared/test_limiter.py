@@ -3,6 +3,7 @@ import errno
 import pickle
 import random
 import struct
+import sys
 import threading
 import time
 from collections import Counter
@@ -15,6 +16,7 @@ import probds
 from probds import GCRALimiter, RateLimitExceeded, SlidingWindowLimiter
 from probds.shared import SharedLimiter
 from tests.models import Clock
+from tests.platforms import IS_WINDOWS
 from tests.shared import layout
 from tests.shared.processes import running, together
 
@@ -246,7 +248,9 @@ def test_a_reading_that_waited_for_the_lock_is_no_step_back(path):
 
 @pytest.mark.parametrize("shift", [-1e8, 1e8])
 def test_a_changed_wall_clock_moves_nothing_within_one_boot(path, monkeypatch, shift):
-    assert SharedLimiter(path, "1/hour").allow("ann")
+    assert (first := SharedLimiter(path, "1/hour")).allow("ann")
+    if sys.platform == "linux":  # elsewhere only an open file shows that it is the same boot
+        first.close()
     monkeypatch.setattr(time, "time", Clock(time.time() + shift))
     assert 3500 < SharedLimiter(path, "1/hour").hit("ann").retry_after <= 3600.001
 
@@ -259,7 +263,10 @@ def test_after_a_reboot_the_wall_clock_says_how_long_it_took(path, monkeypatch, 
     monkeypatch.setattr(time, "time", Clock(time.time() + away))
     limiter = SharedLimiter(path, "1/hour")
     assert limiter.peek("ann").retry_after == pytest.approx(wait, abs=60)
-    assert limiter._export()[0] < limiter._export()[0]
+    before = limiter._export()[0]
+    if IS_WINDOWS:
+        time.sleep(0.05)  # for its clock's next step
+    assert before < limiter._export()[0]
 
 
 def test_waiting_and_throttling_need_no_thread(path):

@@ -8,6 +8,7 @@ from hypothesis import given
 from probds import GCRALimiter, SlidingWindowLimiter
 from probds.shared import SharedLimiter
 from tests.models import Clock
+from tests.platforms import not_on_windows
 from tests.shared.processes import exit_code, fork, together
 from tests.structures.limiter.ledgers import Driver, random_steps, rates, steps
 from tests.structures.limiter.test_reservations import reserved
@@ -68,6 +69,7 @@ def test_racing_processes_are_charged_just_what_they_settle(path, algorithm):
     assert sum(together(calls)) == 10**6 - limiter.peek("key").remaining
 
 
+@not_on_windows("a reservation reaches another process only by a fork")
 @algorithms
 def test_another_process_may_reset_a_key_or_make_room_for_a_waiter(path, algorithm):
     limiter = SharedLimiter(path, "10/day", algorithm=algorithm)

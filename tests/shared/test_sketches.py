@@ -1,5 +1,4 @@
 import os
-import signal
 import threading
 import time
 
@@ -14,7 +13,8 @@ from probds import BloomFilter, HyperLogLog, remote
 from probds.shared import SharedBloomFilter, SharedHyperLogLog
 from tests import models
 from tests.core.racing import race
-from tests.shared.processes import FORKING, exit_code, fork, running, together
+from tests.platforms import forks
+from tests.shared.processes import Numbers, exit_code, fork, resume, running, suspend, together
 
 items = st.integers(0, 40) | st.text("ab", max_size=3)
 batches = st.lists(items, max_size=30)
@@ -56,6 +56,7 @@ def test_long_batches_with_nulls_give_a_plain_filters_bytes(path, layout, capaci
     for name in ("capacity", "error_rate", "layout", "nbytes", "estimated_error_rate"):
         assert getattr(shared, name) == getattr(plain, name)
     assert shared.count() == plain.count()
+    shared.close()
     path.unlink()
 
 
@@ -144,12 +145,13 @@ def test_a_rebuild_that_fails_or_dies_changes_nothing(path):
 
     with pytest.raises(ZeroDivisionError):
         bloom.rebuild(history(lambda: 1 / 0))
-    assert exit_code(fork(bloom.rebuild, history(lambda: os._exit(9)))) == 9
+    assert exit_code(fork(lambda: bloom.rebuild(history(lambda: os._exit(9))))) == 9
     assert bloom == before
     bloom.rebuild(["new"])
     assert bloom == filled(BloomFilter(10_000, 1e-9), ["new"])
 
 
+@forks
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_rebuild_does_not_go_on_in_a_forked_child(path):
     bloom, children = SharedBloomFilter(path, 1000, 1e-9), []
@@ -185,17 +187,17 @@ def test_readers_never_miss_an_item_while_rebuilds_go_on(path):
 
 
 def test_a_reader_that_sleeps_through_a_rebuild_misses_no_item(path):
-    ids, rounds = np.arange(50_000), FORKING.RawValue("q")
+    ids, rounds = np.arange(50_000), Numbers(1)
     bloom = filled(SharedBloomFilter(path, len(ids)), ids)
 
     def read():
         while bloom.contains_many(ids).all():
-            rounds.value += 1
+            rounds.view[0] += 1
 
     def let_it_read():
-        enough, deadline = rounds.value + 2, time.monotonic() + 20
-        os.kill(reader, signal.SIGCONT)
-        while rounds.value < enough:
+        enough, deadline = rounds.view[0] + 2, time.monotonic() + 20
+        resume(reader)
+        while rounds.view[0] < enough:
             assert time.monotonic() < deadline, "it has missed an item"
 
     def history():
@@ -205,8 +207,7 @@ def test_a_reader_that_sleeps_through_a_rebuild_misses_no_item(path):
     with running(read) as reader:
         for _ in range(8):
             let_it_read()
-            os.kill(reader, signal.SIGSTOP)
-            os.waitpid(reader, os.WUNTRACED)
+            suspend(reader)
             bloom.rebuild(ids)
             bloom.rebuild(history())
 

@@ -12,6 +12,7 @@ import pytest
 
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
 from tests.core.racing import race
+from tests.platforms import IS_WINDOWS, forks
 from tests.shared.processes import exit_code, fork, program, together, unshared
 
 HITS = """
@@ -31,7 +32,7 @@ class Named(SharedLimiter):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("start", multiprocessing.get_all_start_methods())
 def test_objects_can_be_passed_to_a_pool(tmp_path, monkeypatch, start):
     with multiprocessing.get_context(start).Pool(2) as pool:
         monkeypatch.chdir(tmp_path)  # the workers stay where they were
@@ -55,6 +56,8 @@ def test_a_clone_has_the_same_file_and_options(path, clone):
         50_000,
         time.time,
     )
+    if IS_WINDOWS:  # which removes no file that is open, and has no modes
+        return
     path.unlink()
     assert clone(limiter).allow("ann")
     assert path.stat().st_mode & 0o777 == 0o640
@@ -89,6 +92,7 @@ def test_separate_programs_share_a_limit(path, in_containers):
     assert 3500 < SharedLimiter(path, "30000/hour").hit("ann").retry_after <= 3600.001
 
 
+@forks
 def test_a_child_forked_amid_other_threads_calls_carries_on(path):
     limiter = SharedLimiter(path, "40/week")
     bloom = SharedBloomFilter(path.with_name("seen"), 10**6)
@@ -106,7 +110,7 @@ def test_a_child_forked_amid_other_threads_calls_carries_on(path):
     assert limiter.peek("children").remaining == 20
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+@pytest.mark.skipif(IS_WINDOWS or os.geteuid() != 0, reason="only root can become another user")
 def test_a_worker_may_give_up_its_rights_after_the_fork(path):
     limiter = SharedLimiter(path, "1/hour")
 

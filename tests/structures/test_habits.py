@@ -11,6 +11,7 @@ import pytest
 
 import probds
 from probds import BloomFilter, HyperLogLog, SortedSet
+from tests.platforms import not_on_windows
 
 
 def test_operators_with_an_equals_sign_change_in_place():
@@ -59,6 +60,7 @@ def test_a_sorted_set_takes_what_a_dict_takes(make):
     assert dict(updated.items()) == expected
 
 
+@not_on_windows("Windows syncs no directory")
 @pytest.mark.parametrize("failing", ["open", "fsync"])
 def test_a_save_that_has_replaced_the_file_does_not_raise(tmp_path, monkeypatch, failing):
     """Root may open any directory, so the refusal is put in by hand."""

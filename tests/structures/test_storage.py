@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 import probds
 from probds import BloomFilter, FormatError, HyperLogLog, ScalableBloomFilter, storage
 from probds._native import memory
+from tests.platforms import IS_WINDOWS
 from tests.structures.samples import SAMPLES
 from tests.structures.subject import ITEMS
 
@@ -119,13 +121,22 @@ def test_a_mapped_filter_answers_refuses_writes_and_outlives_its_file(tmp_path):
     bloom.save(tmp_path / "saved")
     before, mapped = memory.allocated(), probds.load(tmp_path / "saved", mmap=True)
     assert memory.allocated() - before < 1000
-    HyperLogLog().save(tmp_path / "saved")
+    if IS_WINDOWS:
+        with pytest.raises(PermissionError, match=r"mmap=True.*saved"):
+            HyperLogLog().save(tmp_path / "saved")
+        assert [probds.load(path) for path in tmp_path.iterdir()] == [bloom]
+    else:
+        HyperLogLog().save(tmp_path / "saved")
     assert mapped == bloom
     assert mapped.contains_many(range(20_000)).all()
-    for write in (mapped.add, lambda item: mapped.update([item])):
+    for write, argument in ((mapped.add, "new"), (mapped.update, ["new"])):
         with pytest.raises(TypeError, match="read-only"):
-            write("new")
+            write(argument)
     assert mapped.copy().add("new")
+    if IS_WINDOWS:
+        del mapped, write
+        gc.collect()
+        HyperLogLog().save(tmp_path / "saved")
     assert probds.load(tmp_path / "saved", mmap=True) == HyperLogLog()
 
 

@@ -18,6 +18,7 @@ import probds.limits_storage  # noqa: F401
 from probds.shared import SharedLimiter
 from tests.cli.conftest import run
 from tests.models import Clock
+from tests.platforms import IS_WINDOWS
 from tests.shared import layout
 from tests.shared.processes import together
 
@@ -126,7 +127,7 @@ def test_a_file_outlives_its_workers_and_a_reboot_and_probds_info_reads_it(tmp_p
     assert b"3" in run("info", tmp_path / "limits").stdout.split()
     limiters = [kind(storage_from_string(url)) for kind in STRATEGIES.values()]
     assert [each.get_window_stats(item).remaining for each in limiters] == [1, 1, 1]
-    assert (tmp_path / "limits").stat().st_mode & 0o777 == 0o640
+    assert IS_WINDOWS or (tmp_path / "limits").stat().st_mode & 0o777 == 0o640
 
 
 def test_a_full_or_cut_file_is_a_storage_error(tmp_path):
@@ -134,7 +135,10 @@ def test_a_full_or_cut_file_is_a_storage_error(tmp_path):
     with pytest.raises(StorageError, match="max_size"):
         all(storage.incr(str(key), 60) for key in range(10_000))
     assert (storage.incr("0", 60), storage.check()) == (2, True)
-    os.truncate(tmp_path / "f", 0)
+    if IS_WINDOWS:  # which cuts no file that is mapped
+        layout.write(tmp_path / "f", 0, bytes(4096))
+    else:
+        os.truncate(tmp_path / "f", 0)
     assert not storage.check()
 
 
@@ -150,7 +154,7 @@ def test_a_full_or_cut_file_is_a_storage_error(tmp_path):
         ("probds://{}/new?max_size=1", "max_size must be"),
         ("probds://{}/new?mode=rw", "mode must be"),
         ("probds://{}/missing/new", "No such file or directory"),
-        ("probds://{}", "Is a directory"),
+        ("probds://{}", "Permission denied" if IS_WINDOWS else "Is a directory"),
         ("probds://{}/limiter", "holds a SharedLimiter"),
     ],
 )
@@ -159,6 +163,11 @@ def test_a_bad_url_is_explained(tmp_path, url, message):
     with pytest.raises(ConfigurationError, match=message):
         storage_from_string(url.format(tmp_path))
     assert [path.name for path in tmp_path.iterdir()] == ["limiter"]
+
+
+def test_a_path_may_be_written_as_in_a_file_url(tmp_path):
+    storage_from_string((tmp_path / "my limits").as_uri().replace("file", "probds", 1))
+    assert [path.name for path in tmp_path.iterdir()] == ["my limits"]
 
 
 @strategies

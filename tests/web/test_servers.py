@@ -12,6 +12,7 @@ from http.client import HTTPConnection
 
 import pytest
 
+from tests.platforms import not_on_windows
 from tests.servers import RealServer
 from tests.shared.processes import ROOT
 
@@ -26,6 +27,7 @@ SERVERS = {
 }
 
 
+@not_on_windows("the servers take a descriptor, and gunicorn forks")
 @pytest.mark.parametrize("server", SERVERS)
 def test_four_web_workers_admit_the_limit_once(tmp_path, server):
     def get(site):
