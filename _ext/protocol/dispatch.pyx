@@ -42,7 +42,7 @@ cdef inline int hide_from_collector(kind, value) except -1:
 
 
 cdef class CommandBase:
-    cdef public bint writes, grows, takes_session, is_standard
+    cdef public bint writes, grows, takes_session, _is_standard
     cdef public object call
     cdef public ItemHandler _item_handler
 
@@ -256,10 +256,10 @@ cdef class EngineBase:
     """Needs `_before_clock_steps_back`."""
 
     cdef readonly KeyspaceBase keyspace
-    cdef public object recorder, observe_key, guard
-    cdef public bint guards_standard_commands
-    cdef public uint64_t observe_one_in, requests_served, error_replies
-    cdef public double seconds_serving, seconds_writing
+    cdef public object recorder, observe_key, _guard
+    cdef public bint _guards_standard_commands
+    cdef public uint64_t observe_one_in, _requests_served, _error_replies
+    cdef public double _seconds_serving, _seconds_writing
     cdef uint64_t dice
     cdef object clock
 
@@ -337,9 +337,9 @@ cdef class SessionBase:
             return False
         finally:
             seconds = <double>perf_counter() - started
-            engine.requests_served += count
-            engine.seconds_serving += seconds
-            engine.seconds_writing += seconds * (self.keyspace.changes != changes)
+            engine._requests_served += count
+            engine._seconds_serving += seconds
+            engine._seconds_writing += seconds * (self.keyspace.changes != changes)
 
     @cython.final
     cdef object answer(self, list request):
@@ -361,7 +361,7 @@ cdef class SessionBase:
                 self.make_room(command.grows, size_in_resp(request))
         except CommandError as error:
             self.aborted = self.queue is not None
-            self.engine.error_replies += 1
+            self.engine._error_replies += 1
             return error.with_traceback(None)
         return self.perform(command, request)
 
@@ -401,15 +401,15 @@ cdef class SessionBase:
                     engine.observe_key(key)
             if takes_session:
                 reply = command.call(self, request)
-            elif not command.is_standard or engine.guards_standard_commands:
-                reply = engine.guard.call(command, request)
+            elif not command._is_standard or engine._guards_standard_commands:
+                reply = engine._guard.call(command, request)
             elif takes_words(command._item_handler, len(request)):
                 reply = keyspace.answer_by_step(command._item_handler, request)
             else:
                 reply = command.call(keyspace, request)
         except Exception as error:
             reply = self._failure_reply(command, error)
-            engine.error_replies += 1
+            engine._error_replies += 1
         if keyspace.replicated:
             self._record_replicated(command, request, reply)
         elif keyspace.keys_changed and engine.recorder is not None and not takes_session:

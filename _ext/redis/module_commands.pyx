@@ -280,7 +280,7 @@ cdef int propagate(
 
 
 cdef int propagate_instead(ServerContext context, Served served, tuple request) except -1:
-    name = served.command.id_prefix + request[0].upper()
+    name = served.command._id_prefix + request[0].upper()
     substitute = by_id.get(name) or by_id.get(name + b" " + b"".join(request[1:2]).upper())
     if substitute is None:
         log.error("%s replicated %r, which is not a command", served.command.name, name)

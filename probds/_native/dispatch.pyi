@@ -19,7 +19,7 @@ class CommandBase:
     writes: bool
     grows: bool
     takes_session: bool
-    is_standard: bool
+    _is_standard: bool
     call: Callable[[Any, list[bytes]], object]
     _item_handler: ItemHandler[Any, Any] | None
     """The handler, if a host may hand its step the words of a request as they are."""
@@ -84,13 +84,13 @@ class EngineBase:
     recorder: Any
     observe_key: Callable[[bytes], object] | None
     observe_one_in: int
-    guard: Any
-    guards_standard_commands: bool
-    error_replies: int
-    requests_served: int
-    seconds_serving: float
-    seconds_writing: float
-    """The part of `seconds_serving` that went to batches which changed something."""
+    _guard: Any
+    _guards_standard_commands: bool
+    _error_replies: int
+    _requests_served: int
+    _seconds_serving: float
+    _seconds_writing: float
+    """The part of `_seconds_serving` that went to batches which changed something."""
     def __init__(self, keyspace: KeyspaceBase, clock: Callable[[], float]) -> None: ...
     @property
     def keyspace(self) -> KeyspaceBase:

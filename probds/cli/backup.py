@@ -17,10 +17,10 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
+from probds._files import remove_lock, sync_directory, sync_file
 from probds.cli.output import note
 from probds.cli.sizes import format_size
 from probds.hosts.server import frames, layout
-from probds.storage import remove_lock, sync_directory, sync_file
 
 FILE_NAME = re.compile(rb"snapshot|journal\.\d{1,20}")
 POLL_SECONDS = 0.02

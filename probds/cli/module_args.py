@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from probds.commands.command import FIRST_STANDARD
+from probds.commands.command import RESERVED_MODULES
 from probds.hosts import redis
 from probds.hosts._external import external_table
 from probds.hosts.redis._settings import DEFAULT_MODULES
@@ -22,7 +22,7 @@ def import_paths(sources: list[str]) -> list[Path]:
     found = []
     for source in sources:
         package = sys.modules.get(re.split(r"[.:]", source)[0])
-        if source in FIRST_STANDARD or package is None or package.__name__ == "probds":
+        if source in RESERVED_MODULES or package is None or package.__name__ == "probds":
             continue
         for place in getattr(package, "__path__", None) or [package.__file__]:
             if (root := Path(str(place)).parent).name not in ("site-packages", "dist-packages"):

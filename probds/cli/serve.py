@@ -13,7 +13,7 @@ from typing import Literal
 import click
 
 from probds.cli.sizes import Size
-from probds.commands.command import YIELDS
+from probds.commands.command import OVERRIDABLE
 from probds.commands.table import CommandTable
 from probds.hosts.server import Limits, Server
 from probds.hosts.server.server import FSYNC_POLICIES, SERVER_MODULES
@@ -30,7 +30,9 @@ def build_table(
     changes = [(name, partial(table.rename, name, new_name)) for name, new_name in renames]
     changes += [(name, partial(table.disable, name)) for name in disabled]
     # A name that yields is a loaded module's, if one has it.
-    later = [change for name, change in changes if name not in table or YIELDS in table[name].flags]
+    later = [
+        change for name, change in changes if name not in table or OVERRIDABLE in table[name].flags
+    ]
     for _, change in changes:
         if change not in later:  # first, so that a loaded module can take a name that is freed
             change()

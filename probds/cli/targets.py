@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from probds.storage import holds_other_data, remove_lock, try_lock
+from probds._files import remove_lock, try_lock
+from probds.storage import holds_other_data
 
 TARGET = click.Path(dir_okay=False, path_type=Path)
 

@@ -94,7 +94,7 @@ class Checker:
                 yield f"left a value at {key!r} that does not survive saving: {loss}"
         for words in keyspace.replicated:
             try:
-                self._table.substitute(command, words)
+                self._table._substitute(command, words)
             except Exception as error:
                 yield f"replicated a request that cannot run: {error}"
         if has_changed and not command.writes and not is_caching:

@@ -31,9 +31,9 @@ from probds.commands.replies import CommandError, Reply, quote
 
 Handler = TypeVar("Handler", bound=Callable[..., Reply])
 
-FIRST_STANDARD = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
+RESERVED_MODULES = ("session", "keys", "strings", "hll", "bloom", "zset", "geo", "limit", "topk")
 """These names are ours for good. Any later one gives way to a user's module that has it."""
-LATER_STANDARD = "probds:"
+STANDARD_ID_PREFIX = "probds:"
 """Starts the ids of a later one's commands, so that it never replays that user's journal."""
 
 
@@ -70,7 +70,7 @@ class Trait(enum.Flag):
     """It is refused inside MULTI."""
     CACHES = enum.auto()
     """It counts as a read, but may store its answer in the value that it read."""
-    YIELDS = enum.auto()
+    OVERRIDABLE = enum.auto()
     """It is newer than users' modules may be, so it gives way to their command of its name."""
     ECHOES = enum.auto()
     """Its errors may have `{name}` for the command's name, as the client spelt it."""
@@ -81,7 +81,7 @@ WRITE = Trait.WRITE
 GROWS = Trait.WRITE | Trait.GROWS
 FAST = Trait.FAST
 TIMED = Trait.TIMED
-YIELDS = Trait.YIELDS
+OVERRIDABLE = Trait.OVERRIDABLE
 
 
 class Command(CommandBase):
@@ -110,9 +110,9 @@ class Command(CommandBase):
         self.label = name.lower().replace(" ", "|")
         home = str(getattr(handler, "__module__", ""))
         is_ours = f"{home}.".startswith(f"probds.commands.modules.{module}.")
-        origin = LATER_STANDARD if is_ours and module not in FIRST_STANDARD else ""
-        self.id_prefix = f"{origin}{module}/".encode()
-        self.id = self.id_prefix + self.name.encode()
+        origin = STANDARD_ID_PREFIX if is_ours and module not in RESERVED_MODULES else ""
+        self._id_prefix = f"{origin}{module}/".encode()
+        self.id = self._id_prefix + self.name.encode()
         self.handler = handler
         self.grammar = grammar
         self.module = module
@@ -125,13 +125,13 @@ class Command(CommandBase):
         self.writes = Trait.WRITE in flags
         self.grows = Trait.GROWS in flags
         self.takes_session = Trait.SESSION in flags
-        self.is_standard = home.startswith("probds.commands.")
+        self._is_standard = home.startswith("probds.commands.")
 
         self._fewest = len(self.words) + (grammar.fewest if fewest is None else fewest)
         self._most = sys.maxsize if most is None else len(self.words) + most
         self.arity = self._fewest if grammar.fixed else -self._fewest
         self.key_range, self.movable_keys = self._locate_keys()
-        self.has_keys = grammar.key_count > 0
+        self._has_keys = grammar.key_count > 0
         self.call = bind(
             grammar, handler, self._parse_and_call, len(self.words), self._fewest, self._most
         )

@@ -37,9 +37,7 @@ class ValueType(Generic[Value]):
     load_stream: Callable[[BufferedReader], Value] | None = None
     _overhead: int = field(default=320, repr=False)  # object headers, which `size` leaves out
     _scratch: float = field(default=0, repr=False)  # the share of `size` that reorganising takes
-    _acyclic: tuple[type, ...] = field(
-        default=(), repr=False
-    )  # classes that the collector can skip
+    _acyclic: tuple[type, ...] = field(default=(), repr=False)  # the collector can skip these
 
     def __post_init__(self) -> None:
         if self.dump_pieces is not None and self.load_stream is None:

@@ -77,8 +77,8 @@ class Engine(EngineBase):
         super().__init__(Keyspace(max_memory), clock)
         self._mistakes: list[str] = []
         watcher = Checker if checking else Guard
-        self.guard = watcher(self.keyspace, self.table, self._mistakes.append)
-        self.guards_standard_commands = checking
+        self._guard = watcher(self.keyspace, self.table, self._mistakes.append)
+        self._guards_standard_commands = checking
         self._lock = threading.Lock()
         self._sessions = threading.local()
 
@@ -99,7 +99,7 @@ class Engine(EngineBase):
                 self.keyspace.sweep(SWEPT_PER_CALL)
             if self._mistakes:
                 mistakes, self._mistakes[:] = "; ".join(self._mistakes), []
-        if mistakes and self.guards_standard_commands:
+        if mistakes and self._guards_standard_commands:
             raise AssertionError(mistakes)
         if mistakes:
             warnings.warn(mistakes, RuntimeWarning, stacklevel=2)
@@ -192,7 +192,7 @@ class Session(SessionBase):
         outcome = outcome_of(reply if has_failed else None, REPLICATED, [])
         for given in requests:
             try:
-                substitute, words = self.engine.table.substitute(command, given)
+                substitute, words = self.engine.table._substitute(command, given)
             except Exception as error:
                 log.error("%s replicated a request that cannot run: %s", command.name, error)
                 recorder.record(keyspace.now, command, request, UNREPEATABLE)

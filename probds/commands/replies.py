@@ -4,7 +4,6 @@
 |--------------------------|-----------------------|----------------|
 | int                      | integer               | integer        |
 | bool                     | integer               | boolean        |
-| Declined                 | integer               | false          |
 | float                    | bulk string           | double         |
 | bytes, str               | bulk string           | bulk string    |
 | Status                   | simple string         | simple string  |
@@ -21,13 +20,12 @@ import numbers
 from typing import TypeAlias
 
 from probds._native.numbers import format_double
-from probds._native.resp import NULL_ARRAY, CommandError, Declined, Fields, Pairs, Status
+from probds._native.resp import NULL_ARRAY, CommandError, Fields, Pairs, Status
 
 __all__ = [
     "NULL_ARRAY",
     "OK",
     "CommandError",
-    "Declined",
     "Fields",
     "Pairs",
     "Reply",

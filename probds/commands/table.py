@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from probds.commands import errors
-from probds.commands.command import FIRST_STANDARD, YIELDS, Command, Module, check_name
+from probds.commands.command import OVERRIDABLE, RESERVED_MODULES, Command, Module, check_name
 from probds.commands.context import STRING, ZSET, ValueType
 from probds.commands.grammar import Words
 from probds.commands.replies import CommandError, as_word, quote
 
 ENTRY_POINTS = "probds.modules"
-STANDARD: tuple[str, ...] = (*FIRST_STANDARD, "cuckoo", "expiring")
+STANDARD: tuple[str, ...] = (*RESERVED_MODULES, "cuckoo", "expiring")
 BUILT_IN = Module("<built-in>", types=[STRING, ZSET])
 
 
@@ -24,7 +24,7 @@ def standard_module(name: str) -> Module:
 
 def find_module(source: str) -> Module:
     """Return a module by standard name, entry point, `import.path` or `import.path:name`."""
-    if source in FIRST_STANDARD:
+    if source in RESERVED_MODULES:
         return standard_module(source)
     from importlib.metadata import entry_points  # slow to import, and seldom needed
 
@@ -43,9 +43,9 @@ def find_module(source: str) -> Module:
     raise ImportError(f"{path} has no probds.commands.Module named {attribute or 'module'!r}")
 
 
-def yields(module: Module) -> bool:
+def is_overridable(module: Module) -> bool:
     """Say whether this is a standard module that is newer than users' modules may be."""
-    is_later = module.name in STANDARD and module.name not in FIRST_STANDARD
+    is_later = module.name in STANDARD and module.name not in RESERVED_MODULES
     return is_later and module is standard_module(module.name)
 
 
@@ -73,7 +73,7 @@ def joined(
         return {
             name: command
             for name, command in own.items()
-            if YIELDS not in command.flags or name.split()[0] not in taken
+            if OVERRIDABLE not in command.flags or name.split()[0] not in taken
         }
 
     for name in new:
@@ -122,10 +122,10 @@ class CommandTable(Mapping[str, Command]):
         """
         module = find_module(source) if isinstance(source, str) else source
         rivals = {other: why for other in self.modules.values() if (why := clash(module, other))}
-        if rivals and module not in rivals and yields(module):
+        if rivals and module not in rivals and is_overridable(module):
             return module
         for rival, reason in rivals.items():
-            if rival is module or not yields(rival):
+            if rival is module or not is_overridable(rival):
                 raise ValueError(reason)
         if why := clash(module, BUILT_IN):
             raise ValueError(why)
@@ -179,13 +179,13 @@ class CommandTable(Mapping[str, Command]):
         known = ", ".join(sorted(name.decode() for name in subcommands))
         raise CommandError(f"ERR unknown subcommand '{quote(request[1])}'. Try {known}.")
 
-    def substitute(self, command: Command, given: list[bytes]) -> tuple[Command, list[bytes]]:
+    def _substitute(self, command: Command, given: list[bytes]) -> tuple[Command, list[bytes]]:
         """Return what a request from a handler's `replicate` calls, and its words, or raise."""
         request = list(map(as_word, given))
-        one, two = (command.id_prefix + b" ".join(request[:n]).upper() for n in (1, 2))
+        one, two = (command._id_prefix + b" ".join(request[:n]).upper() for n in (1, 2))
         if (found := self.by_id.get(one) or self.by_id.get(two)) is None:
             raise CommandError(f"ERR module {command.module} has no command {request[:1]}")
-        if not command.is_standard:
+        if not command._is_standard:
             found.check_arity(request)
             found.grammar.read(Words(found.label, request, len(found.words)))
         return found, request

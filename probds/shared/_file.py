@@ -15,10 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from probds._files import sync_directory, sync_file
 from probds._native.arguments import whole
 from probds._native.shared_file import SharedFile
 from probds.shared._header import TAIL, UNFINISHED, Header, damaged, read_start
-from probds.storage import SHARED_MAGIC, FilePath, FormatError, Stored, sync_directory, sync_file
+from probds.storage import SHARED_MAGIC, FilePath, FormatError, Stored
 
 if TYPE_CHECKING:
     from typing_extensions import Self

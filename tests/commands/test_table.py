@@ -27,7 +27,7 @@ from probds.commands import (
     ValueType,
     reference,
 )
-from probds.commands.command import YIELDS
+from probds.commands.command import OVERRIDABLE
 from probds.commands.keyspace import Keyspace
 from probds.commands.table import STANDARD, find_module
 from probds.hosts.server.server import SERVER_MODULES
@@ -198,7 +198,7 @@ def test_every_command_since_the_first_release_gives_way_to_a_users():
     everything = CommandTable([*STANDARD, *SERVER_MODULES])
     later = set(everything) - FIRST_COMMANDS
     assert set(everything) > FIRST_COMMANDS
-    assert later == {name for name, command in everything.items() if YIELDS in command.flags}
+    assert later == {name for name, command in everything.items() if OVERRIDABLE in command.flags}
     for name in later:
         for own_name in {name, name.split()[0], f"{name.split()[0]} SUB"}:
             mine, standard = module_with(own_name), [*STANDARD, *SERVER_MODULES]
@@ -223,7 +223,7 @@ def later_standard(monkeypatch):
     """A standard module as a later release might add it."""
     added = types.ModuleType("probds.commands.modules.newer")
     added.module = Module("newer", types=[ValueType("newtype", bytes, bytes, len)])
-    added.module.command("NEW.ADD", flags=YIELDS)(lambda db: "standard")
+    added.module.command("NEW.ADD", flags=OVERRIDABLE)(lambda db: "standard")
     monkeypatch.setitem(sys.modules, added.__name__, added)
     monkeypatch.setattr("probds.commands.table.STANDARD", (*STANDARD, "newer"))
     return added.module

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from probds._native.globs import glob_match
 from probds._native.numbers import format_double, parse_float, parse_int
+from probds._native.resp import Declined
 from probds._native.resp_reader import ProtocolError, RequestReader
 from probds._native.resp_writer import ReplyWriter
 from probds.commands import NULL_ARRAY, OK, CommandError, Fields, Pairs
-from probds.commands.replies import Declined
 
 requests = st.lists(st.lists(st.binary(max_size=30), min_size=1, max_size=5), max_size=5)
 fragments = st.sampled_from([b"*", b"$", b"1", b"2", b"0", b"-", b"\r\n", b"\n", b"a", b'"', b" "])

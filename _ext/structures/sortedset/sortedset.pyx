@@ -13,6 +13,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from .arguments cimport real, whole
+from .collector cimport pause_collector, resume_collector
 from .compat cimport Span, prefetch
 from .items cimport Item, ItemType, item_object, read_member
 from .locks cimport lock_acquire, lock_release
@@ -57,18 +58,6 @@ from .staging cimport Staged
 
 
 cdef extern from "Python.h":
-    """
-    /* From 3.12 on, no allocation starts a collection. */
-    #if PY_VERSION_HEX < 0x030C0000
-    #define pause_collector() PyGC_Disable()
-    #define resume_collector(was_on) ((was_on) ? (void)PyGC_Enable() : (void)0)
-    #else
-    #define pause_collector() 0
-    #define resume_collector(was_on) ((void)(was_on))
-    #endif
-    """
-    bint pause_collector()
-    void resume_collector(bint was_on)
     Py_ssize_t PySlice_AdjustIndices(
         Py_ssize_t length, Py_ssize_t* start, Py_ssize_t* stop, Py_ssize_t step
     )

@@ -8,11 +8,12 @@ from probds import _cuckoo_chunks, _scandump
 from probds._cuckoo_chunks import HEADER, INFO_FIELDS, MAX_CAPACITY, Header, new_header
 from probds._native.cuckoo import MAX_REDIS_TABLES, AddStep, LookupStep
 from probds._native.item_handler import tries_all_first, tries_first
+from probds._native.resp import Declined
 from probds.commands import errors
-from probds.commands.command import FAST, GROWS, WRITE, YIELDS, Module
+from probds.commands.command import FAST, GROWS, OVERRIDABLE, WRITE, Module
 from probds.commands.context import Context, ValueType
 from probds.commands.grammar import Flag, Int, Key, Many, Option, Text
-from probds.commands.replies import OK, CommandError, Declined, Reply, Status
+from probds.commands.replies import OK, CommandError, Reply, Status
 from probds.cuckoo import CuckooFilter
 from probds.storage import FormatError
 
@@ -129,7 +130,7 @@ def setting(name: str, least: int, most: int) -> Option:
 
 @module.command(
     "CF.RESERVE",
-    flags=GROWS | YIELDS,
+    flags=GROWS | OVERRIDABLE,
     args=[KEY, CAPACITY],
     options=[
         setting("BUCKETSIZE", 1, _cuckoo_chunks.MAX_BUCKET_SIZE),
@@ -163,7 +164,7 @@ def reserve(
     return OK
 
 
-@module.command("CF.ADD", flags=GROWS | FAST | YIELDS, args=[KEY, ITEM], reply="true")
+@module.command("CF.ADD", flags=GROWS | FAST | OVERRIDABLE, args=[KEY, ITEM], reply="true")
 @tries_first(CUCKOO, AddStep(nx=False))
 def add(db: Context, key: bytes, item: bytes) -> Reply:
     """Add a copy of an item, first creating a filter for 1,024 if there is none.
@@ -174,7 +175,7 @@ def add(db: Context, key: bytes, item: bytes) -> Reply:
 
 
 @module.command(
-    "CF.ADDNX", flags=GROWS | FAST | YIELDS, args=[KEY, ITEM], reply="whether it was added"
+    "CF.ADDNX", flags=GROWS | FAST | OVERRIDABLE, args=[KEY, ITEM], reply="whether it was added"
 )
 @tries_first(CUCKOO, AddStep(nx=True))
 def add_absent(db: Context, key: bytes, item: bytes) -> Reply:
@@ -185,7 +186,7 @@ def add_absent(db: Context, key: bytes, item: bytes) -> Reply:
 INSERT_RANGE = f"Capacity must be in the range [cf-bucket-size * 2, {MAX_CAPACITY}]"
 insert_command = partial(
     module.command,
-    flags=GROWS | YIELDS,
+    flags=GROWS | OVERRIDABLE,
     args=[KEY],
     options=[
         Option(
@@ -231,7 +232,7 @@ def insert_absent(
 
 
 @module.command(
-    "CF.EXISTS", flags=FAST | YIELDS, args=[KEY, ITEM], reply="whether it may be present"
+    "CF.EXISTS", flags=FAST | OVERRIDABLE, args=[KEY, ITEM], reply="whether it may be present"
 )
 @tries_first(CUCKOO, LookupStep())
 def contains(db: Context, key: bytes, item: bytes) -> Reply:
@@ -241,7 +242,7 @@ def contains(db: Context, key: bytes, item: bytes) -> Reply:
 
 @module.command(
     "CF.MEXISTS",
-    flags=YIELDS,
+    flags=OVERRIDABLE,
     args=[KEY, Many(ITEM)],
     reply="whether each may be present",
     complexity="O(1) an item",
@@ -252,7 +253,7 @@ def contains_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     return [False] * len(items)  # the key has no filter
 
 
-@module.command("CF.COUNT", flags=FAST | YIELDS, args=[KEY, ITEM], reply="a count")
+@module.command("CF.COUNT", flags=FAST | OVERRIDABLE, args=[KEY, ITEM], reply="a count")
 def count(db: Context, key: bytes, item: bytes) -> Reply:
     """Count the copies of an item, and of those that look like it."""
     cuckoo = filter_if_any(db, key)
@@ -261,7 +262,7 @@ def count(db: Context, key: bytes, item: bytes) -> Reply:
 
 @module.command(
     "CF.DEL",
-    flags=WRITE | FAST | YIELDS,
+    flags=WRITE | FAST | OVERRIDABLE,
     args=[KEY, ITEM],
     reply="whether a copy was found",
     complexity="O(1), and O(size) when a grown filter has lost a tenth of its items",
@@ -275,7 +276,9 @@ def remove(db: Context, key: bytes, item: bytes) -> Reply:
     return is_removed
 
 
-@module.command("CF.COMPACT", flags=WRITE | YIELDS, args=[KEY], reply="OK", complexity="O(size)")
+@module.command(
+    "CF.COMPACT", flags=WRITE | OVERRIDABLE, args=[KEY], reply="OK", complexity="O(size)"
+)
 def compact(db: Context, key: bytes) -> Reply:
     """Move items to free slots of older tables, and drop the newest tables if that empties them."""
     if (cuckoo := filter_if_any(db, key)) is None:
@@ -285,7 +288,7 @@ def compact(db: Context, key: bytes) -> Reply:
     return OK
 
 
-@module.command("CF.INFO", flags=FAST | YIELDS, args=[KEY], reply="figures by name")
+@module.command("CF.INFO", flags=FAST | OVERRIDABLE, args=[KEY], reply="figures by name")
 def info(db: Context, key: bytes) -> Reply:
     """Describe a filter."""
     header = existing(db, key)._header
@@ -294,7 +297,7 @@ def info(db: Context, key: bytes) -> Reply:
     return {Status("Size"): size, **figures}
 
 
-@module.command("CF.DEBUG", flags=FAST | YIELDS, args=[KEY], reply="a line of text")
+@module.command("CF.DEBUG", flags=FAST | OVERRIDABLE, args=[KEY], reply="a line of text")
 def debug(db: Context, key: bytes) -> Reply:
     """Give the figures of CF.INFO in short."""
     return (
@@ -305,7 +308,7 @@ def debug(db: Context, key: bytes) -> Reply:
 
 @module.command(
     "CF.SCANDUMP",
-    flags=YIELDS,
+    flags=OVERRIDABLE,
     args=[KEY, CURSOR],
     reply="the next cursor, 0 at the end, and up to 16 MiB of data",
     complexity="O(size)",
@@ -323,7 +326,7 @@ def scan_dump(db: Context, key: bytes, cursor: int) -> Reply:
 
 @module.command(
     "CF.LOADCHUNK",
-    flags=GROWS | YIELDS,
+    flags=GROWS | OVERRIDABLE,
     args=[KEY, replace(CURSOR, least=1), Text("data")],
     reply="OK",
     complexity="O(size)",

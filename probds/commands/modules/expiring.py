@@ -12,7 +12,7 @@ from probds._filter_tables import checked_settings
 from probds._native.expiring import planned_size
 from probds._native.filter_tables import MAX_CAPACITY
 from probds._native.memory import Block
-from probds.commands.command import FAST, GROWS, TIMED, YIELDS, Module
+from probds.commands.command import FAST, GROWS, OVERRIDABLE, TIMED, Module
 from probds.commands.context import Context, ValueType
 from probds.commands.grammar import Flag, Float, Int, Key, Many, Text
 from probds.commands.replies import OK, CommandError, Reply, Status
@@ -61,7 +61,7 @@ def require_room(db: Context, recent: KeptFilter, absent: set[bytes]) -> None:
 
 @module.command(
     "EF.RESERVE",
-    flags=GROWS | TIMED | YIELDS,
+    flags=GROWS | TIMED | OVERRIDABLE,
     args=[
         KEY,
         Float("error-rate", above=0, below=1),
@@ -96,7 +96,7 @@ def reserve(
 
 @module.command(
     "EF.ADD",
-    flags=GROWS | FAST | TIMED | YIELDS,
+    flags=GROWS | FAST | TIMED | OVERRIDABLE,
     args=[KEY, ITEM],
     reply="whether the item was absent",
 )
@@ -109,7 +109,7 @@ def add(db: Context, key: bytes, item: bytes) -> Reply:
 
 @module.command(
     "EF.MADD",
-    flags=GROWS | TIMED | YIELDS,
+    flags=GROWS | TIMED | OVERRIDABLE,
     args=[KEY, Many(ITEM)],
     reply="whether each item was absent",
     complexity="O(1) an item",
@@ -134,7 +134,7 @@ def add_many(db: Context, key: bytes, items: list[bytes]) -> list[Reply]:
 
 
 @module.command(
-    "EF.EXISTS", flags=FAST | YIELDS, args=[KEY, ITEM], reply="whether it may be present"
+    "EF.EXISTS", flags=FAST | OVERRIDABLE, args=[KEY, ITEM], reply="whether it may be present"
 )
 def contains(db: Context, key: bytes, item: bytes) -> Reply:
     """Look an item up. This never starts its time again."""
@@ -144,7 +144,7 @@ def contains(db: Context, key: bytes, item: bytes) -> Reply:
 
 @module.command(
     "EF.MEXISTS",
-    flags=YIELDS,
+    flags=OVERRIDABLE,
     args=[KEY, Many(ITEM)],
     reply="whether each may be present",
     complexity="O(1) an item",
@@ -155,7 +155,7 @@ def contains_many(db: Context, key: bytes, items: list[bytes]) -> Reply:
     return [recent is not None and recent._has_at(item, now) for item in items]
 
 
-@module.command("EF.INFO", flags=FAST | YIELDS, args=[KEY], reply="figures by name")
+@module.command("EF.INFO", flags=FAST | OVERRIDABLE, args=[KEY], reply="figures by name")
 def info(db: Context, key: bytes) -> Reply:
     """Describe a filter. Its size is in bytes, and its TTL in milliseconds."""
     recent = existing(db, key)

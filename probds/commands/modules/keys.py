@@ -3,7 +3,7 @@
 from probds._native.dispatch import EXPIRY_OVERHEAD, LARGE_SIZE
 from probds._native.key_table import Entry
 from probds.commands import errors, saving
-from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
+from probds.commands.command import FAST, GROWS, OVERRIDABLE, TIMED, WRITE, Module
 from probds.commands.grammar import Choice, Flag, Int, Key, Many, Maybe, Option, Text
 from probds.commands.keyspace import Keyspace, memory_of
 from probds.commands.replies import OK, CommandError, Reply, Status
@@ -214,7 +214,7 @@ def scan(
     return [b"%d" % cursor, [key for key, _ in found if match is None or match(key)]]
 
 
-@module.command("RANDOMKEY", flags=YIELDS, reply="a key, or null")
+@module.command("RANDOMKEY", flags=OVERRIDABLE, reply="a key, or null")
 def random_key(db: Keyspace) -> Reply:
     """Pick a key at random."""
     return db.random_key()

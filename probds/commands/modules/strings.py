@@ -4,7 +4,7 @@ from probds._native.dispatch import KEY_OVERHEAD
 from probds._native.long_double import LONGEST_DECIMAL, add_decimals
 from probds._native.numbers import parse_int
 from probds.commands import errors
-from probds.commands.command import FAST, GROWS, TIMED, WRITE, YIELDS, Module
+from probds.commands.command import FAST, GROWS, OVERRIDABLE, TIMED, WRITE, Module
 from probds.commands.context import STRING, Context
 from probds.commands.grammar import Flag, Int, Key, Many, OneOf, Option, Text
 from probds.commands.keyspace import Keyspace
@@ -143,7 +143,7 @@ def get_and_delete(db: Context, key: bytes) -> Reply:
 
 @module.command(
     "GETEX",
-    flags=WRITE | FAST | TIMED | YIELDS,
+    flags=WRITE | FAST | TIMED | OVERRIDABLE,
     args=[KEY],
     options=[OneOf("expiry", *EXPIRIES, Flag("PERSIST"))],
     reply="the value, or null",
@@ -160,7 +160,7 @@ def get_and_expire(db: Keyspace, key: bytes, *, expiry: tuple[str, bytes] | None
 
 
 @module.command(
-    "GETSET", flags=GROWS | FAST | YIELDS, args=[KEY, VALUE], reply="the old value, or null"
+    "GETSET", flags=GROWS | FAST | OVERRIDABLE, args=[KEY, VALUE], reply="the old value, or null"
 )
 def get_and_set(db: Keyspace, key: bytes, value: bytes) -> Reply:
     """SET with GET."""
@@ -201,7 +201,7 @@ def set_many(db: Context, pairs: list[tuple[bytes, bytes]]) -> Reply:
 
 @module.command(
     "MSETNX",
-    flags=GROWS | YIELDS,
+    flags=GROWS | OVERRIDABLE,
     args=[Many(KEY, VALUE, error=errors.ARITY)],
     reply="1 if stored, or 0",
     complexity="O(1) a key",
@@ -312,7 +312,7 @@ def decrement(db: Context, key: bytes, amount: int = 1) -> Reply:
 
 @module.command(
     "INCRBYFLOAT",
-    flags=GROWS | FAST | YIELDS,
+    flags=GROWS | FAST | OVERRIDABLE,
     args=[KEY, Text("increment")],
     reply="the new value, to 17 decimals",
 )

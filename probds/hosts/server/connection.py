@@ -179,7 +179,7 @@ class Client(Session, asyncio.Protocol):
             self.replies.add(CommandError(f"ERR Protocol error: {error}"))
             self.close_after_reply()
         server.deliver(self)
-        if server.engine.seconds_serving > HOUSEKEEPING_AFTER:
+        if server.engine._seconds_serving > HOUSEKEEPING_AFTER:
             server.keep_house()
 
     def _until_held(self) -> Iterator[list[bytes]]:

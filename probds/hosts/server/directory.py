@@ -15,13 +15,13 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from probds._files import replacing
 from probds.commands.engine import Engine
 from probds.commands.guard import Policy
 from probds.hosts.server import frames, layout
 from probds.hosts.server.capture import Capture
 from probds.hosts.server.journal import Journal, JournalFile
 from probds.hosts.server.recovery import recover
-from probds.storage import replacing
 
 log = logging.getLogger("probds")
 
@@ -76,8 +76,8 @@ class Directory:
         self._memory_at_save = found.snapshot_memory
         self._save_seconds = found.load_seconds / 4  # until one is timed; loading is the slower
         self.changes_at_save = engine.keyspace.changes if self._is_saved else 0
-        engine.recorder, engine.guard.policy = self.journal, Policy.REFUSE
-        engine.guard.on_doubt = self.journal.require_snapshot
+        engine.recorder, engine._guard.policy = self.journal, Policy.REFUSE
+        engine._guard.on_doubt = self.journal.require_snapshot
 
     @property
     def is_compacting(self) -> bool:

@@ -57,10 +57,10 @@ class Housekeeping:
         state, keyspace, directory = self._state, self._keyspace, self._state.directory
         now = perf_counter()
         engine = state.engine
-        until = now + min(max(engine.seconds_serving, LEAST_SHARE), MOST_SHARE)
+        until = now + min(max(engine._seconds_serving, LEAST_SHARE), MOST_SHARE)
         if directory is not None:
-            directory.replay_seconds += engine.seconds_writing
-        engine.seconds_serving = engine.seconds_writing = 0
+            directory.replay_seconds += engine._seconds_writing
+        engine._seconds_serving = engine._seconds_writing = 0
         engine.tick()
         state.hot_keys.adjust_sampling()
         if keyspace.expiries_set:  # whatever time it takes, so that no load outruns it
@@ -72,9 +72,9 @@ class Housekeeping:
         while (has_more := self._step()) and perf_counter() < until:
             pass
         if is_new_second := now - self._second[0] >= 1:
-            commands = engine.requests_served - self._second[1]
+            commands = engine._requests_served - self._second[1]
             state.counts.commands_per_second = round(commands / (now - self._second[0]))
-            self._second = now, engine.requests_served
+            self._second = now, engine._requests_served
         if self._resident_limit is not None:
             self._resident_limit.adjust(is_due=is_new_second)
         state.update_holds()

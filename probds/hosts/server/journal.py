@@ -22,12 +22,12 @@ import sys
 from io import FileIO
 from pathlib import Path
 
+from probds._files import replacing, sync_file
 from probds._native.resp_writer import ReplyWriter
 from probds.commands.command import Command
 from probds.commands.outcome import Outcome
 from probds.commands.replies import CommandError
 from probds.hosts.server import frames
-from probds.storage import replacing, sync_file
 
 if sys.platform != "win32":
     import resource

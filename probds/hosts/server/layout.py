@@ -16,7 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from probds.storage import try_lock
+from probds._files import try_lock
 
 LOCK = "lock"
 SNAPSHOT = "snapshot"

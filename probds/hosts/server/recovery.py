@@ -44,7 +44,7 @@ def recover(directory: Path, engine: Engine) -> Recovered:
         version, generation = frames.read_header(paths[number], frames.JOURNAL_MAGIC)
         if generation != number:
             raise FormatError(f"{paths[number]} has another generation than its name says")
-        engine.guard.policy = Policy.ALLOW if version == 1 else Policy.REPEAT
+        engine._guard.policy = Policy.ALLOW if version == 1 else Policy.REPEAT
         sizes[number] = replay_whole_commits(number, paths, version, engine)
     for number, size in sizes.items():
         if lost_bytes := paths[number].stat().st_size - size:

@@ -9,7 +9,7 @@ from pathlib import Path
 from probds._native.numbers import parse_int
 from probds._native.resp_reader import ProtocolError, RequestReader
 from probds.commands import errors
-from probds.commands.command import LATER_STANDARD, Command
+from probds.commands.command import STANDARD_ID_PREFIX, Command
 from probds.commands.engine import Engine, Session
 from probds.commands.outcome import REPLICATED, USUAL, Outcome, errors_in
 from probds.commands.replies import CommandError, Reply
@@ -63,7 +63,7 @@ def replay(path: Path, version: int, engine: Engine) -> None:
             keyspace.to_refuse = expected.refused
         else:
             module, _, missing = name.decode(errors="replace").rpartition("/")
-            module = module.removeprefix(LATER_STANDARD)
+            module = module.removeprefix(STANDARD_ID_PREFIX)
             raise FormatError(f"{path} holds the command {missing}; load the module {module}")
     keyspace.to_refuse = ()
 

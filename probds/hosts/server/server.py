@@ -156,7 +156,7 @@ class Server:
 
     def _run(self, on_ready: Callable[[], None], *, owns_process: bool) -> None:
         engine = Engine(self._table, clock=self._clock)
-        engine.guard.report = log.warning
+        engine._guard.report = log.warning
         with ExitStack() as cleanup:
             family, address = self._resolve()
             loop = cleanup.enter_context(closing(new_loop()))
@@ -180,7 +180,7 @@ class Server:
         state, limit = self._state, self.limits.memory
         keyspace = state.engine.keyspace
         keyspace.max_memory = limit
-        keyspace.hits = keyspace.misses = keyspace.expired = state.engine.error_replies = 0
+        keyspace.hits = keyspace.misses = keyspace.expired = state.engine._error_replies = 0
         state.hot_keys = HotKeys(state.engine, self._clock)
         resident_limit = None
         if owns_process and state.idle_memory:

@@ -120,10 +120,10 @@ class ServerState(Generic[ClientT]):
         capture = self.engine.keyspace.snapshot
         if not isinstance(capture, Capture):
             return False
-        if command.has_keys:
+        if command._has_keys:
             return capture.has_large_values and capture.holds_up(command.keys(request))
         # FLUSHALL would have to save every key first. What a user's command does is not known.
-        return command.is_standard or capture.has_large_values
+        return command._is_standard or capture.has_large_values
 
     def release_held(self) -> None:
         """Let the clients go on that need wait no longer."""

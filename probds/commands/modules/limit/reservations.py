@@ -12,7 +12,7 @@ import re
 
 from probds._native.limiter import MAX_IN_REDIS
 from probds._native.numbers import parse_float
-from probds.commands.command import GROWS, TIMED, YIELDS
+from probds.commands.command import GROWS, OVERRIDABLE, TIMED
 from probds.commands.context import Context
 from probds.commands.grammar import Choice, Int, Key, Text
 from probds.commands.modules.limit import bucket, weighted, window
@@ -70,7 +70,7 @@ class Holds:
 
 @module.command(
     "RL.RESERVE",
-    flags=GROWS | TIMED | YIELDS,
+    flags=GROWS | TIMED | OVERRIDABLE,
     args=[*SUBJECT, Text("id")],
     options=[BURST, Int("COST", least=1, most=MAX_IN_REDIS), Int("HOLD", least=1)],
     reply="as RL.HIT, and then a ticket for RL.SETTLE, or nil if refused",
@@ -116,7 +116,7 @@ def reserve(
 
 @module.command(
     "RL.SETTLE",
-    flags=GROWS | TIMED | YIELDS,
+    flags=GROWS | TIMED | OVERRIDABLE,
     args=[*SUBJECT, Text("ticket"), Int("cost", least=0, most=MAX_IN_REDIS)],
     options=[Int("WITHIN", least=1, most=MAX_IN_REDIS)],
     reply="OK",

@@ -10,7 +10,7 @@ newest member.
 import re
 
 from probds._native.limiter import NEVER
-from probds.commands.command import FAST, GROWS, TIMED, YIELDS
+from probds.commands.command import FAST, GROWS, OVERRIDABLE, TIMED
 from probds.commands.context import Context
 from probds.commands.grammar import Flag
 from probds.commands.modules.limit.common import (
@@ -100,7 +100,7 @@ class Log:
 
 @module.command(
     "RL.WEIGH",
-    flags=GROWS | FAST | TIMED | YIELDS,
+    flags=GROWS | FAST | TIMED | OVERRIDABLE,
     args=RATE,
     options=[COST, Flag("PEEK")],
     reply="as RL.HIT",

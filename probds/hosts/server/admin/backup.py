@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from probds.commands.command import YIELDS, Trait
+from probds.commands.command import OVERRIDABLE, Trait
 from probds.commands.replies import OK, Reply
 from probds.hosts.server.admin.common import module
 from probds.hosts.server.connection import Client
 
 PIECE_SIZE = 2**20
 
-backup_command = partial(module.command, flags=Trait.SESSION | Trait.NO_MULTI | YIELDS)
+backup_command = partial(module.command, flags=Trait.SESSION | Trait.NO_MULTI | OVERRIDABLE)
 
 
 @backup_command("PROBDS.BACKUP START", reply="OK")

@@ -94,7 +94,7 @@ def stats_fields(server: State) -> Section:
     counts, keyspace = server.counts, server.engine.keyspace
     return {
         "total_connections_received": counts.connections,
-        "total_commands_processed": server.engine.requests_served,
+        "total_commands_processed": server.engine._requests_served,
         "instantaneous_ops_per_sec": counts.commands_per_second,
         "total_net_input_bytes": counts.bytes_from_closed
         + sum(one.bytes_in for one in server.clients),
@@ -104,7 +104,7 @@ def stats_fields(server: State) -> Section:
         "evicted_keys": 0,
         "keyspace_hits": keyspace.hits,
         "keyspace_misses": keyspace.misses,
-        "total_error_replies": server.engine.error_replies,
+        "total_error_replies": server.engine._error_replies,
     }
 
 
