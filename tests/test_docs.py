@@ -24,6 +24,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 WITH_SHELL = [ROOT / "docs/command-line.md", *sorted(ROOT.glob("docs/jobs/*.md"))]
 NOT_MODULES = (".__main__", "._loader")  # a program, and the library that Redis loads
+if sys.platform == "win32":
+    NOT_MODULES += (".redis._startup",)  # it runs only inside Redis
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 

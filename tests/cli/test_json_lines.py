@@ -11,6 +11,7 @@ from probds.cli.files import json_lines, json_workers
 from probds.cli.files.blocks import Need
 from probds.cli.files.json_keys import KeyReader
 from tests.cli.formats import as_json, column, read
+from tests.platforms import not_on_windows
 
 
 @pytest.fixture(params=["plain", "fast"], autouse=True, scope="module")
@@ -97,6 +98,7 @@ def test_msgspec_reads_what_the_json_module_does(lines, names, need):
     assert one == other
 
 
+@not_on_windows("Windows has no pread, so one process reads the file")
 @pytest.mark.parametrize("helpers_work", [True, False])
 def test_processes_share_a_long_file(saved, monkeypatch, request, helpers_work):
     monkeypatch.setattr(json_lines, "_LONG", 0)

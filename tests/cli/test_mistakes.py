@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from tests.cli.conftest import COMMAND, output, refusal, run
+from tests.platforms import IS_WINDOWS
 
 
 def test_no_command_saves_over_other_data(saved):
@@ -67,3 +68,9 @@ def test_a_flag_may_be_repeated_with_its_value_or_overridden_for_a_server():
         0,
         b"--port was given several values; the last counts\n",
     )
+
+
+if IS_WINDOWS:
+
+    def test_the_redis_module_is_refused_by_name():
+        assert "cannot be loaded on Windows" in refusal("module-args")

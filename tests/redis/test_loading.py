@@ -18,12 +18,13 @@ import probds
 from probds import BloomFilter
 from probds.cli.module_args import module_args as command
 from probds.hosts.redis import module_args
+from tests.platforms import not_on_windows
 from tests.redis.harness import EXAMPLES, HERE, Client, loading, module_server, wait_for_child
 from tests.servers import RealServer
 
 PACKAGE = Path(probds.__file__).parent
 
-pytestmark = pytest.mark.usefixtures("can_load")
+pytestmark = [pytest.mark.usefixtures("can_load"), not_on_windows("Windows has no Redis module")]
 
 
 @pytest.fixture

@@ -106,7 +106,7 @@ print(CacheGuard(client, load, ttl=100, lease=60).get("key"))
 def test_processes_share_one_load(own_site):
     command = [sys.executable, "-c", WORKER, str(own_site.server.port)]
     workers = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(3)]
-    assert [worker.communicate()[0] for worker in workers] == [b"value\n"] * 3
+    assert [worker.communicate()[0].split() for worker in workers] == [[b"value"]] * 3
     assert own_site.plain.get("loads") == b"1"
 
 

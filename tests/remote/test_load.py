@@ -20,7 +20,7 @@ from redis.backoff import ConstantBackoff
 from probds.remote import CacheGuard, RedisLimiter
 from probds.remote._client import pool as pool_queue
 from tests.cluster import RealCluster
-from tests.platforms import limits_resources, resource
+from tests.platforms import limits_resources, not_on_windows, resource
 from tests.remote.sites import Site, Style, eventually, paused, stopped
 from tests.servers import RealServer
 
@@ -281,6 +281,7 @@ def test_a_wrong_password_raises_in_a_cluster(tmp_path, package):
                 site.run(limiter.allow("ann"))
 
 
+@not_on_windows("it runs a Linux sentinel as its own child")
 @pytest.mark.parametrize("timeout", [None, 0.01])
 def test_a_wrong_password_raises_behind_a_sentinel(own_site, tmp_path, timeout):
     settings = tmp_path / "sentinel.conf"

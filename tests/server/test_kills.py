@@ -3,7 +3,7 @@
 import random
 import subprocess
 
-from tests.platforms import limits_resources, resource
+from tests.platforms import IS_WINDOWS, limits_resources, resource
 from tests.server.harness import SERVE, ServerProcess, client, figures, files_in, until
 from tests.server.traffic import Traffic, counts
 
@@ -38,11 +38,12 @@ def test_kills_during_replay_and_during_a_clean_stop(tmp_path, monkeypatch):
         assert replaying.stdout.readline().strip() == b"handler"
         replaying.kill()
     assert files_in(tmp_path / "data") == before
-    monkeypatch.setenv("PAUSE_IN", "pieces")
-    with ServerProcess(*options, cwd=tmp_path, stdout=subprocess.PIPE) as server:
-        server.process.terminate()
-        with server.process.stdout as output:
-            assert output.readline() == "pieces\n"
+    if not IS_WINDOWS:  # where `terminate` is a kill
+        monkeypatch.setenv("PAUSE_IN", "pieces")
+        with ServerProcess(*options, cwd=tmp_path, stdout=subprocess.PIPE) as server:
+            server.process.terminate()
+            with server.process.stdout as output:
+                assert output.readline() == "pieces\n"
     monkeypatch.delenv("PAUSE_IN")
     with ServerProcess(*options, cwd=tmp_path) as server, client(server) as db:
         assert (db.get("n"), db.exists("k")) == (b"3", 1)

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from probds import BloomFilter, HyperLogLog
 from probds.shared import SharedBloomFilter, SharedHyperLogLog, SharedLimiter
-from tests.shared.processes import Numbers, fork, kill
+from tests.shared.processes import CAN_FORK, Numbers, fork, kill
 
 LIMIT, WORKERS = 10**9, 3
+ROUND = 50 if CAN_FORK else 10  # kills in one file, which grows for as long as a spawn takes
 
 
 def kill_at_random(work, kills, seed, after_kill=lambda: None):
@@ -66,12 +67,13 @@ def limiter_round(path, algorithm, kills, seed):
     charged = [LIMIT - limiter.peek(f"worker {slot}").remaining for slot in range(WORKERS)]
     assert all(map(int.__ge__, charged, counted)), "a hit was lost"
     assert sum(charged) - sum(counted) <= kills + WORKERS, "a kill cost more than one hit"
-    return limiter.nbytes
+    with limiter:
+        return limiter.nbytes
 
 
 def limiters(path, algorithm, kills):
     """Return the size of the largest file."""
-    return max(limiter_round(Path(path), algorithm, 50, seed) for seed in range(kills // 50))
+    return max(limiter_round(Path(path), algorithm, ROUND, seed) for seed in range(kills // ROUND))
 
 
 def sketches(path, kills):

@@ -26,7 +26,7 @@ from tests.shared.processes import (
     suspend,
 )
 
-KILLS = int(os.environ.get("PROBDS_KILLS", 700 if CAN_FORK else 50))
+KILLS = int(os.environ.get("PROBDS_KILLS", 700 if CAN_FORK else 10))
 algorithms = pytest.mark.parametrize("algorithm", ["sliding", "gcra"])
 
 
