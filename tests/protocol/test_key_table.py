@@ -126,7 +126,7 @@ def test_flushed_keys_count_against_the_limit_until_a_write_needs_their_room():
 
 @pytest.mark.parametrize("request_", FILL, ids=lambda request: request.split()[0])
 def test_the_collector_does_not_visit_the_values(request_):
-    db, (name, _, *words) = Engine(), request_.split()
+    db, (name, _, *words) = Engine(clock=lambda: 0), request_.split()
     db.execute(name, "first", *words)
     gc.collect()
     tracked = len(gc.get_objects())
