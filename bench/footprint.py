@@ -10,7 +10,7 @@ from collections.abc import Callable
 from bench.harness import Growth, figure, in_new_process, print_header, print_row, resident
 from bench.inputs import MILLION
 from bench.structures import defined
-from probds.storage import STRUCTURES
+from probds.storage import all_structures
 
 SIZE = 10 * MILLION
 BAR_MS, GOAL_MS = 10, 2  # for the structures that also shrink
@@ -52,6 +52,6 @@ def growth() -> None:
     print_header("Structure", "Bytes an item", *times, "Bar", "Goal")
     for cls in growing():
         print_row(cls.__name__, *in_new_process(grow, cls))
-    for cls in STRUCTURES.values():
+    for cls in all_structures().values():
         if cls not in growing():
             print(f"{cls.__name__} is in no GROWTH in bench/structures/", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""How long `import probds` takes in a new interpreter."""
+"""How long importing probds takes in a new interpreter."""
 
 import os
 import subprocess
@@ -7,15 +7,18 @@ from statistics import median
 
 from bench.harness import figure, print_header, print_row
 
-BAR_MS = 30
-TIMED = "from time import perf_counter as now; start = now(); import probds; print(now() - start)"
+BARS_MS = {"import probds": 30, "from probds import HyperLogLog": "", "from probds import *": ""}
+ROUNDS = 21
+
+
+def seconds(statement: str) -> float:
+    program = f"from time import perf_counter as now; t = now(); {statement}; print(now() - t)"
+    cached = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # as an installer leaves it
+    return float(subprocess.check_output([sys.executable, "-c", program], env=cached))
 
 
 def main() -> None:
-    # The first run writes the bytecode, as an installer does.
-    options = {"env": {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}, "text": True}
-    _, *times = (
-        subprocess.check_output([sys.executable, "-c", TIMED], **options) for _ in range(32)
-    )
     print_header("Start-up", "ms", "Bar")
-    print_row("`import probds`", figure(1000 * median(map(float, times))), BAR_MS)
+    for statement, bar in BARS_MS.items():
+        _, *times = (seconds(statement) for _ in range(1 + ROUNDS))
+        print_row(f"`{statement}`", figure(1000 * median(times)), bar)

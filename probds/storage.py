@@ -10,6 +10,7 @@ import io
 import os
 import stat
 import struct
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from types import MemberDescriptorType
@@ -39,7 +40,7 @@ PIECE_SIZE = 1 << 17
 """About how many bytes a large value is written or read in at a time."""
 
 STRUCTURES: dict[int, type[Stored]] = {}
-"""Every structure's class, by its kind."""
+"""The class of every structure that has been loaded, by its kind."""
 
 
 class FormatError(ValueError):
@@ -231,9 +232,18 @@ def load(path: FilePath, *, mmap: bool = False) -> Any:
             raise FormatError(f"{os.fspath(path)}: {error}") from error.__cause__
 
 
+def all_structures() -> dict[int, type[Stored]]:
+    """Return `STRUCTURES`, with those that the package has not yet had to load."""
+    package = sys.modules["probds"]
+    for name in package.__all__:
+        getattr(package, name)
+    return STRUCTURES
+
+
 def plurals_with(trait: str) -> str:
     """List for a message the structures that declare a trait, as in "HyperLogLogs and TopKs"."""
-    *most, last = (cls._plural for _, cls in sorted(STRUCTURES.items()) if getattr(cls, trait))
+    declared = sorted(all_structures().items())
+    *most, last = (cls._plural for _, cls in declared if getattr(cls, trait))
     return f"{', '.join(most)} and {last}"
 
 
@@ -362,7 +372,7 @@ def _read_header(stream: io.BufferedIOBase) -> tuple[int, tuple[int, ...]]:
     checksum = stream.read(_CHECKSUM.size)
     if len(sizes) != 8 * count or checksum != _CHECKSUM.pack(zlib.crc32(start + sizes)):
         raise FormatError("the header is damaged or cut short")
-    if kind not in STRUCTURES or not version:
+    if (kind not in STRUCTURES and kind not in all_structures()) or not version:
         raise FormatError(f"the data is of the unknown kind {kind}; upgrade probds to open it")
     return kind, struct.unpack(f"<{count}Q", sizes)
 

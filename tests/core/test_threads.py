@@ -148,6 +148,7 @@ def test_a_child_forked_during_batches_can_use_the_structures():
 @pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
 def test_importing_leaves_the_gil_off():
     program = (
-        "import sys, probds, probds.commands, probds.cli.streams; print(sys._is_gil_enabled())"
+        "import sys, probds.commands, probds.cli.streams; from probds import *\n"
+        "print(sys._is_gil_enabled())"
     )
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"False"

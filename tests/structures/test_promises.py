@@ -32,7 +32,7 @@ from probds import FormatError, HyperLogLog, SortedSet, remote
 from probds._native import memory
 from probds.commands.saving import as_stream
 from probds.hosts.server import Server
-from probds.storage import STRUCTURES, Stored
+from probds.storage import STRUCTURES, Stored, all_structures
 from tests.core.racing import race, saving
 from tests.servers import RealServer
 from tests.structures.samples import FIXTURES, SAMPLES, SUBJECTS, state, subject_of
@@ -72,7 +72,9 @@ def wanted_for(cls):
 
 
 def test_every_structure_has_a_subject_and_fixtures():
-    wanted = [f"For {c.__name__}, add {w}" for c in STRUCTURES.values() for w in wanted_for(c)]
+    wanted = [
+        f"For {c.__name__}, add {w}" for c in all_structures().values() for w in wanted_for(c)
+    ]
     assert not wanted, "\n".join(wanted)
     assert set(SUBJECTS) == set(STRUCTURES.values())
 

@@ -69,7 +69,7 @@ def test_a_save_that_hits_a_size_limit_keeps_the_old_file_its_link_and_its_mode(
     (tmp_path / "saved").chmod(0o600)
     (old := HyperLogLog(9)).save(tmp_path / "link")
     program = (
-        "import probds, resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))\n"
+        "import probds.bloom, resource; resource.setrlimit(resource.RLIMIT_FSIZE, (9999, 9999))\n"
         f"probds.BloomFilter(10**6).save({str(tmp_path / 'link')!r})"
     )
     assert (
