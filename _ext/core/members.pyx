@@ -21,6 +21,7 @@ from .memory cimport (
     allocate_zeroed,
     buffer_release,
     buffer_room,
+    buffer_set_apart,
     buffer_try_grow,
     release,
     try_allocate,
@@ -36,6 +37,7 @@ cdef extern from "atomics.h" nogil:
 cdef enum:
     STEP = 256
     SMALLEST_STEP = 16  # with less, insertions could fill the old slots before a resize ends
+    COPIED_AT_ONCE = 1 << 20
     FREED_AT_ONCE = 2 << 20  # the system takes milliseconds to take back a hundred megabytes
 
 cdef uint64_t ALL_HASHES = 1ULL << 32
@@ -216,7 +218,10 @@ cdef Ref members_insert(Members* members, Span key, int type, uint32_t hash) exc
         members_start_resize(members, grown_slot_count(members, members.count + 1))
     if members.spare.each:
         members_resize_steps(members, 1)
+    cdef size_t capacity = members.records.capacity
     buffer_room(&members.records, size)
+    if capacity < COPIED_AT_ONCE <= members.records.capacity:
+        buffer_set_apart(&members.records)
     return write_record(members, allot(members, size), key, type, hash)
 
 

@@ -1,3 +1,9 @@
+cdef extern from "glibc_heap.h" nogil:
+    ctypedef struct Drain:
+        pass
+    void drain_stop(Drain* drain)
+
+
 ctypedef struct Allocator:
     # Each returns NULL on failure. `reallocate` is only given blocks from the same allocator.
     void* (*allocate)(size_t size) noexcept nogil
@@ -30,9 +36,11 @@ cdef void* reallocate(void* block, size_t old_size, size_t size) except NULL
 cdef void release(void* block, size_t size) noexcept nogil
 cdef void return_free_pages() noexcept nogil
 cdef void merge_free_blocks() noexcept nogil
+cdef void drain_free_blocks(Drain* drain, size_t in_use) noexcept nogil
 
 cdef bint buffer_try_grow(Buffer* buffer, size_t extra, size_t step) noexcept nogil
 cdef int buffer_grow(Buffer* buffer, size_t extra) except -1
+cdef void buffer_set_apart(Buffer* buffer) noexcept nogil
 cdef void buffer_release(Buffer* buffer) noexcept nogil
 
 

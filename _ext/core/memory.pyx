@@ -37,6 +37,12 @@ cdef extern from "atomics.h" nogil:
     int64_t atomic_add64(int64_t* word, int64_t amount)
 
 
+cdef extern from "glibc_heap.h" nogil:
+    void heap_merge_freed()
+    void* heap_set_apart(void* block, size_t used, size_t capacity)
+    void drain_step(Drain* drain, size_t in_use)
+
+
 cdef enum:
     HUGE_PAGE = 2 << 20
 
@@ -109,9 +115,13 @@ cdef void return_free_pages() noexcept nogil:
 
 
 cdef void merge_free_blocks() noexcept nogil:
-    """glibc merges small freed blocks when a large one is asked for. Millions take it 100 ms."""
     if allocator.release == free:
-        release(try_allocate(2048), 2048)
+        heap_merge_freed()
+
+
+cdef void drain_free_blocks(Drain* drain, size_t in_use) noexcept nogil:
+    if allocator.release == free:
+        drain_step(drain, in_use)
 
 
 cdef bint buffer_try_grow(Buffer* buffer, size_t extra, size_t step) noexcept nogil:
@@ -131,6 +141,11 @@ cdef int buffer_grow(Buffer* buffer, size_t extra) except -1:
     if not buffer_try_grow(buffer, extra, buffer.capacity // 4):
         required(NULL, buffer.size + extra)
     return 0
+
+
+cdef void buffer_set_apart(Buffer* buffer) noexcept nogil:
+    if allocator.release == free:
+        buffer.data = <char*>heap_set_apart(buffer.data, buffer.size, buffer.capacity)
 
 
 cdef void buffer_release(Buffer* buffer) noexcept nogil:

@@ -1,6 +1,9 @@
 """The member table resizes and drops its garbage in steps, and is whole between any two."""
 
+import platform
 import random
+import subprocess
+import sys
 
 import pytest
 
@@ -115,3 +118,24 @@ def test_no_one_hit_gives_a_limiters_memory_back(kind):
         sizes.append(limiter.nbytes)
     assert max(map(int.__sub__, sizes, sizes[1:])) < 5 << 20
     assert sizes[-1] < 10_000
+
+
+@pytest.mark.unsanitized
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's heap")
+def test_a_large_sets_pages_go_back_before_its_last_members_do():
+    program = """if True:
+        from probds import SortedSet
+
+        def resident():
+            with open("/proc/self/statm") as file:
+                return int(file.read().split()[1])
+
+        zset, idle = SortedSet(), resident()
+        for number in range(2_000_000):
+            zset[number] = number
+        full = resident()
+        while len(zset) > 100:
+            zset.remove_range(0, 50)
+        print((resident() - idle) / (full - idle))
+    """
+    assert float(subprocess.check_output([sys.executable, "-c", program])) < 0.1

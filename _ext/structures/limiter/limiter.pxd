@@ -4,6 +4,7 @@ from .compat cimport Span
 from .holds cimport Hold, Ledger
 from .locks cimport Lock
 from .members cimport Members, Ref
+from .memory cimport Drain
 from .rates cimport Outcome, Rates
 
 
@@ -21,6 +22,7 @@ cdef class LimiterBase:
     cdef Ref sweeping        # the next key to look at, or 0 between sweeps
     cdef bint is_compacting
     cdef size_t extra_bytes  # that states hold outside the table
+    cdef Drain drain         # of those
     cdef Rates rates
     cdef Members ledgers     # of the keys that have had a reservation
     cdef uint64_t epochs

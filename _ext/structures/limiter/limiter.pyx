@@ -40,7 +40,7 @@ from .members cimport (
     record_type,
     wants_compaction,
 )
-from .memory cimport merge_free_blocks
+from .memory cimport drain_free_blocks, drain_stop, merge_free_blocks
 from .rates cimport LEVEL_TOLERANCE, MAX_RATES, Rate, add_rate
 from .secret cimport secret
 
@@ -304,9 +304,11 @@ cdef class LimiterBase:
             self.release_state(member_value(&self.keys, ref))
         members_release(&self.keys)
         members_release(&self.ledgers)
+        drain_stop(&self.drain)
         self.sweeping = 0
 
     cdef void sweep(self) noexcept:
+        drain_free_blocks(&self.drain, self.extra_bytes)
         if not self.is_compacting:
             self.forget_idle()
             self.is_compacting = not self.sweeping

@@ -5,6 +5,7 @@ from .compaction cimport Evacuation
 from .compat cimport Span
 from .items cimport BYTES, INTEGER, TEXT, ItemType
 from .members cimport Members, Ref, Slot, member_hash, member_value, members_find
+from .memory cimport Drain
 from .skiplist cimport Skiplist
 
 
@@ -16,6 +17,7 @@ ctypedef struct Scored:
     uint32_t integers  # members that are ints of 64 bits
     Evacuation evacuation
     uint32_t passed    # the evacuation's pass has seen every entry below this rank
+    Drain drain        # of the leaves
 
 cdef void scored_init(Scored* scored) noexcept
 cdef void scored_clear(Scored* scored) noexcept

@@ -22,6 +22,7 @@ from .members cimport (
     step_size,
     wants_compaction,
 )
+from .memory cimport drain_free_blocks, drain_stop
 from .secret cimport secret
 from .skiplist cimport (
     Cursor,
@@ -47,6 +48,7 @@ cdef void scored_init(Scored* scored) noexcept:
 cdef void scored_clear(Scored* scored) noexcept:
     members_release(&scored.members)
     skiplist_release(&scored.entries)
+    drain_stop(&scored.drain)
     scored.texts = scored.integers = scored.passed = scored.evacuation.limit = 0
     scored.version += 1
 
@@ -140,6 +142,7 @@ cdef void after_removal(Scored* scored, size_t count) noexcept:
     if scored.evacuation.limit:
         compact(scored, count)
     members_shrink(&scored.members, count)
+    drain_free_blocks(&scored.drain, scored.entries.size)
 
 
 cdef void scored_remove(Scored* scored, Slot* slot) noexcept:
