@@ -14,6 +14,12 @@ from tests.models import Clock
 LIMITERS = pytest.mark.parametrize("kind", [SlidingWindowLimiter, GCRALimiter])
 
 
+def on_glibc(test):
+    """Where realloc moves a block to shorten it, as ASan's does, old slots are freed at one go."""
+    is_other = platform.libc_ver()[0] != "glibc"
+    return pytest.mark.unsanitized(pytest.mark.skipif(is_other, reason="it needs glibc")(test))
+
+
 def name(number):
     return b"%d" % number + b"." * (number % 7 * 5 if number % 97 else 3000)
 
@@ -73,6 +79,7 @@ def test_a_scan_finds_what_stays_while_the_table_grows_and_shrinks(small_leaves)
     assert scans > 100
 
 
+@on_glibc
 def test_no_one_call_moves_a_large_set_or_gives_its_memory_back():
     zset, size, sizes = SortedSet(), 700_000, []
     for number in range(size):
@@ -107,6 +114,7 @@ def test_a_limiter_keeps_its_busy_keys_while_the_others_are_swept(small_leaves, 
 
 
 @LIMITERS
+@on_glibc
 def test_no_one_hit_gives_a_limiters_memory_back(kind):
     limiter, size = kind(10, 60, clock=(clock := Clock())), 600_000
     for number in range(size):
@@ -120,8 +128,7 @@ def test_no_one_hit_gives_a_limiters_memory_back(kind):
     assert sizes[-1] < 10_000
 
 
-@pytest.mark.unsanitized
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's heap")
+@on_glibc
 def test_a_large_sets_pages_go_back_before_its_last_members_do():
     program = """if True:
         from probds import SortedSet
