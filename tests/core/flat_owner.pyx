@@ -1,3 +1,4 @@
+# cython: freethreading_compatible=True
 # cython: language_level=3, cdivision=True
 """An owner that keeps each core's whole state in one buffer, as a mapped file would."""
 
