@@ -1,5 +1,5 @@
 /* Ways around three habits of glibc's malloc, each of which stops a large structure's caller for
- * tens of milliseconds. They act only on the system's allocator, and elsewhere do nothing.
+ * tens of milliseconds. Off Linux they do nothing.
  */
 #ifndef PROBDS_GLIBC_HEAP_H
 #define PROBDS_GLIBC_HEAP_H
@@ -22,10 +22,21 @@ static inline void drain_stop(Drain *drain) {
     drain->peak = 0;
 }
 
-#if defined(__GLIBC__)
+#if defined(__linux__)
 #include <sys/mman.h>
 #include <unistd.h>
+#endif
 
+/* For a block that is about to be freed: the pages wholly within it go back to the system now. */
+static inline void drop_whole_pages(void *block, size_t size) {
+#if defined(__linux__) && defined(MADV_DONTNEED)
+    uintptr_t mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
+    uintptr_t start = ((uintptr_t)block + mask) & ~mask, end = ((uintptr_t)block + size) & ~mask;
+    if (start < end) madvise((void *)start, end - start, MADV_DONTNEED);
+#endif
+}
+
+#if defined(__GLIBC__) && defined(__linux__)
 /* It merges small freed blocks only when a large one is asked for, however many there are. */
 static inline void heap_merge_freed(void) {
     void *volatile block = malloc(2048);
@@ -54,7 +65,6 @@ static inline void drain_step(Drain *drain, size_t in_use) {
         if (in_use > drain->peak) drain->peak = in_use;
         if (drain->peak < LEAST_PEAK || in_use > drain->peak / 256) return;
     }
-    uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
     void *end_of_heap = sbrk(0);
     for (int i = 0; i < AT_ONCE; i++) {
         void **block = drain->peak >= BLOCK && sbrk(0) == end_of_heap ? malloc(BLOCK) : NULL;
@@ -62,9 +72,7 @@ static inline void drain_step(Drain *drain, size_t in_use) {
             drain_stop(drain);
             return;
         }
-        uintptr_t start = ((uintptr_t)(block + 1) + page - 1) / page * page;
-        uintptr_t stop = ((uintptr_t)block + BLOCK) / page * page;
-        if (start < stop) madvise((void *)start, stop - start, MADV_DONTNEED);
+        drop_whole_pages(block + 1, BLOCK - sizeof(*block));
         *block = drain->held;
         drain->held = block, drain->peak -= BLOCK;
     }

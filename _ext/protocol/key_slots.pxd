@@ -9,22 +9,7 @@ from libc.stdint cimport uint32_t, uintptr_t
 from .memory cimport allocate, reallocate, release
 
 
-cdef extern from *:
-    """
-    #if defined(__linux__)
-    #include <sys/mman.h>
-    #include <unistd.h>
-    #endif
-
-    static void drop_whole_pages(void *block, size_t size) {
-    #if defined(__linux__) && defined(MADV_DONTNEED)
-        uintptr_t mask = (uintptr_t)sysconf(_SC_PAGESIZE) - 1;
-        uintptr_t start = ((uintptr_t)block + mask) & ~mask;
-        uintptr_t end = ((uintptr_t)block + size) & ~mask;
-        if (start < end) madvise((void *)start, end - start, MADV_DONTNEED);
-    #endif
-    }
-    """
+cdef extern from "glibc_heap.h":
     void drop_whole_pages(void* block, size_t size)
 
 
