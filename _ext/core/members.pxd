@@ -41,6 +41,7 @@ cdef size_t step_size  # the slots that one step of a resize moves
 cdef void members_init(Members* members, size_t value_size, const uint64_t* secret) noexcept
 cdef void members_release(Members* members) noexcept
 cdef int members_reserve(Members* members, size_t count) except -1
+cdef void members_resize_into(Members* members, void* zeros, size_t slot_count) noexcept nogil
 cdef bint members_try_resize(Members* members, size_t slot_count) noexcept nogil
 cdef int members_start_resize(Members* members, size_t slot_count) except -1
 cdef void members_resize_steps(Members* members, size_t steps) noexcept nogil

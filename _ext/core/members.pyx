@@ -143,12 +143,16 @@ cdef int members_start_resize(Members* members, size_t slot_count) except -1:
     return 0
 
 
+cdef void members_resize_into(Members* members, void* zeros, size_t slot_count) noexcept nogil:
+    """Resize at one go. The table takes over the block."""
+    start_resize(members, zeros, slot_count, True)
+    finish_resize(members)
+
+
 cdef bint members_try_resize(Members* members, size_t slot_count) noexcept nogil:
-    """Resize at one go."""
     cdef void* slots = try_allocate_zeroed(slot_count * sizeof(Slot))
     if slots:
-        start_resize(members, slots, slot_count, True)
-        finish_resize(members)
+        members_resize_into(members, slots, slot_count)
     return slots != NULL
 
 
@@ -157,8 +161,7 @@ cdef int members_reserve(Members* members, size_t count) except -1:
     finish_resize(members)
     cdef size_t slot_count = grown_slot_count(members, count)
     if not has_room(members, count):
-        start_resize(members, allocate_zeroed(slot_count * sizeof(Slot)), slot_count, True)
-        finish_resize(members)
+        members_resize_into(members, allocate_zeroed(slot_count * sizeof(Slot)), slot_count)
     return 0
 
 

@@ -18,7 +18,7 @@ from .compat cimport Span, prefetch_to_write
 from .group cimport Group, group_add, group_merge_sketch, scratch_close, scratch_open, tokens_of
 from .groups cimport group_at
 from .key_lookup cimport insert_missed, look_up_rows
-from .members cimport Members, Ref, members_try_resize
+from .members cimport Members, Ref
 from .memory cimport buffer_release, buffer_try_room
 from .rows cimport read_rows, release_rows
 from .sketch cimport Sketch
@@ -39,6 +39,7 @@ cdef enum:
     ROW_COST = 8  # a part of a row takes as long here as so many items of a plain batch
     SKETCH_COST = 16  # and a sketch so many times as long as hashing its bytes
     SAMPLED = 1021  # one row in so many is measured
+    MANY_SLOTS = 1 << 21
     AHEAD = 16
     GATHERED = 1024  # pairs that are copied together, to look ahead across their pages
 
@@ -241,14 +242,18 @@ cdef void add_buckets(void* argument) noexcept nogil:
             add_bucket(share, bucket)
 
 
-cdef void fit_slots(const Window* window, Members* table) noexcept nogil:
+cdef size_t wanted_slots(const Window* window, const Members* table, size_t added) noexcept nogil:
     """While nearly all keys are new, grow in long strides. Afterwards, give back the excess."""
     cdef size_t rows_left = window.rows - window.stop if window.keys_are_new else 0
     cdef size_t most_keys = table.count + min(rows_left, 4 * table.count)
     if 3 * table.count > table.slot_count and 2 * most_keys > table.slot_count * 7 // 4:
-        members_try_resize(table, 2 * most_keys)
-    elif not rows_left and table.slot_count > 64 + 7 * table.count // 2:
-        members_try_resize(table, 5 * table.count // 2 + 4)
+        return 2 * most_keys
+    if not rows_left and table.slot_count > 64 + 7 * table.count // 2:
+        return 5 * table.count // 2 + 4
+    # Or the next window would have to grow it, without a break.
+    if window.stop < window.rows and 2 * (table.count + added) >= table.slot_count > MANY_SLOTS:
+        return 7 * table.count // 2
+    return 0
 
 
 cdef Outcome add_window(Window* window, Groups* groups) noexcept nogil:
@@ -269,7 +274,8 @@ cdef Outcome add_window(Window* window, Groups* groups) noexcept nogil:
         if outcome_of(window) == DONE:
             window.shares[i].outcome = insert_missed(&window.shares[i])
     run_shares(window, add_buckets)
-    window.keys_are_new = 8 * (groups.table.count - keys_before) > 7 * (window.stop - window.start)
-    fit_slots(window, &groups.table)
+    cdef size_t added = groups.table.count - keys_before
+    window.keys_are_new = 8 * added > 7 * (window.stop - window.start)
+    window.wanted_slots = wanted_slots(window, &groups.table, added)
     groups.body_bytes += close_shares(window)
     return outcome_of(window)

@@ -9,6 +9,7 @@ from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.object cimport PyObject
 from cpython.pystate cimport PyThreadState
 from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from .arguments cimport whole
 from .compat cimport Span, load64
@@ -53,11 +54,15 @@ from .locks cimport (
     lock_release_long,
     yield_gil,
 )
-from .members cimport MAX_KEY_SIZE, Ref, members_size
-from .memory cimport Block, new_block, return_free_pages
+from .members cimport MAX_KEY_SIZE, Ref, Slot, members_resize_into, members_size
+from .memory cimport Block, new_block, release, return_free_pages, try_allocate
 from .sketch_strings cimport string_precision
 from .tokens cimport FEW_TOKENS, token_of
 from .windows cimport BAD_SKETCH, DONE, KEY_TOO_LONG, Outcome, Window
+
+
+cdef enum:
+    CLEARED_AT_ONCE = 8 << 20
 
 
 cdef object no_memory():
@@ -261,6 +266,32 @@ cdef class HyperLogLogMapBase:
             self.columns = columns
         return outcome
 
+    cdef int resize_slots(self, size_t count) except -1:
+        """Most of the time goes to the system's new pages, so those come first, between yields."""
+        cdef size_t part, cleared = 0, size = count * sizeof(Slot)
+        cdef char* slots = <char*>try_allocate(size)
+        cdef PyThreadState* state
+        try:
+            while slots and (part := min(size - cleared, <size_t>CLEARED_AT_ONCE)):
+                if cleared:
+                    yield_gil()
+                state = detach(part // 64)
+                memset(slots + cleared, 0, part)
+                attach(state)
+                cleared += part
+        except BaseException:
+            release(slots, size)
+            raise
+        lock_acquire_long(&self.lock)
+        if slots and 2 * self.groups.table.count < count:  # others may have added keys meanwhile
+            state = detach(count // 8)
+            members_resize_into(&self.groups.table, slots, count)
+            attach(state)
+        else:
+            release(slots, size)
+        lock_release_long(&self.lock)
+        return 0
+
     cdef int take_rows(self, KeyedRows rows, Window* window, columns) except -1:
         cdef int precision = self.groups.precision
         cdef Outcome outcome = DONE
@@ -282,6 +313,8 @@ cdef class HyperLogLogMapBase:
                 outcome = self.take_window(window, rows.width, columns)
             finally:
                 lock_release_long(&self.lock)
+            if window.wanted_slots and outcome == DONE:
+                self.resize_slots(window.wanted_slots)
             if window.stop == window.rows:
                 break
             yield_gil()

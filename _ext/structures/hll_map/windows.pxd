@@ -46,6 +46,7 @@ cdef struct Window:  # it begins as zeros, but for the first three fields
     Groups* groups
     bint keys_are_new  # nearly all were, in the window before
     size_t repeated_misses  # of keys that an earlier row of the window had missed
+    size_t wanted_slots  # by the table, before the next window, or 0
     int32_t is_taken[BUCKETS]
     size_t bad_row
     size_t share_count

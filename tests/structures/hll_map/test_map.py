@@ -1,5 +1,6 @@
 """HyperLogLogMap beside a dict of plain sketches, and a real Redis."""
 
+import contextlib
 import gc
 import itertools
 import pickle
@@ -388,6 +389,32 @@ def test_keys_may_go_between_the_windows_of_a_batch(meddling):
         sketches.update(rows % 50, rows % 1000)
     assert sizes[3] == 450
     assert sketches == map_of(rows[:1000] % 50, rows[:1000], sketches.precision)
+
+
+@pytest.mark.parametrize("meddling", ["interrupt", "init", "outgrow"])
+def test_anything_may_happen_while_a_batch_clears_its_new_slots(meddling):
+    sketches, rows, sizes = HyperLogLogMap(), np.arange(1_200_000), [0]
+    others = -1 - np.arange(2 * len(rows))
+    gc.collect()
+    before, met = memory.allocated(), []
+
+    def meddle():
+        sizes.append(len(sketches))
+        if not met and sizes[-2] == sizes[-1] > 0:  # a yield with no window since the last
+            met.append(sizes[-1])
+            if meddling == "interrupt":
+                raise KeyboardInterrupt
+            if meddling == "init":
+                sketches.__init__()
+            else:
+                sketches.update(others, others)
+
+    with contextlib.suppress(KeyboardInterrupt), at_each_yield(meddle):
+        sketches.update(rows, rows)
+    kept = {"interrupt": rows[: met[0]], "init": rows[met[0] :], "outgrow": np.r_[rows, others]}
+    assert sketches == map_of(kept[meddling], kept[meddling])
+    sketches.__init__()
+    assert memory.allocated() == before
 
 
 def test_threads_that_fill_merge_and_read_lose_nothing():
