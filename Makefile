@@ -6,7 +6,7 @@ CHECKED := build/checked/tree
 
 # UV names a uv executable to install with, which saves a minute for each environment.
 PIP_INSTALL := .venv/bin/python -m pip install --quiet
-UV_INSTALL := $(UV) pip install --quiet --python .venv/bin/python --reinstall-package probds
+UV_INSTALL := $(UV) pip install --quiet --python .venv/bin/python
 INSTALL := $(if $(UV),$(UV_INSTALL),$(PIP_INSTALL))
 
 # Or each of the tests' hundreds of processes would compile all that it imports.
@@ -98,9 +98,14 @@ windows: .venv/has-test
 	$(MAKE) -f tests/wine/windows.mk -j $$(getconf _NPROCESSORS_ONLN) kernels
 	$(BIN)/python -m tests.wine -m pytest $(TESTS)
 
-.venv/has-%: $(SOURCES)
+.venv/has-kernels: $(SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) --editable ".[$*]"
+	$(INSTALL) $(if $(UV),--reinstall-package probds) --editable .
+	touch $@
+
+# By its name the package is already there, where by its path it would compile again.
+.venv/has-%: .venv/has-kernels
+	$(INSTALL) "probds[$*]"
 	touch $@ $(if $(filter dev,$*),.venv/has-test .venv/has-demo)
 
 clean:
