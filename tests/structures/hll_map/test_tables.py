@@ -129,7 +129,8 @@ def test_columns_are_named_by_the_first_table():
 @pytest.fixture(scope="module")
 def log():
     rng, rows = np.random.default_rng(0), 60_000
-    pages, days = rng.zipf(1.5, rows) % 40, np.datetime64(DAY) + rng.integers(0, 14, rows)
+    pages = rng.zipf(1.5, rows) % 40
+    days = np.datetime64(DAY) + rng.integers(0, 14, rows).astype("timedelta64[D]")
     frame = pl.DataFrame({"page": pages, "day": days, "user": rng.integers(0, 20_000, rows)})
     return frame.with_columns(
         page=pl.format("/{}", pl.col("page").replace(3, None)), week=pl.col("day").dt.truncate("1w")
