@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import redis
 
-from probds.remote import CacheGuard, Lock, LockNotHeld, RedisBloomFilter, Redlock
+from probds.remote import CacheGuard, Lock, LockNotHeld, RedisBloomFilter, RedisLimiter, Redlock
 from tests import interrupts
 from tests.platforms import forks
 from tests.remote.sites import Site, Style, eventually, stopped
@@ -400,6 +400,33 @@ def test_a_task_whose_acquire_ran_under_wait_for_cannot_free_another(server_name
         assert site.run(lock.acquire())
         site.run(contend())
         assert site.plain.exists("job")
+
+
+@pytest.mark.parametrize("algorithm", [None, "sliding", "gcra"])
+@pytest.mark.parametrize("package", ["redis", "valkey"])
+def test_a_wait_ends_in_whichever_turn_of_the_loop_it_is_cancelled(
+    server_named, package, algorithm
+):
+    style = Style(is_async=True, package=package)
+    with contextlib.closing(Site("redis", server_named("redis"), style)) as site:
+        client = site.to(site.server, socket_timeout=60)  # so that it sends inside `wait_for`
+
+        def wait():
+            if algorithm is None:
+                return Lock(client, "job", LONG).acquire()
+            return RedisLimiter(client, 1, LONG, algorithm=algorithm).wait("ann")
+
+        async def cancel_after(turns):
+            task = asyncio.ensure_future(wait())
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task], timeout=10)
+            return task.cancelled()
+
+        assert site.run(wait())
+        for turns in range(40):
+            assert site.run(cancel_after(turns)), turns
 
 
 def test_a_release_that_the_server_missed_is_made_when_it_is_back(own_site):

@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 from probds.remote import _errors
 from probds.remote._client.script import Script
 from probds.remote._client.state import STATES, ClientState
+from probds.remote._concurrency.cancellation import cancellable
 from probds.remote._concurrency.driven import runtime_of
 from probds.remote._concurrency.runtime import as_async
 
@@ -61,6 +62,10 @@ class Link:
     def for_primary(self, command: Argv) -> Argv:
         return (name, *command[1:]) if (name := self._names.get(command[0])) else command
 
+    async def resolve(self, reply: Any) -> Any:
+        """The value behind what the client returned."""
+        return reply if self.runtime.blocking else await cancellable(reply)
+
     async def call(self, *command: Encodable) -> Any:
         return await self.send(self.client.execute_command, *self.for_primary(command), **UNDECODED)
 
@@ -87,10 +92,10 @@ class Link:
                 if self.is_cluster and not self.runtime.blocking:
                     # Calls that race to be its first can break each other's connections, and
                     # then run twice (redis-py 8.1 on Python 3.10). Once it is set up, this is free.
-                    await self.client.initialize()
+                    await cancellable(self.client.initialize())
                 reply = send(*args, **options)
                 if not self.runtime.blocking:
-                    reply = await reply
+                    reply = await cancellable(reply)
             except _errors.SEND_ERRORS as error:
                 began = began or time.monotonic()
                 if not queue.should_wait(error, began):

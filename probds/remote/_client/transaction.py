@@ -27,7 +27,7 @@ async def watch(link: Link, *keys: bytes) -> AsyncIterator[Transaction]:
             await link.send(pipeline.watch, *keys)
         yield Transaction(link, pipeline)
     finally:
-        await link.runtime.resolve(pipeline.reset())
+        await link.resolve(pipeline.reset())
 
 
 @contextlib.contextmanager
@@ -49,7 +49,7 @@ class Transaction:
     async def call(self, *command: Encodable) -> Any:
         with _watch_broken():
             reply = self._pipeline.execute_command(*self._link.for_primary(command), **UNDECODED)
-            return await self._link.runtime.resolve(reply)
+            return await self._link.resolve(reply)
 
     async def was_undisturbed(self, key: bytes) -> bool:
         """End the watch, and return whether the keys, `key` among them, were left alone."""
@@ -61,6 +61,6 @@ class Transaction:
         for command in commands:
             self._pipeline.execute_command(*command)
         try:
-            return list(await self._link.runtime.resolve(self._pipeline.execute()))
+            return list(await self._link.resolve(self._pipeline.execute()))
         except _errors.WATCH_ERRORS:
             return None
