@@ -81,7 +81,7 @@ async def cancel(n, steps, *, for_good=False):
                 asyncio.current_task().cancel()
             try:
                 resume, value = steps.send, (yield awaited)
-            except asyncio.CancelledError as error:
+            except (Exception, asyncio.CancelledError) as error:
                 resume, value = steps.throw, error
 
     async def run():
