@@ -120,8 +120,11 @@ def test_waiters_pass_in_order_and_a_refund_wakes_the_first(redis_site):
         async with limiter.reserve("ann", 90) as held:
             waiting = asyncio.gather(*map(wait, range(40)))
             await asyncio.sleep(0.05)
+            while True:  # it would queue for the hour, if the first had not yet been refused
+                with contextlib.suppress(asyncio.TimeoutError):
+                    assert not await asyncio.wait_for(limiter.wait_async("ann", timeout=3600), 1)
+                    break
             assert not passed
-            assert not await limiter.wait_async("ann", timeout=3600)
             held.settle(0)
         await asyncio.wait_for(waiting, 60)
 
