@@ -7,7 +7,6 @@ for good. Their threads also keep a process from exiting while a server does not
 from __future__ import annotations
 
 import contextlib
-import math
 import queue
 import threading
 import time
@@ -19,6 +18,7 @@ from probds.remote._concurrency.fork import ProcessLocal
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
+_LONGEST_WAIT = 86400  # at one go, since a lock refuses very long timeouts
 
 
 class ThreadFuture(Generic[T]):
@@ -26,7 +26,7 @@ class ThreadFuture(Generic[T]):
 
     def __init__(self) -> None:
         self._outcomes: list[tuple[T | None, BaseException | None]] = []
-        self._waiters: set[queue.SimpleQueue[None]] = set()
+        self._waiters: set[threading.Lock] = set()
 
     def done(self) -> bool:
         return bool(self._outcomes)
@@ -43,21 +43,25 @@ class ThreadFuture(Generic[T]):
     def settle(self, value: T | None, error: BaseException | None = None) -> None:
         self._outcomes.append((value, error))
         for waiter in self._waiters.copy():
-            waiter.put(None)
+            with contextlib.suppress(RuntimeError):  # another future has just woken it
+                waiter.release()
 
 
 def wait(
     futures: Collection[ThreadFuture[Any]], timeout: float, enough: Callable[[list[bool]], bool]
 ) -> None:
     deadline = time.monotonic() + timeout
-    waiter: queue.SimpleQueue[None] = queue.SimpleQueue()
+    # Not a SimpleQueue: on older Pythons, `get` hangs if its time runs out as it begins.
+    waiter = threading.Lock()
+    waiter.acquire()
     try:
         for future in futures:
             future._waiters.add(waiter)
-        with contextlib.suppress(queue.Empty):
-            while not enough([future.done() for future in futures]):
-                left = max(deadline - time.monotonic(), 0)
-                waiter.get(timeout=None if left == math.inf else left)
+        while not enough([future.done() for future in futures]):
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return
+            waiter.acquire(timeout=min(left, _LONGEST_WAIT))
     finally:
         for future in futures:
             future._waiters.discard(waiter)
