@@ -173,14 +173,43 @@ def test_a_burst_on_a_guard_loads_once(redis_site):
     assert (loads, guard.stats["outages"]) == (["a"], 0)
 
 
+def go_through_an_outage(site, limiter, failing):
+    with failing(site.server):
+        assert site.run(limiter.allow("bo"))
+        assert limiter.degraded
+    # Redis accepts a waiting connection in one turn of its loop, and answers it in the next.
+    for _ in range(3):
+        site.plain.ping()
+
+
 @pytest.mark.parametrize("failing", [stopped, paused])
 def test_a_burst_after_an_outage_is_limited(own_site, failing):
     limiter = failing_open(own_site.client, timeout=0.05)
-    with failing(own_site.server):
-        assert own_site.run(limiter.allow("bo"))
-        assert limiter.degraded
-    own_site.plain.ping()
+    go_through_an_outage(own_site, limiter, failing)
     assert burst(own_site, limiter, 500) == 100
+
+
+def test_a_thread_that_is_slow_to_see_its_reply_does_not_prolong_an_outage(tmp_path):
+    def held_up(outcome):
+        time.sleep(0.05 if outcome else 0)
+        return outcome
+
+    class HeldUp(redis.Connection):
+        def can_read(self, *args, **options):
+            return held_up(super().can_read(*args, **options))
+
+        def read_response(self, *args, **options):
+            return held_up(super().read_response(*args, **options))
+
+    with (
+        RealServer("redis", tmp_path) as server,
+        contextlib.closing(Site("redis", server, Style())) as site,
+    ):
+        limiter = failing_open(
+            pooled(site, "ConnectionPool", connection_class=HeldUp), 1, timeout=1
+        )
+        go_through_an_outage(site, limiter, paused)
+        assert burst(site, limiter, 20) == 1
 
 
 def test_a_server_that_is_slow_or_takes_no_writes_is_an_outage(own_site, network):

@@ -40,6 +40,8 @@ class Probe:
         self._runtime, self._pool, self._absent_key = runtime, pool, absent_key
         self.window, self.linger = window, _LINGER * window
         self.steps = 0
+        self.silent_at = math.inf  # while a thread looks for a reply, when it last found none
+        self.is_wanted = True  # a thread cannot be cancelled
 
     async def await_resolver(self) -> None:
         """asyncio looks names up in its default executor, which may be busy with other work."""
@@ -90,6 +92,8 @@ class Probe:
 
         def read_as_a_step(*args: Any, **options: Any) -> Any:
             self.steps += 1  # a handshake is several round trips, and each gets a whole window
+            if self._runtime.blocking:
+                self._look_for_reply(connection)
             return read_response(*args, **options)
 
         connection.read_response = read_as_a_step
@@ -100,6 +104,21 @@ class Probe:
         finally:
             del connection.read_response
             await resolve(connection.disconnect())
+
+    def _look_for_reply(self, connection: Any) -> None:
+        """To others, a thread that waits for a reply looks like one that waits to run."""
+        self.silent_at = -math.inf
+        try:
+            while self.is_wanted:
+                looked_at = time.monotonic()
+                if connection.can_read():
+                    return
+                self.silent_at = looked_at
+                time.sleep(_SILENT_TICK)
+            raise _errors.no_answer(self.window)
+        finally:
+            self.steps += 1
+            self.silent_at = math.inf
 
 
 class Monitor:
@@ -141,9 +160,10 @@ class Monitor:
             while not await self._makes_progress(probe, task) and self.answered_at < began:
                 if not await self._report_silence(probe, task):
                     return
+            error = task.result() if task.done() else None
         finally:
             task.cancel()
-        error = task.result() if task.done() else None
+            probe.is_wanted = False
         # A probe that finds no room for its connection says nothing against those in use.
         is_serving = self.answered_at > time.monotonic() - probe.window
         if error and _errors.is_unanswered(error) and (is_serving or _errors.is_pool_full(error)):
@@ -172,16 +192,19 @@ class Monitor:
     async def _report_silence(self, probe: Probe, task: Future[Any]) -> bool:
         """Answer those who ask while the probe is overdue. Return whether it has moved on.
 
-        Each waits one tick first, so that a burst does not overtake the report of a recovery.
+        Each waits one tick first, and until the probe has found nothing since it asked, so that a
+        burst does not overtake the report of a recovery.
         """
         steps, began = probe.steps, time.monotonic()
         asked_at, waiting = began, self._listeners.copy()
-        while probe.steps == steps and not task.done():
-            now = time.monotonic()
+        while True:
+            silent_at, now = probe.silent_at, time.monotonic()  # a reply changes it last
+            if probe.steps != steps or task.done():
+                return True
             if self.answered_at > began or now - asked_at > _MAX_IDLE or now - began > probe.linger:
                 return False
-            self._report(_errors.no_answer(probe.window), waiting)
-            if waiting := self._listeners.copy():
-                asked_at = now
+            if silent_at >= asked_at:
+                self._report(_errors.no_answer(probe.window), waiting)
+                if waiting := self._listeners.copy():
+                    asked_at = time.monotonic()
             await self._runtime.wait([task], _SILENT_TICK)
-        return True
