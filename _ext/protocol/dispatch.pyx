@@ -23,8 +23,9 @@ from probds._native.resp_reader import RequestReader
 
 cdef enum:
     LARGE = 1 << 18
-    PER_KEY = 184
-    PER_EXPIRY = 48
+    # A key is three objects and an expiry one. Without the GIL their headers are twice as large.
+    PER_KEY = 136 + 3 * sizeof(PyObject)
+    PER_EXPIRY = 32 + sizeof(PyObject)
     CACHED_KEYS = 4096  # fewer are not worth prefetching
 
 LARGE_SIZE = LARGE

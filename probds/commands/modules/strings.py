@@ -1,5 +1,7 @@
 """Strings and counters."""
 
+import sysconfig
+
 from probds._native.dispatch import KEY_OVERHEAD
 from probds._native.long_double import LONGEST_DECIMAL, add_decimals
 from probds._native.numbers import parse_int
@@ -15,6 +17,8 @@ from probds.hyperloglog import HyperLogLog
 module = Module("strings", "Strings and counters.")
 
 MAX_STRING_SIZE = 512 * 2**20
+GROWING_COPIES = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+"""That build's allocator holds a large string twice as it grows, where glibc moves its pages."""
 NO_DIGESTS = "ERR IFDEQ and IFDNE are not supported; compare values with IFEQ or IFNE"
 
 KEY = Key("key")
@@ -258,7 +262,8 @@ def overwrite(db: Context, key: bytes, old: bytes | bytearray, offset: int, data
     """Edit in place, so that a run of appends takes linear time."""
     if (end := offset + len(data)) > MAX_STRING_SIZE:
         raise CommandError("ERR string exceeds maximum allowed size (proto-max-bulk-len)")
-    db.reserve(end - len(old) if isinstance(old, bytearray) else max(end, len(old)))
+    is_copied = not isinstance(old, bytearray) or (GROWING_COPIES and end > len(old))
+    db.reserve(max(end, len(old)) if is_copied else end - len(old))
     value = old if isinstance(old, bytearray) else bytearray(old)
     value += bytes(max(end - len(value), 0))
     memoryview(value)[offset:end] = data
