@@ -15,10 +15,11 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
+from probds._wakeup import LONGEST_SLEEP, Wakeup
+
 if TYPE_CHECKING:
     import asyncio
 
-_LONGEST_PARK = 86_400.0  # a lock's timeout has a limit
 _LOOP_CHECK = 1.0  # seconds for which another thread's event loop may stall and keep its places
 _REFUND_CHECK = 0.1  # seconds between looks at whether another process has made a refund
 
@@ -36,22 +37,20 @@ class Waiter:
 
     def __init__(self, sleep: Callable[[float], object] | None) -> None:
         self.thread, self.has_turn, self.sleep = threading.get_ident(), False, sleep
-        self._woken = threading.Lock()
-        self._woken.acquire()
+        self._wakeup = Wakeup()
 
     def wake(self) -> None:
-        with suppress(RuntimeError):  # it has yet to see the last one
-            self._woken.release()
+        self._wakeup.wake()
 
     async def park(self, seconds: float) -> None:
-        self._woken.acquire(timeout=min(seconds, _LONGEST_PARK))
+        self._wakeup.sleep(seconds)
 
     async def pause(self, seconds: float, *, polls: bool) -> None:
         """Wait as the first in line: for so long, or until there may have been a refund."""
         nap = min(seconds, _REFUND_CHECK) if polls else seconds
         if self.sleep is not None:
             self.sleep(seconds)
-        elif _is_patched(time.sleep) and not _is_patched(self._woken.acquire):
+        elif _is_patched(time.sleep) and not _is_patched(self._wakeup.lock.acquire):
             time.sleep(nap)  # gevent was told to leave threads alone, so a lock would stop it
         else:
             await self.park(nap)
@@ -71,7 +70,7 @@ class AsyncWaiter(Waiter):
             self.loop.call_soon_threadsafe(self._event.set)
 
     async def park(self, seconds: float) -> None:
-        timer = self.loop.call_later(min(seconds, _LONGEST_PARK), self._event.set)
+        timer = self.loop.call_later(min(seconds, LONGEST_SLEEP), self._event.set)
         try:
             await self._event.wait()
         finally:

@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Collection
 from typing import Any, Generic, TypeAlias, TypeVar, cast
 
+from probds._wakeup import Wakeup
 from probds.remote._concurrency.fork import ProcessLocal
 
 T = TypeVar("T")
 
 _IDLE_SECONDS = 30
-_LONGEST_WAIT = 86400  # at one go, since a lock refuses very long timeouts
 
 
 class ThreadFuture(Generic[T]):
@@ -26,7 +26,7 @@ class ThreadFuture(Generic[T]):
 
     def __init__(self) -> None:
         self._outcomes: list[tuple[T | None, BaseException | None]] = []
-        self._waiters: set[threading.Lock] = set()
+        self._waiters: set[Wakeup] = set()
 
     def done(self) -> bool:
         return bool(self._outcomes)
@@ -43,17 +43,14 @@ class ThreadFuture(Generic[T]):
     def settle(self, value: T | None, error: BaseException | None = None) -> None:
         self._outcomes.append((value, error))
         for waiter in self._waiters.copy():
-            with contextlib.suppress(RuntimeError):  # another future has just woken it
-                waiter.release()
+            waiter.wake()
 
 
 def wait(
     futures: Collection[ThreadFuture[Any]], timeout: float, enough: Callable[[list[bool]], bool]
 ) -> None:
     deadline = time.monotonic() + timeout
-    # Not a SimpleQueue: on older Pythons, `get` hangs if its time runs out as it begins.
-    waiter = threading.Lock()
-    waiter.acquire()
+    waiter = Wakeup()
     try:
         for future in futures:
             future._waiters.add(waiter)
@@ -61,7 +58,7 @@ def wait(
             left = deadline - time.monotonic()
             if left <= 0:
                 return
-            waiter.acquire(timeout=min(left, _LONGEST_WAIT))
+            waiter.sleep(left)
     finally:
         for future in futures:
             future._waiters.discard(waiter)
